@@ -16,7 +16,7 @@ rules:
       - {if: {bf16: true}, precision: bf16}
       - {if: {bf16: false}, precision: fp32}
       - {if: {detail: climbed}, stop: Precision is not the cause.}
-      - {investigate: nonfinite}
+      - {investigate: nonfinite, skip_steps: auto}
       - {stop: Precision is not the cause.}
 
   divergence:
@@ -28,7 +28,8 @@ rules:
   nonfinite:
     when: {cause: [nonfinite, loss_scale_collapse]}
     try:
-      - {investigate: nonfinite}  # also a rollback: if the NaN stays away, the job goes on
+      # Also a rollback: if the NaN stays away, or comes from a few batches, the job goes on.
+      - {investigate: nonfinite, skip_steps: auto}
       - {if: {precision: [bf16, fp32]}, stop: Precision is not the cause.}
       - {stop: No precision setting was found to change.}
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 
 CONTROL_CHARACTERS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -24,6 +26,13 @@ def display_path(path: Path | str) -> str:
     """A path as the user would type it."""
     inside = Path(path).is_relative_to(Path.cwd())
     return os.path.relpath(path) if inside else str(path)
+
+
+def number_ranges(numbers: Iterable[int]) -> str:
+    """Such as `3, 7 to 9`."""
+    groups = groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
+    runs = [[number for _, number in group] for _, group in groups]
+    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else f"{run[0]}" for run in runs)
 
 
 def message(text: str, colour: bool) -> str:

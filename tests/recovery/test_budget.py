@@ -27,7 +27,7 @@ def test_a_job_that_makes_progress_may_fail_any_number_of_times():
 
 @pytest.mark.parametrize(
     ("checkpoints", "kind"),
-    [(saved(25), Stop), (saved(26), Restart), (saved(30, is_ours=False), Stop)],
+    [(saved(25), Stop), (saved(26), Restart), (saved(30, is_progress=False), Stop)],
 )
 def test_progress_is_a_checkpoint_of_this_run_from_the_failed_step_on(checkpoints, kind):
     run = Run("restarts.max=1")

@@ -44,7 +44,7 @@ GUESSES = [
 def random_run(rng):
     machine = Machine(bf16=rng.random() < 0.5, free_port=4000)
     run = Run(job=rng.choice(JOBS), machine=machine, drill=rng.random() < 0.2)
-    return run, rng.choice([ResumeOptions(), saved(), saved(), saved(is_ours=False)])
+    return run, rng.choice([ResumeOptions(), saved(), saved(), saved(is_progress=False)])
 
 
 def random_failure(rng, cause):

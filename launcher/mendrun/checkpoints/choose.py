@@ -27,6 +27,9 @@ def close_saves(tracker: CheckpointTracker, wait: Wait) -> list[Save]:
     """The job has ended, so whatever it was writing is as complete as it will get."""
     tracker.read_ledger()
     tracker.recheck()
+    for save, check in list(tracker.rescues.checks.items()):
+        wait(check, save.main.path)
+        tracker.rescues.settle(save)
     unwritten = [save for save in tracker.saves if not tracker.collector.tensors.get(save)]
     tracker.forget([save for save in unwritten if not (save.parts or save in tracker.pending)])
     closed = sorted(tracker.pending, key=tracker.saves.index)
@@ -93,8 +96,10 @@ def forget_deleted(tracker: CheckpointTracker) -> None:
         return not (is_rotated and home.exists())
 
     settled = [save for save in tracker.saves if save.parts and save not in tracker.pending]
-    if any(map(is_deleted, settled)):
+    outputs = [save.rescue.output for save in tracker.rescues.saves if save.rescue]
+    if any(map(is_deleted, settled)) or not all(map(os.path.isdir, outputs)):
         tracker.forget([s for s in settled if not all(part.in_place for part in s.essential)])
+        tracker.rescues.keep_only([])
 
 
 def choose(

@@ -14,6 +14,7 @@ from mendrun.probe.protocol import held_marker
 
 # Holding is given up when it could leave the job's next save without room.
 _ROOM_FACTOR = 1.5
+_KEPT = ".mendrun-kept"
 _NO_FILE = ".mendrun-no-such-file"
 
 
@@ -116,17 +117,30 @@ class HoldStore:
                 return _fresh_folder(home / purpose) / path.name
         return _fresh_folder(last / purpose) / path.name
 
+    def rescue_folder(self, output: Path, name: str, is_shared: bool) -> Path:
+        """Nodes have run folders of their own, so they share one that `output` alone decides."""
+        output = output.resolve()
+        homes = self._homes(output)
+        if is_shared:
+            homes = [home.parent for home in homes if home.parent.name == _KEPT]
+            homes.append(output / _KEPT)
+        *preferred, last = [home / "rescue" / name for home in homes]
+        for folder in preferred:
+            with suppress(OSError):
+                return _private_folder(folder)
+        return _private_folder(last)
+
     def contains(self, path: Path) -> bool:
-        is_ours = path.is_relative_to(self._run_folder) or ".mendrun-kept" in path.parts
+        is_ours = path.is_relative_to(self._run_folder) or _KEPT in path.parts
         return is_ours and not {"held", "set-aside"}.isdisjoint(path.parts)
 
     def _homes(self, output: Path) -> list[Path]:
         """Scripts search their output folder, hidden subfolders too, so it is the last resort."""
         run = self._run_folder.resolve()
         own = [run] if _is_one_mount(run, output) else []
-        beside = output.parent / ".mendrun-kept" / run.name
+        beside = output.parent / _KEPT / run.name
         outside = [beside] if _is_one_mount(output.parent, output) else []
-        inside = own or [output / ".mendrun-kept" / run.name]
+        inside = own or [output / _KEPT / run.name]
         return [*([] if run.is_relative_to(output) else own), *outside, *inside]
 
 
@@ -147,6 +161,10 @@ def _is_one_mount(one: Path, other: Path) -> bool:
     return True
 
 
+def _private_folder(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return folder
+
+
 def _fresh_folder(parent: Path) -> Path:
-    parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    return Path(tempfile.mkdtemp(dir=parent, prefix=""))
+    return Path(tempfile.mkdtemp(dir=_private_folder(parent), prefix=""))

@@ -32,6 +32,20 @@ class Baseline:
     next_rates: tuple[float, ...] = ()  # those of the steps after it
 
 
+@dataclass(frozen=True)
+class Rescue:
+    """What sets a save apart that mendrun had the job write."""
+
+    home: str  # where the framework would have put it
+    output: str  # the folder on the way there that existed at the time
+    resume_parameter: str
+    seconds: float = 0.0
+    is_at_end: bool = False  # of an attempt
+    is_progress: bool = False
+    leaves_out: str = ""  # work of its step that a resumed run does not do
+    without_random: tuple[int, ...] = ()  # the ranks whose random state it lacks
+
+
 @dataclass(eq=False)
 class Part:
     """A checkpoint file, or the files of one save in one folder."""
@@ -110,6 +124,7 @@ class Save:
     loop_start: LoopStart | None = None
     pointers: dict[str, str] = field(default_factory=dict)  # the files that named it, and how
     baseline: Baseline = Baseline()
+    rescue: Rescue | None = None
 
     @property
     def main(self) -> Part:

@@ -12,6 +12,7 @@ from mendrun.checkpoints.keep import KeptFiles
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
 from mendrun.checkpoints.pointers import pointers_to
+from mendrun.checkpoints.rescues import Rescues
 from mendrun.checkpoints.save import Part, Save, series, stamp_of_file
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.checkpoints.verifier import Verifier
@@ -36,6 +37,8 @@ class TrackerState:
     timeline: Timeline = field(default_factory=Timeline)
     # The paths of the run's first saves, with their steps. None for a path that it used again.
     past_paths: dict[str, int | None] = field(default_factory=dict)
+    rescues: list[Save] = field(default_factory=list)
+    rescue_folders: list[Path] = field(default_factory=list)
 
 
 @dataclass
@@ -67,13 +70,17 @@ class CheckpointTracker:
         self.past_paths: dict[str, int | None] = {}
         self.collector = SaveCollector(self.saves, self._grew)
         self.kept = KeptFiles(ledger, layout, store)
+        self.rescues = Rescues()
         self.holding, self._warn = holding, warn
 
     @property
     def state(self) -> TrackerState:
         # The newest may have had its state taken, and be about to get its files.
         written = [s for s in self.saves if s.files or s.parts or s is self.saves[-1]]
-        return TrackerState(written, self.ledger.offset, self.collector.timeline, self.past_paths)
+        timeline, rescues = self.collector.timeline, self.rescues
+        return TrackerState(
+            written, self.ledger.offset, timeline, self.past_paths, rescues.saves, rescues.folders
+        )
 
     def expect_other_nodes(self) -> None:
         """They write into the same checkpoint folders, on this disk or on their own."""
@@ -88,6 +95,7 @@ class CheckpointTracker:
                 if 0 < state.timeline.first_step_at <= entry.time:
                     self.collector.see(entry)  # a save may have begun; no snapshot, so none is made
         self.saves[:], self.past_paths = state.saves, state.past_paths
+        self.rescues.saves[:], self.rescues.folders[:] = state.rescues, state.rescue_folders
         for save in self.saves:
             self._seal(save, [p for p in save.parts if not self.ledger.was_removed_by_job(p.path)])
             is_read = save.finished or any(part.verdict for part in save.parts)
@@ -305,6 +313,7 @@ class CheckpointTracker:
         """Training begins again at step 0."""
         self.keep_saves()
         self.forget(self.saves)
+        self.rescues.keep_only([])
 
     def started_from(self, save: Save) -> None:
         """The checkpoint that the job resumed from by itself is a candidate too."""
@@ -341,7 +350,8 @@ class CheckpointTracker:
         return stamp_of_file(file) in stamps
 
     def save_at(self, file: Path) -> Save | None:
-        return next((save for save in reversed(self.saves) if save.contains(file)), None)
+        saves = [*self.saves, *self.rescues.saves]
+        return next((save for save in reversed(saves) if save.contains(file)), None)
 
     def close(self) -> None:
         self.verifier.close()

@@ -66,6 +66,10 @@ class Verifier:
             with suppress(ProcessLookupError):
                 os.kill(pid, _HURRY)
 
+    def start(self) -> None:
+        """Have the helper ready for a checkpoint that will be needed at once."""
+        self.submit(Path(os.devnull))
+
     def submit(
         self, path: Path, only: Collection[str] | None = None, unread: Collection[str] = ()
     ) -> Future[Verdict]:

@@ -12,6 +12,7 @@ from mendrun.hardware.health import HealthWatch
 from mendrun.job.launchers import parse_launch
 from mendrun.preflight.checks import run_checks
 from mendrun.preflight.files import unreadable_configs
+from mendrun.preflight.rescue import rescue_outlook
 from mendrun.text import printable
 
 
@@ -49,6 +50,8 @@ def run(command: Sequence[str], options: MendOptions) -> int:
     lines += [f"{'Error' if f.certain else 'Warning'} ({f.cause}): {f.text}" for f in findings]
     if command and not findings:
         lines.append("Nothing wrong was found in the command or its configs.")
+    if command:
+        lines.append(f"Rescue: {rescue_outlook(job, policy)}")
     print(printable("\n".join(lines)))
     if health.state == "unhealthy":
         return exits.RETRY_ELSEWHERE

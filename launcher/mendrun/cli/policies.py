@@ -22,6 +22,7 @@ from mendrun.text import as_unicode
 DURATIONS = (
     "max_lost_work",
     "timeout",
+    "every",
     "grace",
     "background",
     "wait",

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from mendrun.checkpoints.save import Baseline, FileStamp
+from mendrun.checkpoints.save import Baseline, FileStamp, Rescue
 from mendrun.probe.protocol import Fingerprint, LoopStart
 
 
@@ -39,6 +39,7 @@ class Candidate:
     fingerprints: dict[int, list[Fingerprint]] = field(default_factory=dict)
     baseline: Baseline | None = None
     loop_start: LoopStart | None = None
+    rescue: Rescue | None = None
 
     @property
     def has_optimizer(self) -> bool:
@@ -70,6 +71,30 @@ class FilesRead:
     """Digests of the checkpoint files that were read and found sound."""
 
     digests: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RescueProposal:
+    """A node's newest good rescue."""
+
+    best: Candidate | None = None
+
+
+@dataclass(frozen=True)
+class Approval:
+    """Whether a node can resume from the rescue that was proposed."""
+
+    is_given: bool
+
+
+def merge_rescue_proposals(offers: list[RescueProposal]) -> RescueProposal:
+    candidates = [offer.best for offer in offers if offer.best]
+    best = max(candidates, key=lambda each: (each.model, *merit(each)), default=None)
+    return RescueProposal(best and replace(best, files=()))
+
+
+def merge_approvals(approvals: list[Approval]) -> Approval:
+    return Approval(all(approval.is_given for approval in approvals))
 
 
 def merge_files_read(reports: list[FilesRead]) -> FilesRead:

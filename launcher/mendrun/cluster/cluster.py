@@ -1,10 +1,12 @@
 """The nodes of a job, as one supervisor sees them."""
 
+import secrets
 from collections.abc import Callable
 from typing import TypeVar
 
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
+from mendrun.cluster.rescue import RescueOrder, RescueReport, next_order
 
 T = TypeVar("T")
 Merge = Callable[[list[T]], T]
@@ -29,6 +31,7 @@ class Cluster:
         self.lost: list[str] = []  # the supervisor clears it before each launch
         self.is_cut_off = False  # the job has other nodes, and this one cannot agree with them
         self.arrival: object = None  # the result of the last round that let nodes in
+        self._rescue = RescueOrder()
 
     @property
     def leads(self) -> bool:
@@ -61,6 +64,11 @@ class Cluster:
 
     def share_saves(self, saves: tuple[Candidate, ...]) -> None:
         """Tell the leader what this node has written lately."""
+
+    def exchange_rescue(self, report: RescueReport) -> RescueOrder:
+        """Give the leader this node's report, and get its latest order. It does not wait."""
+        self._rescue = next_order(self._rescue, [report], secrets.token_hex(4))
+        return self._rescue
 
     def take_saves_of_lost_nodes(self) -> list[Candidate]:
         """What they had shared. Only the leader gets any."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
+from mendrun.cluster.rescue import next_order
 from mendrun.cluster.wire import ClusterState, NodeStatus, RoundResult, checked, plain
 
 LEADER_ID = 0
@@ -58,6 +59,8 @@ class Leader:
         state.halt = bool(self._lost) or any(status.halt for status in statuses)
         state.progress = any(status.progress for status in statuses)
         state.active = any(status.active for status in statuses)
+        name = f"{state.session[:8]}{state.rescue.number:x}"
+        state.rescue = next_order(state.rescue, [status.rescue for status in statuses], name)
         state.newcomer = self._rendezvous.is_elastic and bool(self._admissible(self._waiting(now)))
 
     def all_have_left(self, now: float) -> bool:

@@ -23,6 +23,7 @@ from mendrun.cluster.news import (
     StoreNews,
 )
 from mendrun.cluster.rendezvous import Rendezvous
+from mendrun.cluster.rescue import RescueOrder, RescueReport
 from mendrun.cluster.store_process import StoreProcess
 from mendrun.cluster.wire import (
     ClusterState,
@@ -137,6 +138,16 @@ class MultiNode(Cluster):
         with self._changed:
             self._status.saves = saves
         self._inbox.put(_Wakeup.STATUS_CHANGED)
+
+    def exchange_rescue(self, report: RescueReport) -> RescueOrder:
+        with self._changed:
+            if self.is_cut_off or self._status.joining or self._state is None:
+                return super().exchange_rescue(report)
+            if report != self._status.rescue:
+                self._status.rescue = report
+                self._inbox.put(_Wakeup.STATUS_CHANGED)
+            self._rescue = self._state.rescue
+            return self._rescue
 
     def take_saves_of_lost_nodes(self) -> list[Candidate]:
         with self._changed:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter
 
 from mendrun.cluster.checkpoints import Candidate
+from mendrun.cluster.rescue import RescueOrder, RescueReport
 
 T = TypeVar("T")
 MOST_BYTES = 2**20
@@ -57,6 +58,7 @@ class NodeStatus:
     signal: int | None = None
     leaving: bool = False
     saves: tuple[Candidate, ...] = ()  # its latest, in case the job goes on without it
+    rescue: RescueReport = field(default_factory=RescueReport)
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class ClusterState:
     progress: bool = False
     active: bool = False
     signal: int | None = None
+    rescue: RescueOrder = field(default_factory=RescueOrder)
     newcomer: bool = False  # a node is waiting to join, and there is room for it
     present: int = 1  # the nodes that have come, before the first round
     refusal: str | None = None  # why the nodes cannot work together

@@ -21,6 +21,9 @@ class InProcessChanges:
     loader_workers: int | None = None
     lr_scale: float | None = None
     find_unused_parameters: bool = False
+    skipped_steps: tuple[int, ...] = ()  # whatever their gradients are
+    skipped_model: int = 0  # whose steps those are
+    drops_nonfinite: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Remedies:
     live: InProcessChanges = InProcessChanges()
     port: int | None = None
     sets_start_epoch: bool = False  # a resume has shown that the script does not restore its epoch
+    no_rescue: bool = False  # the script could not resume from one
     # For the next attempt to prove.
     precision: str | None = None
     micro_batch: tuple[int, int] | None = None  # its size, and the passes per step before
@@ -53,6 +57,7 @@ class Resume:
     form: int = 0  # which of the ways to write the path this is
     other_forms: bool = False
     drill: bool = False
+    home: str = ""  # for a rescue: where the framework would have put it
 
 
 @dataclass(frozen=True)

@@ -81,9 +81,19 @@ class ResumedInRange:
     save: Save
 
 
+@dataclass(frozen=True)
+class Skipped:
+    """One rank has made a step's update a no-op."""
+
+    step: int
+    rank: int
+    samples: tuple[str, ...]  # the data set's indices
+    text: str = ""  # for the user, where this rank's data was the cause
+
+
 Action = (
     Alarm | Warn | Send | ForceStack | ShowStacks | Confirm | Resumed | ResumedByItself
-    | ResumedInRange
+    | ResumedInRange | Skipped
 )  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from mendrun.monitor.hangs import AUTO_TIMEOUT, HangDetector
 from mendrun.monitor.logs import LogDetector
 from mendrun.monitor.numerics import NumericsDetector
 from mendrun.monitor.remedy_check import KnownSaves, RemedyCheck
+from mendrun.monitor.skips import SkipDetector
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.schema import Policy
 from mendrun.probe.protocol import HookFailed, Message
@@ -41,6 +42,7 @@ class Monitor:
         self._detectors: tuple[Detector, ...] = (
             self.check,
             self.numerics,
+            SkipDetector(workers),
             DataDetector(known.reads),
             LogDetector(rules),
             self.hangs,

@@ -58,6 +58,7 @@ class KnownSaves:
     saves: Sequence[Save] = ()
     reads: Sequence[FileEvent] = ()
     past_paths: Mapping[str, int | None] | None = None
+    rescues: Sequence[Save] = ()
 
 
 class RemedyCheck(Detector):
@@ -70,7 +71,8 @@ class RemedyCheck(Detector):
         self._job, self._workers, self._known = job, workers, known
         self._max_lost_work, self._releases = max_lost_work, releases
         paths = [Path(job.resume.path)] if job.resume else []
-        self.wanted = next((s for p in paths for s in known.saves[::-1] if s.contains(p)), None)
+        saves = [*known.saves, *known.rescues]
+        self.wanted = next((s for p in paths for s in saves[::-1] if s.contains(p)), None)
         self._save: Save | None = None  # the one that a model did resume from
         self._model: int | None = None  # the one that the resume was settled for
         self._kind: ResumeKind | None = None

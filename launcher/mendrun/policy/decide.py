@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from mendrun.policy.schema import Policy, Rule, Rung, When
 
-# What a rung can do without leaving a remedy behind.
+# A rung with only these is worth taking again once the job has made progress.
 PLAIN_FIELDS = {
     "condition", "repeat", "restart", "wait", "investigate", "port", "clear_lock", "clear_cache",
+    "skip_steps",
 }  # fmt: skip
 # The answer when a ladder has run out, but the job has made progress since.
 PLAIN_RESTART = -1

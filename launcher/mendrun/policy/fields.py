@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 VERSION = 1
+MOST_SKIPPED = 1000
 PLACEHOLDERS = ("{path}", "{file}", "{shards}", "{parent}", "{step}")
 
 
@@ -100,6 +101,14 @@ def timeout(value: Any) -> float | str:
     return duration
 
 
+def step_count(value: Any) -> int | str:
+    if value == "auto":
+        return "auto"
+    if not (re.fullmatch("[0-9]{1,7}", str(value)) and 0 < int(value) <= MOST_SKIPPED):
+        raise ValueError(f"expected auto or a number of steps up to {MOST_SKIPPED}, not {value!r}")
+    return int(value)
+
+
 def version(value: Any) -> int:
     if str(value) not in (f"{VERSION}", f"{VERSION}.0"):
         raise ValueError(f"this mendrun reads version {VERSION}, not {value}; a newer one may")
@@ -161,6 +170,7 @@ SystemText = Annotated[str, AfterValidator(_for_the_system), PlainSerializer(as_
 Pattern = Annotated[str, AfterValidator(_compiles)]
 Duration = Annotated[float, BeforeValidator(seconds)]
 Timeout = Annotated[float | Literal["auto"], PlainValidator(timeout)]
+StepCount = Annotated[int | Literal["auto"], PlainValidator(step_count)]
 Size = Annotated[int, BeforeValidator(size_in_bytes)]
 Version = Annotated[int, BeforeValidator(version)]
 # Text in which the PLACEHOLDERS stand for a checkpoint.

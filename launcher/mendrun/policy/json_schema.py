@@ -18,6 +18,12 @@ WRITTEN_AS: dict[object, Schema] = {
     units.seconds: DURATION,
     units.size_in_bytes: SIZE,
     fields.timeout: {"anyOf": [{"const": "auto"}, DURATION]},
+    fields.step_count: {
+        "anyOf": [
+            {"const": "auto"},
+            {"type": "integer", "minimum": 1, "maximum": fields.MOST_SKIPPED},
+        ]
+    },
     fields.version: {"const": fields.VERSION},
 }
 

@@ -17,6 +17,7 @@ from mendrun.policy.fields import (
     Pattern,
     Section,
     Size,
+    StepCount,
     SystemText,
     Template,
     Text,
@@ -71,6 +72,9 @@ class Rung(Section):
     port: Literal["free"] | None = None
     find_unused_parameters: bool = False
     scale_lr: float | None = Field(None, gt=0, allow_inf_nan=False)
+    skip_steps: StepCount | None = Field(
+        None, description="Make updates no-ops: auto, or this many from the first bad step."
+    )
     env: Variables = Field({}, description="Variables to set; null removes one.")
     args: Arguments = Field({}, description="Arguments to set; true is a switch, null removes one.")
     investigate: Literal["nonfinite", "device_assert", "index"] | None = None
@@ -125,6 +129,15 @@ class Numerics(Section):
     """When a job's losses or weights count as failed."""
 
     patience: int = Field(ge=2)
+    max_skipped: int = Field(ge=0, description="How many non-finite updates a run may drop.")
+
+
+class Rescue(Section):
+    """Saves that mendrun has the job's framework write."""
+
+    enabled: bool
+    every: Timeout | None = Field(None, description="Between timed saves; null for none.")
+    timeout: Duration = Field(gt=0, description="How long a job that ends may take to save.")
 
 
 class Checkpoints(Section):
@@ -164,6 +177,7 @@ class Policy(Section):
     hang: Hang
     numerics: Numerics
     checkpoints: Checkpoints
+    rescue: Rescue
     signals: SignalSettings
     slurm: Slurm
     kubernetes: Kubernetes

@@ -24,6 +24,8 @@ class Probe:
         self.step = 0  # of the model that was updated last
         self.crashed = False
         self._gpu_is_stuck = False
+        self.rescue_folder = ""  # while a rescue is written; the ledger has none of its files
+        self.rescue_files: set[str] = set()
         self.announced: set[str] = set()
         self.option_names: set[str] = set()  # without their dashes and sections
         self._listeners: dict[str, tuple[Hook, ...]] = {}
@@ -80,6 +82,7 @@ class Probe:
     def after_fork(self) -> None:
         self.pid = os.getpid()
         self.link.leave_to_parent()
+        self.fire("forked")
 
     def rejoin(self) -> None:
         """Connect a forked process, once it turns out to train and not just to load data."""

@@ -6,8 +6,8 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from .hooks import Hook, Hooks
@@ -28,13 +28,60 @@ def is_capturing() -> bool:
 
 def becomes_idle(gpu: Any) -> bool:
     """Wait for the GPU, but not for ever: it may be in a collective whose peer has gone."""
-    end = time.monotonic() + EXIT_SECONDS
     with suppress(RuntimeError):
-        done = sys.modules["torch"].cuda.current_stream(gpu).record_event()
-        while not done.query() and time.monotonic() < end:
-            time.sleep(0.005)
-        return bool(done.query())
+        return have_passed(record_events([gpu]), EXIT_SECONDS)
     return False
+
+
+def record_events(gpus: list[Any]) -> list[Any]:
+    cuda = sys.modules["torch"].cuda
+    return [cuda.current_stream(gpu).record_event() for gpu in gpus]
+
+
+def have_passed(events: list[Any], seconds: float) -> bool:
+    """Whether the work before them ends in that time. After a CUDA error it never does."""
+    end = time.monotonic() + seconds
+    with suppress(RuntimeError):
+        while not all(event.query() for event in events) and time.monotonic() < end:
+            time.sleep(0.005)
+        return all(event.query() for event in events)
+    return False
+
+
+def gpus_of(parameters: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(parameter.device for parameter in parameters if parameter.is_cuda))
+
+
+def gpu_count() -> int:
+    return int(sys.modules["torch"].cuda.device_count())
+
+
+@contextmanager
+def own_streams(gpus: list[Any]) -> Iterator[None]:
+    """This thread's copies do not wait behind a collective whose peer has gone."""
+    cuda = sys.modules["torch"].cuda
+    with ExitStack() as stack:
+        for gpu in gpus[::-1]:
+            stack.enter_context(cuda.device(gpu))
+            stack.enter_context(cuda.stream(cuda.Stream(gpu)))
+        yield
+
+
+def is_fatal(error: BaseException | None) -> bool:
+    """After a CUDA error, or once NCCL has aborted, the GPU's memory may hold anything."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    return not kinds.isdisjoint(("AcceleratorError", "CudaError", "DistBackendError"))
+
+
+def random_state(gpu: Any) -> Any:
+    """It is kept on the host, so reading it waits for nothing."""
+    return sys.modules["torch"].cuda.default_generators[gpu.index or 0].get_state()
+
+
+def set_random_state(state: Any) -> None:
+    cuda = sys.modules["torch"].cuda
+    if cuda.is_initialized():
+        cuda.set_rng_state(state)
 
 
 def scalar(value: Any, wait: bool = False) -> Any:
@@ -92,6 +139,13 @@ def has_useful_gradients(parameters: list[Any]) -> bool:
     gradients = readable([p.grad for p in parameters if p.grad is not None])
     extremes = read([extreme for g in gradients for extreme in g.aminmax()], "float64")
     return all(map(math.isfinite, extremes)) and any(extremes)
+
+
+def has_finite_gradients(parameters: list[Any]) -> bool:
+    """It waits for the backward pass, as a loss scaler does."""
+    gradients = readable([parameter.grad for parameter in parameters])
+    largest = sys.modules["torch"]._foreach_norm(gradients, math.inf) if gradients else []
+    return all(map(math.isfinite, read(list(largest), "float64")))
 
 
 def before_first_use(hooks: Hooks, callback: Hook) -> list[Callable[[], None]]:

@@ -146,6 +146,25 @@ class Hooks:
 
         return undo
 
+    def wrap_loop(self, owner: Any, name: str, before: Hook, at_end: Hook) -> None:
+        """Call `before(call)`, and `at_end(error)` however the method ends."""
+        inner, ended = (
+            self.wrapper(getattr(owner, name), self.guard(before), None),
+            self.guard(at_end),
+        )
+
+        @functools.wraps(inner)
+        def loop(*args: Any, **kwargs: Any) -> Any:
+            try:
+                result = inner(*args, **kwargs)
+            except BaseException as error:
+                ended(error)
+                raise
+            ended(None)
+            return result
+
+        setattr(owner, name, loop)
+
     def wrapper(self, original: Hook, before: Hook | None, after: Hook | None) -> Hook:
         @functools.wraps(original)
         def hooked(*args: Any, **kwargs: Any) -> Any:

@@ -114,7 +114,7 @@ class Hello(NamedTuple):
 
 
 class Answering(NamedTuple):
-    """This second connection answers DumpStack and FlushOutput for a process."""
+    """This second connection takes the commands that must not wait for the main thread."""
 
     pid: int
 
@@ -325,6 +325,76 @@ class SentSignal(NamedTuple):
     pid: int
 
 
+class SkippedUpdate(NamedTuple):
+    """A step's update was made a no-op, by a remedy."""
+
+    model: int
+    step: int
+    is_nonfinite: bool  # or else the step was named in the Orders
+    samples: tuple[str, ...] = ()  # the data set's indices for it, where they are known
+    is_source: bool = False  # this rank's own loss was not finite
+    took_effect: bool = True
+
+
+class Rescuable(NamedTuple):
+    """A framework's loop has loaded its state and begins. It can be made to save."""
+
+    framework: str
+    resume_parameter: str
+    rank: int
+    world_size: int
+    is_replicated: bool  # this rank holds the whole state
+    folder: str  # where the framework puts its checkpoints
+    size: int  # of a checkpoint, roughly
+
+
+class LoopEnded(NamedTuple):
+    """That loop has returned or raised. Until it `is_gone`, its last state can still be saved."""
+
+    is_gone: bool = False
+
+
+class GotSignal(NamedTuple):
+    """A signal that would end the rank is put off until EndRescue."""
+
+    number: int
+
+
+class WaitsToEnd(NamedTuple):
+    """The rank is about to end abnormally, and waits for EndRescue."""
+
+
+class Offered(NamedTuple):
+    """The answer to AskOffer."""
+
+    id: int
+    step: int = 0  # the last that it has finished
+    step_end: int = 0  # the next at which it can save, counted from the start of its loop
+    error: str = ""  # a digest of where its exception was raised
+    problem: str = ""
+
+
+class BeganRescue(NamedTuple):
+    """The rank has come to the agreed step."""
+
+    id: int
+
+
+class Rescued(NamedTuple):
+    """The answer to WriteRescue."""
+
+    id: int
+    name: str = ""  # of the checkpoint, in the folder
+    model: int = 0
+    step: int = 0
+    files: tuple[str, ...] = ()  # the paths that this rank wrote
+    fingerprints: tuple[Fingerprint, ...] = ()
+    seconds: float = 0.0
+    leaves_out: str = ""  # work of that step that a resumed run will not do
+    without_random: tuple[int, ...] = ()  # the ranks whose random state was lost
+    problem: str = ""
+
+
 class Crashed(NamedTuple):
     """An exception ends the process."""
 
@@ -348,6 +418,7 @@ Message = Union[  # noqa: UP007
     OptimizerReplaced, FirstUpdate, Step, NonfiniteWeights, FinalWeights, LabelsMasked, NanOrigin,
     BadIndex, LoaderWorkers, EmptyPass, AboutToWrite, SaveFinished, SentSignal, Crashed, Exiting,
     Gone, JoinsGroup, LeavesGroup,
+    SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
 ]  # fmt: skip
 
 
@@ -362,6 +433,7 @@ class ResumeOrder(NamedTuple):
     sole: bool  # the script trains one model, so the checkpoint is that one's
     # The files that this run wrote and verified, each with its size and modification time.
     verified: Mapping[str, tuple[int, int]] = {}
+    home: str = ""  # for a rescue: where the framework would have put it
 
 
 class Orders(NamedTuple):
@@ -383,6 +455,10 @@ class Orders(NamedTuple):
     loader_workers: int | None = None
     lr_scale: float | None = None
     find_unused_parameters: bool = False
+    skipped_steps: tuple[int, ...] = ()
+    skipped_model: int = 0
+    nonfinite_skips: int = 0  # how many more non-finite updates it may drop
+    rescue_signals: tuple[int, ...] | None = None  # those to put off; None if rescue is off
 
 
 class Park(NamedTuple):
@@ -406,7 +482,30 @@ class FlushOutput(NamedTuple):
     """Asks for buffered output, before the process is killed."""
 
 
-Command = Union[Orders, Park, Reply, DumpStack, FlushOutput]  # noqa: UP007
+class AskOffer(NamedTuple):
+    """Asks at which step the rank can save. Until EndRescue, it does not go past that unbidden."""
+
+    id: int
+    at_once: bool  # the state that it has now, and not that of a step to come
+
+
+class WriteRescue(NamedTuple):
+    """Has the rank write its checkpoint."""
+
+    id: int
+    folder: str
+    step_end: int
+    is_alone: bool
+
+
+class EndRescue(NamedTuple):
+    """Lets the rank go on."""
+
+    may_end: bool  # a deferred signal, or its exception, now takes effect
+
+
+RescueCommand = Union[AskOffer, WriteRescue, EndRescue]  # noqa: UP007
+Command = Union[Orders, Park, Reply, DumpStack, FlushOutput, RescueCommand]  # noqa: UP007
 
 
 # In the ledger.
@@ -536,6 +635,10 @@ def has_tensor_suffix(path: str) -> bool:
 
 def stack_file(folder: str, pid: int) -> str:
     return os.path.join(folder, f"stack-{pid}")
+
+
+def random_file(folder: str, rank: int) -> str:
+    return os.path.join(folder, f"random-{rank}")
 
 
 def held_marker(folder: str, stat: os.stat_result) -> str:

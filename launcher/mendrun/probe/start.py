@@ -45,7 +45,8 @@ def start(folder: str) -> None:
     sys.meta_path.insert(0, probe.hooks)
     os.register_at_fork(after_in_child=probe.after_fork)
     atexit.register(_say_goodbye, probe)
-    _observe(probe)
+    models = Models(probe)
+    _observe(probe, models)
     if protocol.STANDBY in os.environ:
         from .standby import stand_by
 
@@ -53,11 +54,10 @@ def start(folder: str) -> None:
     elif isinstance(answer, Orders) and answer.record_imports:
         Imports(probe)
     assert isinstance(answer, Orders)
-    return _follow(probe, answer)
+    return _follow(probe, answer, models)
 
 
-def _observe(probe: Probe) -> None:
-    models = Models(probe)
+def _observe(probe: Probe, models: Models) -> None:
     steps = Steps(probe, models)
     Weights(probe, models)
     Files(probe, Saves(probe, models))
@@ -77,7 +77,7 @@ def _observe(probe: Probe) -> None:
         framework(probe, steps)
 
 
-def _follow(probe: Probe, orders: Orders) -> None:
+def _follow(probe: Probe, orders: Orders, models: Models) -> None:
     """Apply remedies. Their code is imported only by the attempts that need it."""
     probe.orders = orders
     if orders.ledger:
@@ -101,6 +101,10 @@ def _follow(probe: Probe, orders: Orders) -> None:
         from .patches.learning_rate import RateScale
 
         RateScale(probe, orders.lr_scale)
+    if orders.skipped_steps or orders.nonfinite_skips:
+        from .patches.skip_steps import SkipSteps
+
+        SkipSteps(probe, models)
     if orders.find_unused_parameters:
         from .patches.unused_parameters import find_unused_parameters
 

@@ -16,6 +16,7 @@ class Signals:
         self.ending = {signal.Signals[f"SIG{name}"] for name in ending}
         self.first_ending: int | None = None
         self.endings = 0
+        self.is_stop_requested = False  # by `mendrun stop`
         self.unhandled: list[int] = []
         self.wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -24,8 +25,11 @@ class Signals:
             if not (name == "HUP" and signal.getsignal(number) == signal.SIG_IGN):  # nohup
                 signal.signal(number, self.receive)
 
-    def receive(self, number: int, _: object) -> None:
+    def receive(self, number: int, _: object, is_requested: bool = False) -> None:
         self.unhandled.append(number)
+        if is_requested:
+            self.is_stop_requested = True
+            self.ending.add(signal.Signals(number))
         if number in self.ending:
             self.first_ending = self.first_ending or number
             self.endings += 1

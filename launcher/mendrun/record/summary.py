@@ -39,6 +39,8 @@ class Summary:
     explanation: str = "The job is running."
     verified: bool = False
     numerics_changed: bool = False
+    skipped_steps: list[int] = field(default_factory=list)  # whose updates were made no-ops
+    rescue: str = ""  # what can be rescued, once the job has made a step
     attempts: list[AttemptSummary] = field(default_factory=list)
     exit_code: int | None = None
     command: list[str] = field(default_factory=list)

@@ -47,7 +47,8 @@ def decide(
     if result.diagnosis is None:
         return resume_run(policy, Restart(job, state, _INVESTIGATED), checkpoints, machine)
     state = after_progress(policy, state, checkpoints)
-    machine = replace(machine, failed_step=failed_step(result))
+    machine = replace(machine, failed_step=failed_step(result), bad_since=result.trouble_since)
+    machine = replace(machine, cause=result.diagnosis.cause, model=result.model)
     failure = _Failure(policy, job, result, result.diagnosis, checkpoints, state, machine)
     decision = check_resumable(failure.answer(ruling), checkpoints, machine)
     if isinstance(decision, Stop):
@@ -110,6 +111,9 @@ class _Failure:
     def answer(self, ruling: Ruling | None) -> Decision:
         if self.result.drilled and self.diagnosis.cause == "crash":
             return _as_drill(self._restart(self.job, "the drill"))
+        if self.result.rescue_failed:
+            job = replace(self.job.with_remedies(no_rescue=True), resume=None)
+            return self._restart(job, "it could not resume from the rescue")
         if ruling and ruling.choice:
             return self._follow(ruling.choice)
         correction = correct_guess(self.policy, self.job, self.result, self.checkpoints, self.state)

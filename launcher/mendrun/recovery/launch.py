@@ -71,5 +71,6 @@ def with_missed_rungs(
     for choice in missed:
         if is_known(policy, choice):
             with suppress(CannotApply):  # as a node that differs would have found at the time
-                job = replace(apply_rung(job, choice.rung(policy), machine), investigation=None)
+                job = apply_rung(job, choice.rung(policy), replace(machine, cause=choice.cause))
+                job = replace(job, investigation=None)
     return job

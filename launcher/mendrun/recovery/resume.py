@@ -37,7 +37,7 @@ def resuming(
 
 def after_progress(policy: Policy, state: RunState, checkpoints: ResumeOptions) -> RunState:
     point = checkpoints.point
-    if point is None or not checkpoints.is_ours:
+    if point is None or not checkpoints.is_progress:
         return state
     return state.after_save(policy, (checkpoints.model, point.step))
 

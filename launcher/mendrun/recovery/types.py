@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mendrun.diagnosis.diagnosis import Diagnosis
-from mendrun.exits import Outcome
+from mendrun.exits import RETRY_ELSEWHERE, Outcome
 from mendrun.job.job import Job
 from mendrun.policy.decide import Choice
 from mendrun.recovery.state import RunState
@@ -33,6 +33,7 @@ class AttemptResult:
     relaunch: bool = False
     regroup: bool = False
     drilled: bool = False
+    rescue_failed: bool = False  # the job could not resume from a rescue
     faulty_nodes: tuple[str, ...] = ()  # those with a GPU fault
 
     @property
@@ -46,7 +47,7 @@ class ResumeOptions:
 
     point: ResumePoint | None = None
     work: float = 0.0  # the seconds of training that it holds
-    is_ours: bool = True  # this run wrote it
+    is_progress: bool = True  # this run wrote it, and it can refill the budget
     has_rejected: bool = False  # a newer one is set aside
     world_size: int | None = None  # set if it loads only on this many ranks
     model: int = 0
@@ -89,6 +90,11 @@ class Stop:
     verified: bool = False
     faulty_nodes: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
+
+    @property
+    def is_resumable(self) -> bool:
+        """Whether the same command goes on with this run."""
+        return self.outcome == "interrupted" or self.code == RETRY_ELSEWHERE
 
 
 Decision = Restart | Stop

@@ -29,6 +29,7 @@ class ResumePoint:
     ambiguous: bool = False  # several files, none of which holds the whole state
     shards: tuple[Path, ...] = ()  # a folder's safetensors files
     loop_start: LoopStart | None = None
+    home: str = ""  # for a rescue: where the framework would have put it
 
 
 def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: int = 0) -> Job:
@@ -37,11 +38,18 @@ def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: 
         raise CannotApply(job.profile.cannot_resume)
     resume = Resume(str(point.path), tuple(map(str, point.paths)), point.step, form=form)
     by_trainer = job.observed.trainings > 0 and point.format in ("trainer", "lightning")
-    resume = replace(resume, in_process=by_trainer, sole=job.observed.trainings <= 1)
+    by_trainer |= bool(point.home)
+    sole = job.observed.trainings <= 1
+    resume = replace(resume, in_process=by_trainer, sole=sole, home=point.home)
     if template is not None:
-        resume = replace(resume, edits=from_template(job, template, point), in_process=False)
+        edits = from_template(job, template, point)
+        resume = replace(resume, edits=edits, in_process=bool(point.home))
     elif job.profile and job.profile.resume is not None:
         resume = replace(resume, edits=from_profile(job, job.profile, point))
+    elif point.home:  # a script that is told "latest" would look for it in vain
+        forms = guesses(job, point) if resume.sole else []
+        named = (form for form in forms if any(str(point.path) in str(e.value) for e in form))
+        resume = replace(resume, edits=next(named, ()))
     elif resume.sole and (forms := guesses(job, point)):
         more = form + 1 < len(forms) and not by_trainer
         resume = replace(resume, edits=forms[min(form, len(forms) - 1)], other_forms=more)

@@ -12,6 +12,7 @@ from mendrun.remedies import (
     passed,
     port,
     precision,
+    skip_steps,
     unused_parameters,
 )
 from mendrun.remedies.types import CheckResult, Machine, Remedy, TrainingStart
@@ -26,6 +27,7 @@ REMEDIES = (
     Remedy("find_unused_parameters", unused_parameters.apply, unused_parameters.check),
     Remedy("scale_lr", learning_rate.apply, learning_rate.check),
     Remedy("investigate", investigate.apply, investigate.check),
+    Remedy("skip_steps", skip_steps.apply, skip_steps.check),
     Remedy("env", passed.apply_variables, passed.check),
     Remedy("args", passed.apply_arguments, passed.check),
 )

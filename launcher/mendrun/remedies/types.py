@@ -17,6 +17,10 @@ class Machine:
     env: Mapping[str, str] = field(default_factory=dict)
     free_port: int = 0
     failed_step: int = 0
+    bad_since: int | None = None  # that step, or the start of a climb before it
+    model: int = 0  # whose step that is
+    max_skipped: int = 10
+    cause: str | None = None  # of the failure
     blocking_variable: tuple[str, str] = CUDA_BLOCKING
     name: str = "this node"
     nodes: int = 1  # that take part now; 0 if they are too few

@@ -12,6 +12,7 @@ from mendrun.text import display_path
 MOST_REJECTED = 5
 NOTED = (
     *("finding", "drill", "cannot_apply", "would_change", "alarm", "wait"),
+    *("rescue", "not_rescued", "saved", "stopping", "bad_batch"),
     *("excluded", "requeued", "not_requeued", "slurm_error"),
 )
 

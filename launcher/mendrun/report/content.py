@@ -10,7 +10,7 @@ from mendrun.record.summary import Summary
 from mendrun.report.attempts import AttemptReport, attempt_reports
 from mendrun.report.formatting import as_typed, clock, count, duration
 from mendrun.report.nodes import NodeRecord
-from mendrun.text import display_path
+from mendrun.text import display_path, number_ranges
 
 Tone = Literal["good", "open", "bad"]
 IN_PROCESS = " (in-process)"
@@ -106,12 +106,16 @@ def _facts(nodes: Sequence[NodeRecord]) -> Iterator[tuple[str, str]]:
     if changes := [change for attempt in attempts for change in attempt.changes]:
         numerics = " (the numerics changed)" if summary.numerics_changed else ""
         yield "Changed", "; ".join(changes) + numerics
+    if steps := summary.skipped_steps:
+        yield "Skipped", f"the update of step{'s' * (len(steps) > 1)} {number_ranges(steps)}"
     for attempt in [attempt for attempt in attempts if attempt.last_step is not None][-1:]:
         running = lead.status == "running" and attempt.last_step_at
         age = f", {duration(lead.until - (attempt.last_step_at or 0))} ago" if running else ""
         yield "Last step", f"{attempt.last_step:,}{age}"
     if lead.status != "succeeded" and (checkpoint := _last_good_checkpoint(nodes)):
         yield "Checkpoint", checkpoint
+    if summary.rescue:
+        yield "Rescue", summary.rescue
     if attempts:
         yield (
             "Time",

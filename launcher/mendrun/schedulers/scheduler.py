@@ -23,6 +23,7 @@ class FinishedRun:
     gpu_failed: bool  # on this node
     pause: Callable[[float], None]  # sleeps that many seconds, or until a new signal comes
     flush: Callable[[], None]  # writes out what is still on its way to the console
+    is_stop_requested: bool = False  # by `mendrun stop`
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from mendrun.checkpoints.restore import Move, NotChanged, PutBack, SetAside
 from mendrun.job.copies import Rewrite
 from mendrun.job.job import Job
 from mendrun.job.launchers import Launch
+from mendrun.monitor.actions import Skipped
 from mendrun.policy.schema import Policy
 from mendrun.record import mended
 from mendrun.record.journal import Journal
@@ -33,7 +34,9 @@ def begin_attempt(journal: Journal, restart: Restart) -> None:
     attempts.append(
         AttemptSummary(None, resumed_from, list(job.changes), rule=rule, started=time.time())
     )
-    journal.summary.numerics_changed = job.remedies.numerics_changed
+    summary, kept = journal.summary, job.resume.step if job.resume else 0
+    summary.skipped_steps = [step for step in summary.skipped_steps if step <= kept]
+    summary.numerics_changed = job.remedies.numerics_changed or bool(summary.skipped_steps)
     if restart.is_rehearsal:
         journal.tell("rehearsal", "Starting the job briefly, for a new node to see its options.")
         return
@@ -50,6 +53,15 @@ def begin_attempt(journal: Journal, restart: Restart) -> None:
         cost = f"; {lost} step{'' if lost == 1 else 's'} lost" if lost else ""
         why = "" if job.changes else f" ({restart.reason})"
         journal.say(f"Attempt {len(attempts)} {where}{cost}{why}.")
+
+
+def skipped(journal: Journal, skip: Skipped) -> None:
+    summary = journal.summary
+    summary.skipped_steps = sorted({*summary.skipped_steps, skip.step})
+    summary.numerics_changed = True
+    journal.event("skipped", step=skip.step, rank=skip.rank, samples=skip.samples)
+    if skip.text:
+        journal.tell("bad_batch", skip.text)
 
 
 def permanent_changes(journal: Journal, job: Job, launch: Launch) -> None:
@@ -142,7 +154,7 @@ def finish(journal: Journal, stop: Stop) -> None:
     summary, code = journal.summary, stop.code
     summary.outcome, summary.exit_code, summary.explanation = stop.outcome, code, stop.explanation
     summary.cause, summary.verified = stop.cause or summary.cause, stop.verified
-    summary.resumable = stop.outcome == "interrupted" or code == exits.RETRY_ELSEWHERE
+    summary.resumable = stop.is_resumable
     journal.event("end", outcome=stop.outcome, exit_code=code, explanation=stop.explanation)
     journal.save()
     if stop.outcome != "succeeded" or len(summary.attempts) > 1:

@@ -28,12 +28,16 @@ from mendrun.supervisor.cluster_monitor import ClusterMonitor
 from mendrun.supervisor.dispatch import Dispatcher
 from mendrun.supervisor.forwarding import SignalForwarder
 from mendrun.supervisor.plan import Plan
+from mendrun.supervisor.requested_saves import RequestedSaves
+from mendrun.supervisor.rescue import AttemptRescue
+from mendrun.supervisor.rescue_ranks import RescueRanks
 from mendrun.supervisor.resume_point import note_output_folders, verified_files
 from mendrun.supervisor.saves import AttemptSaves
 from mendrun.supervisor.services import Services
 from mendrun.text import display_path
 
 _TICK = 0.1
+_RESCUE_TICK = 0.005  # the other nodes' answers do not wake this loop
 # The launcher's own report is worth a short wait, but not its 30 s of grace for stuck ranks.
 _AFTER_DEATH = 2.0
 _AFTER_EXCEPTION = 30.0
@@ -61,7 +65,9 @@ def _plan(restart: Restart, services: Services) -> Plan:
         ledger=str(folder.ledger),
         held_markers=str(services.tracker.store.markers),
         record_imports=services.policy.standby,
+        rescue_signals=services.rescue_signals if _may_rescue(restart, services) else None,
     )
+    dropped = {*services.journal.summary.skipped_steps} - {*restart.job.remedies.live.skipped_steps}
     return Plan(
         _for_these_nodes(restart.job, number, services),
         write_copies(restart.job, folder.configs(number)),
@@ -70,7 +76,15 @@ def _plan(restart: Restart, services: Services) -> Plan:
         restarts=number - 1,
         is_rehearsal=restart.is_rehearsal,
         verified=verified_files(restart.job, services.tracker),
+        drops_left=max(0, services.policy.numerics.max_skipped - len(dropped)),
     )
+
+
+def _may_rescue(restart: Restart, services: Services) -> bool:
+    profile = restart.job.profile
+    can_resume = not (profile and profile.cannot_resume) or services.policy.checkpoints.resume
+    is_off = services.why_no_rescue or restart.job.remedies.no_rescue or restart.is_rehearsal
+    return bool(can_resume and not is_off)
 
 
 def _for_these_nodes(job: Job, number: int, services: Services) -> Job:
@@ -99,7 +113,9 @@ class Attempt:
         self.monitor = Monitor(
             policy,
             plan.job,
-            KnownSaves(tracker.saves, tracker.ledger.reads, tracker.past_paths),
+            KnownSaves(
+                tracker.saves, tracker.ledger.reads, tracker.past_paths, tracker.rescues.saves
+            ),
             time.time(),
             numbers_failed=state.numbers_failed,
             is_rehearsal=plan.is_rehearsal,
@@ -110,6 +126,10 @@ class Attempt:
         self.dispatcher = Dispatcher(plan, launched, self.log, self.monitor, self.saves, services)
         self.nodes = ClusterMonitor(plan, self.workers, self.saves, services)
         self.connections = self.dispatcher.connections
+        ranks = RescueRanks(self.workers, self.connections, launched)
+        self.rescue = AttemptRescue(ranks, self.monitor, self.dispatcher, self.saves, services)
+        self._requests = RequestedSaves(self.rescue, self.workers, self.saves, services)
+        self.dispatcher.listeners.append(self.rescue.on_message)
         # A shell script may go on after a failed launch; a launcher never does.
         self._is_direct = plan.job.launch.launcher.starts_ranks
         self._forwarder = SignalForwarder(launched, self.connections, self._is_direct, services)
@@ -129,11 +149,13 @@ class Attempt:
         self.launched.relay.start(self.log.keep)
         try:
             self._follow()
+            self._unless_blind(self._rescue_at_end)
         except Exception as error:  # mendrun's own bug must never kill a job
             self._go_blind(error)
             self._follow()
         finally:
             self.exit_status = self.tree.status
+            self._unless_blind(self.rescue.close)
             self.nodes.note_end(self.exit_status)
             self._end_processes()
             self.launched.close()
@@ -146,6 +168,8 @@ class Attempt:
             self._poll()
             for number in self._services.signals.take():
                 self._forwarder.forward(number, self._living_ranks)
+            if self.rescue.is_busy:
+                self._forwarder.restart_grace()
             if self._is_over():
                 return self._poll()  # a process's last words come before its exit
             if not self.is_blind and self._forwarder.ending_since is None:
@@ -153,9 +177,21 @@ class Attempt:
                 self._drill_if_due()
             self._wait()
 
+    def _rescue_at_end(self) -> None:
+        """The ranks that are left live on for as long as a rescue needs them."""
+        if self.tree.status != 0 or self._living_ranks:
+            self.rescue.at_end(self.nodes.was_halted)
+            self.rescue.poll()
+        while self.rescue.is_busy and not self.is_blind:
+            self._wait()
+            self._poll()
+            self._services.signals.take()  # they count, but must not reach a rank that saves
+
     def _poll(self) -> None:
         self.tree.poll()
         self._unless_blind(self.dispatcher.poll)
+        self._unless_blind(self.rescue.poll)
+        self._unless_blind(self._requests.poll)
         self._unless_blind(self.nodes.meet_other_tasks)
 
     def _unless_blind(self, watch: Callable[[], None]) -> None:
@@ -167,6 +203,8 @@ class Attempt:
 
     def _go_blind(self, error: Exception) -> None:
         self.is_blind = True
+        with suppress(Exception):
+            self.rescue.close()
         self.launched.drop_probes()
         self._services.standby.drop()
         self._services.tracker.release_all()
@@ -175,7 +213,9 @@ class Attempt:
     def _wait(self) -> None:
         sources: list[Any] = [self._services.signals, self.launched.channel]
         sources += [] if self.tree.is_empty else [self.tree.socket]
-        select.select([source for source in sources if source], [], [], _TICK)
+        is_agreeing = self.rescue.is_active and self._services.cluster.rendezvous
+        seconds = _RESCUE_TICK if is_agreeing else _TICK
+        select.select([source for source in sources if source], [], [], seconds)
 
     @property
     def _living_ranks(self) -> list[Worker]:
@@ -185,6 +225,7 @@ class Attempt:
         save, ranks = self.saves.newest_good, self.workers.living
         is_due = self.saves.state.drill and not (self.drilled or self._services.observe)
         if is_due and save and ranks:
+            self.rescue.is_drill = True
             self.drilled, path = True, display_path(save.main.path)
             text = f"Drill: killing one rank, to prove a resume from {path}."
             self._services.journal.tell("drill", text)
@@ -210,6 +251,8 @@ class Attempt:
             return was_killed or time.time() > rank.gone_at + _AFTER_DEATH
         # Stuck on its way out; but at a terminal, it may be sitting in a debugger.
         is_stuck = rank.is_alive and time.time() > rank.crashed_at + _AFTER_EXCEPTION
+        is_stuck = is_stuck and time.time() > self.rescue.ended_at + _AFTER_EXCEPTION
+        is_stuck = is_stuck and not self.rescue.is_busy
         return is_stuck and not os.isatty(0)
 
     def _end_processes(self) -> None:

@@ -19,7 +19,6 @@ from mendrun.probe import protocol
 from mendrun.probe.protocol import (
     Answering,
     Command,
-    DumpStack,
     Flushed,
     FlushOutput,
     Gone,
@@ -109,7 +108,8 @@ class Connections:
 
     def send(self, worker: Worker, command: Command) -> None:
         connection = self._of[worker]
-        if peer := connection.answerer if isinstance(command, DumpStack) else connection.peer:
+        is_awaited = isinstance(command, protocol.Orders | protocol.Reply)  # by the main thread
+        if peer := connection.peer if is_awaited else connection.answerer:
             peer.send(command)
 
     def signal(self, workers: list[Worker], number: int) -> None:

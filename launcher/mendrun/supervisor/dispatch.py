@@ -1,7 +1,7 @@
 """Gives the probes' messages to the monitor, and does what the monitor asks."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from mendrun.diagnosis.diagnosis import Diagnosis
@@ -16,6 +16,7 @@ from mendrun.probe import protocol
 from mendrun.probe.protocol import Changed, Message, Reply, Step
 from mendrun.process.attempt_log import AttemptLog
 from mendrun.process.launched_job import LaunchedJob
+from mendrun.supervisor import announce
 from mendrun.supervisor.connections import Connections
 from mendrun.supervisor.learn import learn
 from mendrun.supervisor.plan import Plan
@@ -51,7 +52,7 @@ class Dispatcher:
         self._workers = monitor.workers
         self.connections = Connections(launched, monitor.workers)
         self.alarm: Diagnosis | None = None
-        self.last_step_at = 0.0
+        self.listeners: list[Callable[[Worker, Message], None]] = []  # for all but steps
         self._has_stored_job = False
         self._next_tick = self._next_record = 0.0
 
@@ -85,14 +86,15 @@ class Dispatcher:
 
     def _receive(self, worker: Worker, message: Message, when: float) -> None:
         if isinstance(message, Step):
-            self.last_step_at = max(self.last_step_at, when)
-            self._saves.timeline.first_step_at = self._saves.timeline.first_step_at or when
+            self._saves.stepped(when)
         elif isinstance(message, protocol.Hello):
             self._greet(worker)
         elif isinstance(message, Changed):
             self._note_change(message)
         else:
             self._saves.before_message(worker, message, when)
+            for listener in self.listeners:
+                listener(worker, message)
         self.perform(self._monitor.on_message(worker, message, when))
         if isinstance(message, protocol.SaveFinished):
             self.connections.send(worker, Reply(message.id))
@@ -141,6 +143,8 @@ class Dispatcher:
                     journal.tell("stacks", "\n".join([text, *lines]), lines=lines)
                 case actions.Confirm(text, resume):
                     journal.tell("proven", text, resume=resume)
+                case actions.Skipped():
+                    announce.skipped(journal, action)
                 case actions.Resumed():
                     self._saves.resumed(action)
                 case actions.ResumedByItself() if not self._plan.is_rehearsal:
@@ -181,10 +185,10 @@ class Dispatcher:
             journal.append(journal.folder.losses(len(journal.summary.attempts)), lines)
             losses.clear()
         attempt, (model, step) = journal.attempt, workers.position
-        if self.last_step_at and attempt.last_step_at != self.last_step_at:
+        if self._saves.last_step_at not in (0.0, attempt.last_step_at):
             attempt.first_step, attempt.last_step = workers.bases.get(model, 0) + 1, step
             attempt.first_step_at = self._saves.timeline.first_step_at
-            attempt.last_step_at = self.last_step_at
+            attempt.last_step_at = self._saves.last_step_at
             journal.save()
         is_seen = any(worker.trains for worker in workers.all)
         if not is_seen and has_unprobed_python(self._launched.tree.processes(), workers):

@@ -22,7 +22,7 @@ _OWN_LOG_BYTES = 2**20
 
 
 def gather_evidence(attempt: Attempt, job: Job, services: Services) -> Evidence:
-    workers, last_step_at = attempt.workers, attempt.dispatcher.last_step_at
+    workers, last_step_at = attempt.workers, attempt.saves.last_step_at
     scanners = list(attempt.log.scanners.values())
     own_logs = _tails(attempt.connections.own_logs(workers.main))
     has_only_log = scanners and not (last_step_at or own_logs)

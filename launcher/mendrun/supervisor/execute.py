@@ -13,6 +13,7 @@ from mendrun.checkpoints.tracker import CheckpointTracker
 from mendrun.policy.units import duration_text
 from mendrun.recovery.types import Decision, Restart
 from mendrun.supervisor import announce
+from mendrun.supervisor.rescue_choice import adopt_rescue
 from mendrun.supervisor.resume_point import AgreedChoice
 from mendrun.supervisor.rounds import wait_for_all
 from mendrun.supervisor.services import Services
@@ -27,10 +28,11 @@ def execute(
     stale_caches: tuple[str, ...] = (),
 ) -> None:
     _restore(choice, services)
+    adopt_rescue(choice.rescue, services)
     if not isinstance(decision, Restart):
         return
     tracker, good = services.tracker, choice.good
-    if good and not good.is_sound:
+    if good and not (good.is_sound or choice.rescue):
         path, why = display_path(good.main.path), good.verdict.reason
         services.journal.warn(f"{path} could not be verified ({why}), but there is no other.")
     if decision.clear_cache:

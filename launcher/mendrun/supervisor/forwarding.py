@@ -48,6 +48,10 @@ class SignalForwarder:
         elif is_wrapped and number not in (signal.SIGUSR1, signal.SIGUSR2):
             self._tree.signal_command(number, whole_group=False)
 
+    def restart_grace(self) -> None:
+        """The ranks have put the signal off, so their handlers have had no time yet."""
+        self.ending_since = self.ending_since and time.monotonic()
+
     def has_waited_enough(self, ranks_alive: bool) -> bool:
         assert self.ending_since is not None
         signals, grace = self._services.signals, self._services.policy.signals.grace

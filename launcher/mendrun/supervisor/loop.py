@@ -10,6 +10,7 @@ from mendrun.supervisor.attempt import Attempt, run_attempt
 from mendrun.supervisor.evidence import stale_padding
 from mendrun.supervisor.execute import execute
 from mendrun.supervisor.learn import learn
+from mendrun.supervisor.rescue_choice import with_rescue_in_place
 from mendrun.supervisor.result import result_of, success, unwatched_end
 from mendrun.supervisor.rounds import (
     agree_on_checkpoint,
@@ -18,6 +19,7 @@ from mendrun.supervisor.rounds import (
     agree_to_launch,
 )
 from mendrun.supervisor.services import Services
+from mendrun.supervisor.state_file import with_stored
 
 
 def supervise(job: Job, state: RunState, services: Services) -> Stop:
@@ -25,7 +27,8 @@ def supervise(job: Job, state: RunState, services: Services) -> Stop:
     while isinstance(decision := agree_to_launch(decision, services), Restart):
         attempt = run_attempt(decision, services)
         decision = _after_attempt(decision, attempt, services)
-    return decision
+    known = services.state_file.job
+    return with_rescue_in_place(decision, with_stored(job, known) if known else job, services)
 
 
 def _after_attempt(launch: Restart, attempt: Attempt, services: Services) -> Decision:

@@ -24,6 +24,7 @@ class Plan:
     restarts: int = 0
     is_rehearsal: bool = False  # it is held at the first update, and ended there
     verified: Mapping[str, FileStamp] = field(default_factory=dict)  # the resume point's files
+    drops_left: int = 0  # of numerics.max_skipped
 
     @property
     def launch(self) -> Launch:
@@ -62,8 +63,9 @@ class Plan:
         settings: dict[str, dict[str, Value]] = {}
         for edit in self.rewrite.of_kind("live"):
             settings.setdefault(edit.owner, {})[".".join(edit.key)] = edit.value
+        base = resume.step if resume else 0
         if job.investigation:
-            (first, last), base = job.investigation.steps, resume.step if resume else 0
+            first, last = job.investigation.steps
             steps = (first - base, last - base)
             orders = orders._replace(investigate=job.investigation.kind, investigated_steps=steps)
         return orders._replace(
@@ -77,13 +79,16 @@ class Plan:
             loader_workers=live.loader_workers,
             lr_scale=live.lr_scale,
             find_unused_parameters=live.find_unused_parameters,
+            skipped_steps=tuple(step - base for step in live.skipped_steps if step > base),
+            skipped_model=live.skipped_model,
+            nonfinite_skips=self.drops_left if live.drops_nonfinite else 0,
         )
 
     def _resume_order(self) -> ResumeOrder | None:
         resume = self.job.resume
         if resume is None:
             return None
-        return ResumeOrder(resume.path, resume.in_process, resume.sole, self.verified)
+        return ResumeOrder(resume.path, resume.in_process, resume.sole, self.verified, resume.home)
 
     def _variables_for(self, worker: Worker) -> dict[str, str | None]:
         variables, port = self.variables, self.job.remedies.port

@@ -51,6 +51,7 @@ def candidate_of(save: Save, node_id: int | None) -> Candidate:
         fingerprints={rank: found[-_SHARED_FINGERPRINTS:] for rank, found in lowest},
         baseline=save.baseline,
         loop_start=save.loop_start,
+        rescue=save.rescue,
     )
 
 
@@ -140,6 +141,7 @@ def borrowed(candidate: Candidate) -> Save:
         fingerprints=candidate.fingerprints,
         baseline=candidate.baseline or Baseline(),
         loop_start=candidate.loop_start,
+        rescue=candidate.rescue,
     )
 
 

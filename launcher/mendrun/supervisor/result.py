@@ -12,6 +12,7 @@ from mendrun.diagnosis.conclude import conclude
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.diagnosis.evidence import Evidence
 from mendrun.job.job import Job
+from mendrun.monitor.remedy_check import RESUME_FAILED
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.decide import log_patterns
 from mendrun.recovery.decide import interruption
@@ -39,8 +40,8 @@ def result_of(attempt: Attempt, job: Job, services: Services) -> AttemptResult:
         trouble_since=numerics.trouble_since,
         model=attempt.workers.position[0],
         last_step=attempt.workers.position[1],
-        work=attempt.saves.timeline.work_at(attempt.dispatcher.last_step_at),
-        trained=bool(attempt.dispatcher.last_step_at),
+        work=_work_of(attempt),
+        trained=bool(attempt.saves.last_step_at),
         drilled=attempt.drilled,
     )
     if services.signals.first_ending:
@@ -52,6 +53,15 @@ def result_of(attempt: Attempt, job: Job, services: Services) -> AttemptResult:
     if alarm or attempt.exit_status != 0 or _has_failed_inside(attempt.workers):
         return _with_failure(result, attempt, job, services)
     return _with_proof(result, attempt, services)
+
+
+def _work_of(attempt: Attempt) -> float:
+    """That of a rescue counts even if the job has not loaded it: going without would lose it."""
+    work, wanted = (
+        attempt.saves.timeline.work_at(attempt.saves.last_step_at),
+        attempt.monitor.check.wanted,
+    )
+    return max(work, wanted.work) if wanted and wanted.rescue else work
 
 
 def _has_failed_inside(workers: Workers) -> bool:
@@ -85,8 +95,18 @@ def _with_failure(
         bad_steps=_from_bad_steps(evidence, services),
         failed_at=next((ending.time for ending in evidence.endings if ending.time), time.time()),
         patterns=matched_patterns(attempt, evidence, log_patterns(services.policy)),
+        rescue_failed=_could_not_load_rescue(attempt, job, diagnosis),
         faulty_nodes=(services.cluster.name,) if is_faulty else (),
     )
+
+
+def _could_not_load_rescue(attempt: Attempt, job: Job, diagnosis: Diagnosis) -> bool:
+    """It failed its proof, or the script raised before its loop began."""
+    if not (job.resume and job.resume.home) or diagnosis.echo:
+        return False
+    has_begun = attempt.rescue.ranks.has_begun or attempt.saves.last_step_at
+    is_raised = diagnosis.cause in ("user_error", "unknown", "corrupt_checkpoint")
+    return RESUME_FAILED in diagnosis.details or (is_raised and not has_begun)
 
 
 def _from_bad_steps(evidence: Evidence, services: Services) -> Diagnosis | None:

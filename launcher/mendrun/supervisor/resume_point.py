@@ -30,14 +30,17 @@ class AgreedChoice(CheckpointChoice):
     is_borrowed: bool = False  # another node wrote it and answers for it
     world_size: int | None = None
     refusal: str | None = None
+    rescue: Save | None = None  # the resume point, where it is better than `good`
 
     @property
     def checkpoints(self) -> ResumeOptions:
-        good = self.good
+        good = self.rescue or self.good
         if good is None:
             return ResumeOptions(refusal=self.refusal)
+        is_progress = good.rescue.is_progress if good.rescue else good.ours
+        world_size = good.verdict.world_size if self.rescue else self.world_size
         return ResumeOptions(
-            _point_of(good), good.work, good.ours, bool(self.rejected), self.world_size, good.model
+            point_of(good), good.work, is_progress, bool(self.rejected), world_size, good.model
         )
 
 
@@ -64,6 +67,7 @@ def verified_files(job: Job, tracker: CheckpointTracker) -> dict[str, FileStamp]
         for part in save.parts
         for name, stamp in part.stamp.items()
         if is_borrowed
+        or save in tracker.rescues.saves
         or (save.files and name not in part.unseen and tracker.owns(part.path / name))
     }
 
@@ -108,7 +112,7 @@ def waiter(services: Services) -> Wait:
     return wait_for
 
 
-def _point_of(save: Save) -> ResumePoint:
+def point_of(save: Save) -> ResumePoint:
     main = save.main
     whole = [part for part in save.parts if part.is_whole]
     # Copies of one state differ in size only by the length of their names.
@@ -127,4 +131,5 @@ def _point_of(save: Save) -> ResumePoint:
             main.path / name for name in sorted(main.stamp) if name.endswith(".safetensors")
         ),
         loop_start=save.loop_start,
+        home=save.rescue.home if save.rescue else "",
     )

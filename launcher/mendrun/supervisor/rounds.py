@@ -10,8 +10,18 @@ from operator import itemgetter
 
 from mendrun import exits
 from mendrun.checkpoints.choose import choose
+from mendrun.checkpoints.save import Save
 from mendrun.checkpoints.shares import files_found_sound, take_on_the_rest
-from mendrun.cluster.checkpoints import FilesRead, Objection, merge_files_read, merge_proposals
+from mendrun.cluster.checkpoints import (
+    Approval,
+    FilesRead,
+    Objection,
+    RescueProposal,
+    merge_approvals,
+    merge_files_read,
+    merge_proposals,
+    merge_rescue_proposals,
+)
 from mendrun.cluster.messages import (
     Barrier,
     JoinRequest,
@@ -29,7 +39,13 @@ from mendrun.recovery.launch import Forecast
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Decision, Restart, Ruling, Stop
 from mendrun.supervisor import announce
-from mendrun.supervisor.proposals import adopt_saves_of_lost_nodes, agreed_choice, proposal_of
+from mendrun.supervisor.proposals import (
+    adopt_saves_of_lost_nodes,
+    agreed_choice,
+    candidate_of,
+    proposal_of,
+)
+from mendrun.supervisor.rescue_choice import as_seen_here, give_up_rescues, usable_rescues
 from mendrun.supervisor.resume_point import AgreedChoice, gather_saves, waiter
 from mendrun.supervisor.services import Services
 
@@ -124,15 +140,24 @@ def _node_loss(services: Services) -> Diagnosis:
 
 def agree_on_files_read(services: Services) -> None:
     """Before any checkpoint is trusted, and before a run is called verified."""
-    saves = services.tracker.saves
-    answer = services.cluster.agree(FilesRead(files_found_sound(saves)), merge_files_read)
-    take_on_the_rest(saves, set(answer.digests))
+    saves, rescues = services.tracker.saves, services.tracker.rescues.saves
+    own = FilesRead(files_found_sound(saves) + files_found_sound(rescues))
+    answer = services.cluster.agree(own, merge_files_read)
+    take_on_the_rest([*saves, *rescues], set(answer.digests))
 
 
 def agree_on_checkpoint(job: Job, result: AttemptResult, services: Services) -> AgreedChoice:
-    """One round, and one more for each save that some node cannot use."""
+    if result.rescue_failed:
+        give_up_rescues(job, services)
     gather_saves(services)
     agree_on_files_read(services)
+    choice = _agree_on_own_save(job, result, services)
+    choice.rescue = _agree_on_rescue(job, result, choice.good, services)
+    return choice
+
+
+def _agree_on_own_save(job: Job, result: AttemptResult, services: Services) -> AgreedChoice:
+    """One round, and one more for each save that some node cannot use."""
     adopt_saves_of_lost_nodes(job, services)
     before = result.trouble_since if is_numeric(result) else None
     vetoes: dict[int, Objection] = {}
@@ -142,6 +167,27 @@ def agree_on_checkpoint(job: Job, result: AttemptResult, services: Services) -> 
         if answer.veto is None or answer.veto.step in vetoes:
             return agreed_choice(job, own, answer, [*vetoes.values()], services)
         vetoes[answer.veto.step] = answer.veto
+
+
+def _agree_on_rescue(
+    job: Job, result: AttemptResult, own: Save | None, services: Services
+) -> Save | None:
+    """A proposal and an approval, until every node can reach one or none is left."""
+    cluster, usable = services.cluster, usable_rescues(result, own, services)
+    refused: set[int] = set()
+    while True:
+        mine = next(
+            (candidate_of(s, cluster.node_id) for s in usable if s.step not in refused), None
+        )
+        best = cluster.agree(RescueProposal(mine), merge_rescue_proposals).best
+        if best is None or best.step in refused:
+            return None
+        save = as_seen_here(best, usable, job, services)
+        if cluster.agree(Approval(save is not None), merge_approvals).is_given:
+            return save
+        refused.add(best.step)
+        text = f"The rescue of step {best.step} is not used: not every node can read it."
+        services.journal.tell("not_rescued", text)
 
 
 def agree_on_decision(

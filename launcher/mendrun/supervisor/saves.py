@@ -29,6 +29,7 @@ class AttemptSaves:
         self.state = state
         self.timeline = Timeline(monitor.workers.bases, state.work)
         self.made_progress = False
+        self.last_step_at = 0.0
         self.newest_good: Save | None = None  # of those that this attempt wrote
         self._monitor, self._workers, self._services = monitor, monitor.workers, services
         self._tracker, self._journal = services.tracker, services.journal
@@ -37,6 +38,14 @@ class AttemptSaves:
         self._has_warned_nonfinite = False
         self._shared: list[Save] = []
         self._next_recheck = self._next_store = 0.0
+
+    @property
+    def trouble_since(self) -> int | None:
+        return self._monitor.numerics.trouble_since
+
+    def stepped(self, when: float) -> None:
+        self.last_step_at = max(self.last_step_at, when)
+        self.timeline.first_step_at = self.timeline.first_step_at or when
 
     def before_message(self, worker: Worker, message: Message, when: float) -> None:
         """The ledger has entries from before the message, which the monitor may need."""
@@ -67,6 +76,7 @@ class AttemptSaves:
         if finished - self._finished_stages:
             self._finished_stages |= finished
             self._tracker.forget(self._tracker.saves)
+            self._tracker.rescues.keep_only([])
             self._workers.bases.clear()
             self.timeline.work = self.timeline.first_step_at = 0.0
 

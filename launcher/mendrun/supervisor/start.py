@@ -33,6 +33,7 @@ from mendrun.process.helper import Helper
 from mendrun.process.signals import Signals
 from mendrun.record.folder import RunFolder, open_run_folder
 from mendrun.record.journal import Journal
+from mendrun.record.requests import open_requests
 from mendrun.record.summary import Summary
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import Stop
@@ -109,6 +110,8 @@ def _open_record(
     summary.outcome, summary.exit_code, summary.explanation = "running", None, "The job is running."
     summary.job, summary.command = digest, list(job.launch.command)
     summary.hardware = request.hardware.describe()
+    for earlier in open_requests(folder):  # it was meant for the last mendrun
+        earlier.withdraw()
     journal = Journal(folder, summary, say)
     connect(journal, request.policy, job)
     journal.event("start", pid=os.getpid(), hardware=summary.hardware)
@@ -193,6 +196,7 @@ def _catalogue_loader(policy: Policy) -> Callable[[], Catalogue]:
 
 def _close(stop: Stop, services: Services) -> None:
     journal, signals, policy = services.journal, services.signals, services.policy
+    was_asked_to_stop = any(each.kind == "stop" for each in open_requests(journal.folder))
     services.standby.drop()
     announce.finish(journal, stop)
     services.cluster.close(stop.code)
@@ -214,6 +218,7 @@ def _close(stop: Stop, services: Services) -> None:
         services.cluster.name in stop.faulty_nodes,
         pause,
         services.console.flush,
+        signals.is_stop_requested or was_asked_to_stop,
     )
     hand_over(finished)
     journal.folder.lease.release()

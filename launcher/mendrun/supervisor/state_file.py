@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from mendrun.checkpoints.collect import Timeline
-from mendrun.checkpoints.save import Baseline, Part, Save
+from mendrun.checkpoints.save import Baseline, Part, Rescue, Save
 from mendrun.checkpoints.tracker import CheckpointTracker, TrackerState
 from mendrun.checkpoints.verdict import Verdict
 from mendrun.job.discovery import with_configs
@@ -46,17 +46,21 @@ KEYS: dict[type, str] = {
     # These three share the top level of the file.
     StoredJob: "remedies observed program cwd configs options options_in_config",
     RunState: "history applied failed_step progress_from numbers_failed nodes work",
-    TrackerState: "saves ledger_offset timeline past_paths",
-    Remedies: "program edits live port sets_start_epoch precision micro_batch numerics_changed",
+    TrackerState: "saves ledger_offset timeline past_paths rescues rescue_folders",
+    Remedies: "program edits live port sets_start_epoch precision micro_batch numerics_changed"
+    " no_rescue",
     Setting: "kind key value owner given choices full_name negation is_joined",
-    InProcessChanges: "precision padding_side loader_workers lr_scale find_unused_parameters",
+    InProcessChanges: "precision padding_side loader_workers lr_scale find_unused_parameters"
+    " skipped_steps skipped_model drops_nonfinite",
     Observed: "probed seen precision padding_sides flips_padding loader_workers batch_sizes"
     " finished_stages passes_per_step trainings",
     Option: "flags kind default choices",
     History: "entered tried stale restarts",
     Choice: "rule position cause",
     Save: "step files began parts ours finished lacks work model updates writers in_background"
-    " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline",
+    " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline"
+    " rescue",
+    Rescue: "home output resume_parameter seconds is_at_end is_progress leaves_out without_random",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
     " weights_guessed lacks missing",
@@ -71,18 +75,18 @@ class StateFile:
 
     def __init__(self, journal: Journal, tracker: CheckpointTracker) -> None:
         self._journal, self._tracker = journal, tracker
-        self._job: StoredJob | None = None
+        self.job: StoredJob | None = None
         self._state = RunState()
 
     def update(self, job: Job | None = None, state: RunState | None = None) -> None:
         """For the next `store`. A relaunch should not wait for more writes than it must."""
-        self._job, self._state = _stored(job) if job else self._job, state or self._state
+        self.job, self._state = _stored(job) if job else self.job, state or self._state
 
     def store(self, job: Job | None = None, state: RunState | None = None) -> None:
         self.update(job, state)
         self._journal.save()
-        if self._job:
-            text = state_text(self._job, self._state, self._tracker.state)
+        if self.job:
+            text = state_text(self.job, self._state, self._tracker.state)
             self._journal.replace(self._journal.folder.state, text)
 
 

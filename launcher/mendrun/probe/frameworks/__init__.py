@@ -7,8 +7,9 @@ from collections.abc import Callable
 from ..context import Probe
 from ..observers.steps import Steps
 from .accelerate import hook_accelerate
+from .composer import Composer
 from .deepspeed import DeepSpeed
-from .lightning import hook_lightning
+from .lightning import Lightning
 from .megatron import Megatron
 from .trainer import HuggingFaceTrainer
 
@@ -16,9 +17,10 @@ from .trainer import HuggingFaceTrainer
 Framework = Callable[[Probe, Steps], object]
 
 FRAMEWORKS: tuple[Framework, ...] = (
+    Composer,
     DeepSpeed,
     HuggingFaceTrainer,
+    Lightning,
     Megatron,
     hook_accelerate,
-    hook_lightning,
 )

@@ -1,30 +1,199 @@
-"""Lightning, under both of its package names: its precision and its resume argument."""
+"""Lightning, under both of its package names: its precision, its resume and its rescue saves."""
 
 from __future__ import annotations
 
+import copy
+import os
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from ..context import Probe
 from ..hooks import Call
 from ..observers.steps import Steps
+from ..rescue.loop import AT_FIRST_BATCH, AT_ITERATOR, LoopHooks, TrainingLoop
 from .resume import ResumeArgument
 from .settings import expose
 
+# Lightning saves no random state, so a rescue adds each rank's under this key.
+_RANDOM = "mendrun_random_states"
+_EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
 
-def hook_lightning(probe: Probe, steps: Steps) -> None:
-    resume = ResumeArgument(probe, "ckpt_path")
 
-    def hook_fabric(module: Any) -> None:
-        expose(probe, module.Fabric, "Fabric", "precision")
+class Lightning:
+    """Hooks Fabric, Trainer and the loop over an epoch's batches."""
 
-    def hook_trainer(module: Any) -> None:
-        expose(probe, module.Trainer, "Trainer", "precision")
-        probe.hooks.wrap(module.Trainer, "fit", before=fit)
+    def __init__(self, probe: Probe, steps: Steps) -> None:
+        self._probe, self._loop = probe, LoopHooks(probe, steps.models)
+        self._resume = ResumeArgument(probe, "ckpt_path")
+        self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
+        for package in ("lightning.fabric", "lightning_fabric"):
+            probe.hooks.on_import(f"{package}.fabric", self._hook_fabric)
+            probe.hooks.on_import(
+                f"{package}.strategies.launchers.subprocess_script", self._hook_kill
+            )
+        for package in ("lightning.pytorch", "pytorch_lightning"):
+            probe.hooks.on_import(f"{package}.trainer.trainer", self._hook_trainer)
+            probe.hooks.on_import(f"{package}.plugins.precision.precision", self._hook_precision)
+            probe.hooks.on_import(f"{package}.loops.fetchers", self._hook_fetchers)
 
-    def fit(call: Call) -> None:
-        resume.fill_in(call, call.args[0].default_root_dir)
+    def _hook_fabric(self, module: Any) -> None:
+        expose(self._probe, module.Fabric, "Fabric", "precision")
 
-    for package in ("lightning.fabric", "lightning_fabric"):
-        probe.hooks.on_import(f"{package}.fabric", hook_fabric)
-    for package in ("lightning.pytorch", "pytorch_lightning"):
-        probe.hooks.on_import(f"{package}.trainer.trainer", hook_trainer)
+    def _hook_kill(self, module: Any) -> None:
+        """Where rank 0 has started the others, it kills them and itself once one has died."""
+        observer = getattr(module, "_ChildProcessObserver", None)
+        self._probe.hooks.wrap(observer, "_terminate_all", before=self._loop.wait_for_rescue)
+
+    def _hook_trainer(self, module: Any) -> None:
+        hooks = self._probe.hooks
+        expose(self._probe, module.Trainer, "Trainer", "precision")
+        hooks.wrap(module.Trainer, "fit", before=self._fit)
+        hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
+        hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
+        hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
+        hooks.wrap(module._TrainingEpochLoop, "on_advance_end", after=self._batch_ended)
+
+    def _hook_precision(self, module: Any) -> None:
+        self._probe.hooks.wrap(module.Precision, "_after_closure", before=self._loop.before_update)
+
+    def _hook_fetchers(self, module: Any) -> None:
+        self._probe.hooks.wrap(module._DataFetcher, "__iter__", before=self._iterating)
+
+    def _fit(self, call: Call) -> None:
+        self._resume.fill_in(call, call.args[0].default_root_dir)
+
+    def _begin(self, call: Call) -> None:
+        self._loop.begin(LightningLoop(call.args[0].trainer))
+
+    def _batch_ended(self, call: Call, _: None) -> None:
+        self._loop.after_step(call.args[0].trainer)
+
+    # The order of an epoch's batches depends on the random state at two moments.
+
+    def _iterating(self, call: Call) -> None:
+        rescuer = self._loop.rescuer
+        trainer = rescuer and rescuer.loop.trainer
+        if rescuer and trainer and call.args[0] is trainer.fit_loop._data_fetcher:
+            rescuer.random.keep(0, AT_ITERATOR)
+
+    def _epoch_began(self, call: Call, _: None) -> None:
+        if self._loaded:
+            self._go_to_saved_batch(call.args[0], call.args[1])
+        else:
+            self._note_first_batch()
+
+    def _restoring(self, call: Call) -> None:
+        connector = call.args[0]
+        ranks, trainer = connector._loaded_checkpoint.get(_RANDOM, ()), connector.trainer
+        if len(ranks) == trainer.world_size and trainer.state.fn == "fit":
+            from ..rescue.random_states import RandomState
+
+            slots = ranks[trainer.global_rank].items()
+            self._loaded = {slot: RandomState(*state) for slot, state in slots}
+
+    def _go_to_saved_batch(self, epoch_loop: Any, fetcher: Any) -> None:
+        """By itself, Lightning would fill the rest of the epoch with its first batches again."""
+        states, self._loaded = self._loaded, {}
+        done, loaders = epoch_loop.batch_progress.current.ready, fetcher.combined_loader
+        is_plain = not loaders._state_dicts() and hasattr(fetcher, "prefetch_batches")
+        if is_plain and 0 < done < (fetcher.length or 0) and AT_FIRST_BATCH in states:
+            if AT_ITERATOR in states:  # or else the script had it made before the loop began
+                states[AT_ITERATOR].restore()
+                iter(fetcher)
+            states[AT_FIRST_BATCH].restore()
+            self._note_first_batch()
+            fetcher.fetched = 0
+            while fetcher.fetched < done:
+                next(fetcher)
+        states[0].restore()
+        if is_plain and not done:
+            iter(fetcher)
+            self._note_first_batch()
+
+    def _note_first_batch(self) -> None:
+        if self._loop.rescuer:
+            self._loop.rescuer.random.keep(0, AT_FIRST_BATCH)
+
+
+class LightningLoop(TrainingLoop):
+    """A call of `Trainer.fit`. Its position is a copy of each of its progress counters."""
+
+    name, resume_parameter = "Lightning's Trainer", "ckpt_path"
+
+    def __init__(self, trainer: Any) -> None:
+        super().__init__(trainer)
+        self._progress = dict(_progress_of(trainer.fit_loop))
+        self._counters = [vars(c) for each in self._progress.values() for c in _parts_of(each)]
+        self._batches = trainer.fit_loop.epoch_loop.batch_progress.total
+
+    @property
+    def model(self) -> Any:
+        return self.trainer.strategy.model
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return list(self.trainer.optimizers)
+
+    @property
+    def folder(self) -> str:
+        trainer = self.trainer
+        folder = str(
+            getattr(trainer.checkpoint_callback, "dirpath", "") or trainer.default_root_dir
+        )
+        return "." if "://" in folder else folder
+
+    def position(self) -> tuple[int, int, list[dict[str, Any]]]:
+        stepped = self.trainer.fit_loop.epoch_loop._batches_that_stepped
+        return self._batches.processed, stepped, [counters.copy() for counters in self._counters]
+
+    def has_counted_step(self, since: Any) -> bool:
+        loop = self.trainer.fit_loop.epoch_loop
+        schedulers = loop.scheduler_progress.total
+        is_counted = self._batches.processed == self._batches.ready > since[0]
+        return bool(is_counted and schedulers.ready == schedulers.completed)
+
+    def only_exits_on(self, handler: Any) -> bool:
+        names = {getattr(each, "__name__", "") for each in getattr(handler, "signal_handlers", [0])}
+        saves = any(
+            getattr(each, "save_on_exception", type(each).__name__ == "OnExceptionCheckpoint")
+            for each in self.trainer.callbacks
+        )
+        return names.issubset(_EXITING_HANDLERS) and not saves
+
+    def write(self, folder: str, position: Any, random: Any) -> str:
+        trainer, is_alone = self.trainer, random is not None
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
+        self._put_back(checkpoint, position)
+        states = random or self.gather_random_states()
+        checkpoint[_RANDOM] = [{slot: tuple(s) for slot, s in slots.items()} for slots in states]
+        name = f"epoch={checkpoint['epoch']}-step={checkpoint['global_step']}.ckpt"
+        if not (is_alone or self.is_replicated()):
+            trainer.strategy.save_checkpoint(checkpoint, os.path.join(folder, name))
+        elif is_alone or self.rank == 0:  # Lightning's own writer first copies it all to memory
+            sys.modules["torch"].save(checkpoint, os.path.join(folder, name))
+        return name
+
+    def _put_back(self, checkpoint: dict[str, Any], position: Any) -> None:
+        """The live counters may have gone on into the next step."""
+        loops, saved = checkpoint["loops"]["fit_loop"], iter(position[2])
+        for key, progress in copy.deepcopy(self._progress).items():
+            for part, counters in zip(_parts_of(progress), saved):  # noqa: B905
+                vars(part).update({k: v for k, v in counters.items() if isinstance(v, int)})
+            loops[key] = progress.state_dict()
+        loops["epoch_loop.state_dict"]["_batches_that_stepped"] = position[1]
+        checkpoint["epoch"] = loops["epoch_progress"]["current"]["processed"]
+
+
+def _progress_of(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Under the keys that a checkpoint has for them."""
+    for name, value in vars(loop).items():
+        if hasattr(value, "on_save_checkpoint") and hasattr(value, "restarting"):
+            yield from _progress_of(value, f"{prefix}{name}.")
+        elif hasattr(value, "__dataclass_fields__") and hasattr(value, "state_dict"):
+            yield prefix + name, value
+
+
+def _parts_of(progress: Any) -> list[Any]:
+    inner = [each for each in vars(progress).values() if hasattr(each, "__dataclass_fields__")]
+    return [progress, *(part for each in inner for part in _parts_of(each))]

@@ -16,13 +16,16 @@ class ResumeArgument:
         self._probe, self._parameter = probe, parameter
         self.calls = 0
 
-    def fill_in(self, call: Call, output_folder: str) -> None:
+    def fill_in(self, call: Call, output_folder: str) -> bool:
+        """Returns whether this call is the one that resumes."""
         self.calls += 1
         self._probe.link.send(TrainerStarted(self.calls))
         resume = self._probe.orders.resume
         if not resume or not resume.in_process:
-            return
+            return False
         # In a script that trains several models, the checkpoint belongs to just one of them.
-        is_its_folder = resume.path.startswith(os.path.abspath(output_folder) + os.sep)
-        if self.calls == 1 if resume.sole else is_its_folder:
+        folder = os.path.abspath(output_folder) + os.sep
+        is_its = self.calls == 1 if resume.sole else (resume.home or resume.path).startswith(folder)
+        if is_its:
             call.set(self._parameter, resume.path)
+        return is_its

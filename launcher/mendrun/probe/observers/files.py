@@ -61,6 +61,9 @@ class Files:
 
     def _record(self, action: FileAction, path: str, other: str = "") -> None:
         probe, background = self._probe, self._saves.in_background
+        if probe.rescue_folder and (path + os.sep).startswith(probe.rescue_folder):
+            probe.rescue_files.add(other if action == "rename" else path)
+            return
         probe.link.append_to_ledger(
             protocol.encode_file_event(
                 action, probe.pid, probe.updates, time.time(), background, path, other

@@ -82,7 +82,7 @@ class Saves:
 
     def _begin(self) -> bool:
         """Whether this is the training thread, after its first update."""
-        if self.in_background:
+        if self.in_background or self._probe.rescue_folder:
             return False
         self._probe.fire("writing")
         if self._updates != self._probe.updates:
@@ -200,7 +200,8 @@ class Saves:
         """A resumed job whose loop has started again must not write over its older saves."""
         probe = self._probe
         most = _TENSOR_QUESTIONS if holds_tensors else _QUESTIONS
-        if probe.orders.resume and probe.updates and self._questions < most:
+        is_due = probe.orders.resume and probe.updates and not probe.rescue_folder
+        if is_due and self._questions < most:
             request = probe.link.new_id()
             is_current = self._updates == probe.updates
             probe.link.send(AboutToWrite(request, path, self._counters if is_current else {}))

@@ -19,14 +19,14 @@ from ..context import Probe
 from ..frames import PROBE
 from ..hooks import Call
 from ..link import Link
-from ..protocol import Answering, Flushed, FlushOutput, Stack
+from ..protocol import Answering, DumpStack, EndRescue, Flushed, FlushOutput, Stack
 
 MOST_FRAMES = 100
 _TURN_SECONDS, _MOST_TURNS = 0.05, 100
 
 
 class Stacks:
-    """Runs the thread that answers DumpStack and FlushOutput."""
+    """Runs the thread that answers DumpStack and FlushOutput, and takes in a rescue's commands."""
 
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
@@ -73,6 +73,9 @@ class Stacks:
                 flush_output()
                 link.send(Flushed())
                 continue
+            if not isinstance(request, DumpStack):
+                self.probe.fire("command", request)
+                continue
             stack = self.stack()
             if stack == previous:
                 self.watch_one_forward()
@@ -80,6 +83,7 @@ class Stacks:
             facts = {"forwards": self.forwards}
             self.probe.fire("activity", facts)
             link.send(Stack(tuple(stack), sum(facts.values()), self.lock))
+        self.probe.fire("command", EndRescue(may_end=True))  # the supervisor is gone
 
     def stack(self) -> list[str]:
         frame: Any = sys._current_frames().get(self.main_thread)

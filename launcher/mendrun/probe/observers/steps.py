@@ -54,6 +54,7 @@ class Steps:
         probe.on("writing", self._catch_up)
         probe.on("saving", lambda _: self._flush())
         probe.on("crash", self._readback.salvage)
+        probe.on("loss_is_void", lambda: self._losses.clear())
         probe.on("exit", self._finish)
 
     def _hook_torch(self, torch: Any) -> None:
@@ -119,6 +120,7 @@ class Steps:
         self._batches += 1
         if self._batches == 1:
             self._probe.fire("backward", root, unscaled is not None)
+        self._probe.fire("micro_batch", root)
         if may_be_loss and root.numel() == 1:
             self._note_loss(root, root if unscaled is None else unscaled)
         if not self._probe.updates and self._bare_weights is None:
@@ -157,9 +159,11 @@ class Steps:
             self._first_updates.look(record)
         return record
 
-    def _before_update(self, optimizer: Any, *_: Any) -> None:
+    def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if not self._saw_backward and _is_dummy(optimizer):
             return
+        if not (kwargs.get("closure") or any(map(callable, args[1:]))):
+            self._probe.fire("changing_weights")
         if not self.managed and (self._lead() is not optimizer or self._probe.link.is_forked):
             self._prepare(optimizer)
         if self._bad_steps % _GRADIENT_CHECK_STEPS == 1 and not self._learns:
@@ -241,9 +245,7 @@ class Steps:
     def _send_pending(self) -> None:
         current = self.models.current
         self._probe.updates += bool(self._probe.updates)  # what it writes next is another save
-        self._batches = -(
-            -self._batches // (self._usual_batches or 1)
-        )  # the steps that it is worth
+        self._batches = math.ceil(self._batches / (self._usual_batches or 1))  # now in steps
         self._send(current.number if current else 0, math.nan, protocol.NO_UPDATE)
 
     def _send(

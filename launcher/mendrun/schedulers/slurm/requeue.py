@@ -23,7 +23,7 @@ _EXCLUSION_TRIES = 5
 def requeue_if_due(run: FinishedRun, env: Mapping[str, str]) -> None:
     summary = run.journal.summary
     signalled = summary.outcome == "interrupted" and run.signal
-    if not env.get("SLURM_JOB_ID") or run.observe or not run.slurm.requeue:
+    if not env.get("SLURM_JOB_ID") or run.observe or not run.slurm.requeue or run.is_stop_requested:
         return
     if summary.outcome != "interrupted" and summary.exit_code != exits.RETRY_ELSEWHERE:
         return

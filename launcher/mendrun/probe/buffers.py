@@ -1,0 +1,47 @@
+"""Copies of a model's buffers, which a forward pass changes before any update is made."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+Buffer = tuple[Any, str]  # a module, and the name of one of its buffers
+
+
+def running_statistics(model: Any) -> list[Buffer]:
+    """Those of BatchNorm and its kin."""
+    norms = [module for module in model.modules() if getattr(module, "track_running_stats", False)]
+    return [(norm, name) for norm in norms for name, _ in norm.named_buffers(recurse=False)]
+
+
+class BufferCopies:
+    """One copy of each buffer. It keeps no module alive."""
+
+    def __init__(self, buffers: Iterable[Buffer]) -> None:
+        self._places = [(weakref.ref(module), name) for module, name in buffers]
+        self._copies: list[Any] = []
+
+    def _live(self) -> list[Any]:
+        places = ((reference(), name) for reference, name in self._places)
+        found = (module._buffers.get(name) for module, name in places if module is not None)
+        return [buffer for buffer in found if buffer is not None]
+
+    def _fit(self, live: list[Any]) -> bool:
+        return [buffer.shape for buffer in live] == [copy.shape for copy in self._copies]
+
+    def take(self) -> None:
+        if not self._places:
+            return
+        live, torch = self._live(), sys.modules["torch"]
+        with torch.no_grad():
+            if live and self._fit(live):
+                torch._foreach_copy_(self._copies, live)
+            else:
+                self._copies = [buffer.clone() for buffer in live]
+
+    def put_back(self) -> None:
+        live = self._live()
+        for buffer, copy in zip(live, self._copies if self._fit(live) else ()):  # noqa: B905
+            buffer.data.copy_(copy)  # through `data`, or a waiting backward pass would refuse it

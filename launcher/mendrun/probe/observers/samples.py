@@ -1,0 +1,69 @@
+"""Works out which of a data set's indices a step has trained on, for a step that is skipped."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from typing import Any
+
+from ..context import Probe
+from ..hooks import Call
+
+_RECENT_BATCHES = 1024
+_MOST_NAMED = 256
+
+
+class _Pass:
+    """One pass over a data loader."""
+
+    def __init__(self) -> None:
+        self.ordered: deque[Any] = deque()  # from the sampler, and still with the workers
+        self.given: deque[Any] = deque(maxlen=_RECENT_BATCHES)
+        self.total = self.in_step = self.steps = 0
+
+
+class Samples:
+    """Follows the indices that each DataLoader takes from its sampler."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
+        self._latest: _Pass | None = None  # the one that gave the last batch
+        probe.hooks.on_import("torch.utils.data.dataloader", self._hook_loaders)
+
+    def _hook_loaders(self, module: Any) -> None:
+        wrap, iterator = self._probe.hooks.wrap, module._BaseDataLoaderIter
+        wrap(iterator, "_reset", before=lambda call: self._passes.pop(call.args[0], None))
+        wrap(iterator, "_next_index", after=self._ordered)
+        wrap(iterator, "__next__", after=self._given)
+
+    def _ordered(self, call: Call, indices: Any) -> None:
+        self._passes.setdefault(call.args[0], _Pass()).ordered.append(indices)
+
+    def _given(self, call: Call, _: Any) -> None:
+        iterator = call.args[0]
+        self._latest = each = self._passes.get(iterator)
+        if each is not None and each.ordered:
+            indices = each.ordered.popleft()
+            each.given.append(indices if getattr(iterator, "_in_order", True) else None)
+            each.total, each.in_step = each.total + 1, each.in_step + 1
+
+    def end_step(self) -> None:
+        if self._latest is not None:
+            self._latest.steps, self._latest.in_step = self._latest.steps + 1, 0
+
+    def of_step(self) -> tuple[str, ...]:
+        """Empty if it cannot be told. A loop that reads ahead has more batches than it has used.
+
+        On a pass's first step that does not show, so the next step's may be among them.
+        """
+        each = self._latest
+        if each is None:
+            return ()
+        per_step, ahead = divmod(each.total, each.steps + 1)
+        if not per_step or ahead > 1 or each.in_step not in (per_step, per_step - 1):
+            return ()
+        batches = list(each.given)[-per_step - ahead :][:per_step]
+        indices = [index for b in batches for index in (b if isinstance(b, list) else [b])]
+        is_plain = all(isinstance(index, (int, str)) for index in indices)
+        return tuple(map(str, indices[:_MOST_NAMED])) if is_plain else ()

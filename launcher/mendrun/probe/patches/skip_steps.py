@@ -1,0 +1,183 @@
+"""Makes an update a no-op, while the data and the schedule move on.
+
+torch's optimizers pass over a weight that has no gradient. Each rank decides by itself, and all
+decide alike: they count the same steps, and their gradients have been averaged.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from .. import device
+from ..buffers import Buffer, BufferCopies
+from ..context import Probe
+from ..observers.fingerprint import fingerprints
+from ..observers.models import Models, OptimizerRecord, parameters_of
+from ..observers.samples import Samples
+from ..protocol import SkippedUpdate
+
+# Where NaN is more common than this, it is a mistake in the program, and must come to light.
+_MOST_DROPPED, _OF_STEPS = 4, 8
+_MOST_BUFFER_ELEMENTS = 2**20  # a larger one is a mask or a table, which no forward pass changes
+
+
+class SkipSteps:
+    """Skips the steps that the orders name, and drops updates whose gradients are not finite."""
+
+    def __init__(self, probe: Probe, models: Models) -> None:
+        self._probe, self._models, self._samples = probe, models, Samples(probe)
+        self._named, self._drops_left = (
+            set(probe.orders.skipped_steps),
+            probe.orders.nonfinite_skips,
+        )
+        self._dropped: deque[int] = deque(maxlen=_MOST_DROPPED)  # as `probe.updates` counts
+        self._buffers = StepBuffers(probe)
+        # These are about the step whose backward passes came last.
+        self._losses: list[Any] = []
+        self._step: tuple[int, int] | None = None  # its model and number
+        self._skip: SkippedUpdate | None = None
+        self._is_reported = False
+        self._hidden: dict[OptimizerRecord, tuple[Any, list[tuple[Any, Any]]]] = {}
+        probe.hooks.on_import("torch", self._hook_optimizers)
+        probe.on("backward", self._begin_step)
+        probe.on("micro_batch", self._note_loss)
+        probe.on("updated", self._after_update)
+        probe.on("stepped", self._after_step)
+
+    def _hook_optimizers(self, torch: Any) -> None:
+        from torch.optim import optimizer as optimizers
+
+        decide = self._probe.hooks.guard(self._decide)
+
+        def after(closure: Callable[[], Any], optimizer: Any) -> Callable[[], Any]:
+            def closure_and_decision() -> Any:
+                loss = closure()
+                decide(optimizer)
+                return loss
+
+            return closure_and_decision
+
+        def before_update(optimizer: Any, args: Any, kwargs: Any) -> Any:
+            if callable(kwargs.get("closure")):  # the gradients are yet to be computed
+                return args, {**kwargs, "closure": after(kwargs["closure"], optimizer)}
+            if len(args) > 1 and callable(args[1]):
+                return (args[0], after(args[1], optimizer), *args[2:]), kwargs
+            return decide(optimizer)
+
+        optimizers.register_optimizer_step_pre_hook(before_update)
+
+    def _begin_step(self, *_: Any) -> None:
+        self._losses, self._step, self._skip, self._is_reported = [], None, None, False
+
+    def _note_loss(self, root: Any) -> None:
+        if root.numel() == 1 and self._drops_left:
+            self._losses.append(root.detach())
+
+    def _decide(self, optimizer: Any) -> None:
+        record = self._models.records.get(optimizer)
+        if record is None or record.model is None or record in self._hidden:
+            return
+        self._step = self._step or (record.model.number, record.model.step + 1)
+        weights = [weight for weight in parameters_of(optimizer) if weight.grad is not None]
+        self._skip = self._skip or self._reason_to_skip(optimizer, weights, *self._step)
+        if self._skip is not None:
+            self._buffers.put_back()
+            self._hidden[record] = (_checksums(record), [(each, each.grad) for each in weights])
+            for weight in weights:
+                weight.grad = None
+
+    def _reason_to_skip(
+        self, optimizer: Any, weights: list[Any], model: int, step: int
+    ) -> SkippedUpdate | None:
+        if model == self._probe.orders.skipped_model and step in self._named:
+            self._probe.fire("loss_is_void")
+            return SkippedUpdate(model, step, False, self._samples.of_step())
+        is_common = len(self._dropped) == _MOST_DROPPED and (
+            self._probe.updates - self._dropped[0] < _OF_STEPS
+        )
+        is_scalers = hasattr(optimizer, "found_inf")  # a fused optimizer is told, and skips
+        if is_common or is_scalers or not self._drops_left or device.has_finite_gradients(weights):
+            return None
+        self._drops_left -= 1
+        self._dropped.append(self._probe.updates)
+        is_source = not all(device.are_finite([loss.abs() for loss in self._losses]))
+        return SkippedUpdate(model, step, True, self._samples.of_step(), is_source)
+
+    def _after_update(self, optimizer: Any) -> None:
+        """The script gets its gradients back, since it may go on to read them."""
+        record = self._models.records.get(optimizer)
+        if record is None or record not in self._hidden or self._skip is None:
+            return
+        before, gradients = self._hidden.pop(record)
+        for weight, gradient in gradients:
+            weight.grad = gradient
+        took_effect = _checksums(record) == before
+        if not (self._is_reported and took_effect):
+            self._is_reported = True
+            self._probe.link.send(self._skip._replace(took_effect=took_effect))
+
+    def _after_step(self) -> None:
+        self._samples.end_step()
+        if self._drops_left or self._probe.step + 1 in self._named:
+            self._buffers.take()
+
+
+def _checksums(record: OptimizerRecord) -> list[str]:
+    return [fingerprint.checksum for fingerprint in fingerprints([record])]
+
+
+class StepBuffers:
+    """The buffers of the modules that train, as they were before a step's forward passes."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._seen: set[int] = set()
+        self._copies: list[BufferCopies] = []
+        self._hook: Any = None
+        self._note = probe.hooks.guard(self._note_module)
+        probe.hooks.on_import("torch", lambda _: self._watch_modules())
+        probe.on("read", self._forget)
+        probe.on("stepped", self._stop_watching)
+
+    def _watch_modules(self) -> None:
+        register = sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook
+        self._hook = register(self._note)
+
+    def _stop_watching(self) -> None:
+        if self._hook is not None:
+            self._hook.remove()
+            self._hook = None
+
+    def _forget(self, _: str) -> None:
+        """A checkpoint may replace them after a first forward pass."""
+        if self._hook is not None:
+            self._seen, self._copies = set(), []
+
+    def _note_module(self, called: Any, _: Any) -> None:
+        if id(called) in self._seen or not called.training:
+            return
+        modules = [module for module in called.modules() if id(module) not in self._seen]
+        self._seen.update(map(id, modules))
+        self._copies.append(BufferCopies(buffer for m in modules for buffer in _state_of(m)))
+        self._copies[-1].take()
+
+    def take(self) -> None:
+        for copies in self._copies:
+            copies.take()
+
+    def put_back(self) -> None:
+        for copies in self._copies:
+            copies.put_back()
+
+
+def _state_of(module: Any) -> list[Buffer]:
+    plain = sys.modules["torch"].Tensor
+    return [
+        (module, name)
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in module._non_persistent_buffers_set
+        and type(buffer) is plain
+        and buffer.numel() <= _MOST_BUFFER_ELEMENTS
+    ]

@@ -1,0 +1,1 @@
+"""Has a framework write a checkpoint that the script did not ask for."""

@@ -1,0 +1,122 @@
+"""What a rescue needs to know of a framework's training loop."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from ..context import Probe, distributed_rank
+from ..observers.models import Models, innermost
+
+# The slots of a rank's random states. Slot 0 has the state at the step that is saved.
+AT_ITERATOR, AT_FIRST_BATCH = 4, 5
+
+
+class TrainingLoop(ABC):
+    """One call of a framework's loop. It never keeps the trainer, or its memory, alive."""
+
+    name: str
+    resume_parameter: str
+    own_random_states: Callable[[], Any]
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = weakref.ref(trainer)
+        self.rank = distributed_rank() or 0
+        is_alone = distributed_rank() is None
+        self.world_size: int = 1 if is_alone else sys.modules["torch.distributed"].get_world_size()
+
+    @property
+    def trainer(self) -> Any:
+        return self._trainer()
+
+    @property
+    @abstractmethod
+    def model(self) -> Any:
+        """With its wrappers, such as DistributedDataParallel."""
+
+    @property
+    @abstractmethod
+    def optimizers(self) -> list[Any]: ...
+
+    @property
+    @abstractmethod
+    def folder(self) -> str:
+        """Where the framework puts its checkpoints."""
+
+    @abstractmethod
+    def position(self) -> Any:
+        """The loop's counters. It is called on every step."""
+
+    @abstractmethod
+    def has_counted_step(self, since: Any) -> bool:
+        """Whether the counters and the schedulers have followed the update after that position."""
+
+    @abstractmethod
+    def write(self, folder: str, position: Any, random: Any) -> str:
+        """Returns the checkpoint's name.
+
+        A rank that writes alone gets each rank's `random` states. When all write, it is None.
+        """
+
+    def gather_random_states(self) -> list[Any]:
+        """A collective, for a framework that saves none itself."""
+        states = [self.own_random_states()] * self.world_size
+        if self.world_size > 1:
+            sys.modules["torch.distributed"].all_gather_object(states, states[0])
+        return states
+
+    def leaves_out(self, end: Any) -> str:
+        """Work that is due at this StepEnd, and that a run resumed from it would not do."""
+        return ""
+
+    def only_exits_on(self, handler: Any) -> bool:
+        """Whether a signal's handler is the framework's own, and saves nothing."""
+        return False
+
+    def is_replicated(self) -> bool:
+        """Whether each rank holds the whole state."""
+        model = getattr(self.model, "_orig_mod", self.model)
+        has_shards = any(hasattr(p, "_local_tensor") for p in model.parameters())
+        has_shards |= any(hasattr(innermost(o), "consolidate_state_dict") for o in self.optimizers)
+        if has_shards or hasattr(model, "save_checkpoint"):  # as DeepSpeed's engine has
+            return False
+        if isinstance(model, sys.modules["torch"].nn.parallel.DistributedDataParallel):
+            return model.process_group.size() == self.world_size and not model.parameters_to_ignore
+        return self.world_size == 1
+
+
+class LoopHooks:
+    """What a framework's hooks call. Each does nothing where rescue is off."""
+
+    def __init__(self, probe: Probe, models: Models) -> None:
+        self._probe, self._models = probe, models
+        self.rescuer: Any = None
+
+    def begin(self, loop: TrainingLoop) -> None:
+        """The loop has loaded its checkpoint, if it had one."""
+        if self._probe.orders.rescue_signals is not None:
+            from .rescuer import Rescuer
+
+            self._probe.rejoin()
+            self._probe.fire("loop_replaced")
+            self.rescuer = Rescuer(self._probe, self._models, loop)
+
+    def before_update(self, *_: Any) -> None:
+        """For an optimizer that is given a closure: that has returned."""
+        if self.rescuer:
+            self.rescuer.state.before_update()
+
+    def after_step(self, trainer: Any, is_epoch_end: bool = False) -> None:
+        if self.rescuer and self.rescuer.loop.trainer is trainer:
+            self.rescuer.after_step(is_epoch_end)
+
+    def wait_for_rescue(self, *_: Any) -> None:
+        if self.rescuer:
+            self.rescuer.wait_for_rescue()
+
+    def end(self, error: BaseException | None) -> None:
+        if self.rescuer:
+            self.rescuer.after_loop(error)

@@ -1,0 +1,280 @@
+"""One rank's part in the rescues of one training loop.
+
+The supervisor first asks each rank what it can offer, then tells those that are to write, and ends
+with EndRescue. Ranks that write at an agreed step do so in the training thread. After a failure
+that thread may be stuck, so another one writes.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import traceback
+from binascii import crc32
+from collections.abc import Callable
+from typing import Any
+
+from .. import device, protocol
+from ..context import Probe
+from ..hooks import Call, is_from_signal_handler
+from ..observers.fingerprint import fingerprints
+from ..observers.models import Models
+from ..protocol import AskOffer, EndRescue, Offered, Rescued, WriteRescue
+from .alone import without_other_ranks
+from .loop import TrainingLoop
+from .random_states import RandomStateFile, RankStates, Slots, read_slots
+from .signals import DeferredSignals
+from .whole_state import NotWhole, StepEnd, WholeState
+
+_POLL_SECONDS = 0.5
+_OPTIMIZER_BYTES = 12  # for each trained weight: Adam's two moments, and a copy in fp32
+
+
+class Rescuer:
+    """Lives until the process starts another loop, since the code after a loop can fail too."""
+
+    def __init__(self, probe: Probe, models: Models, loop: TrainingLoop) -> None:
+        self._probe, self._models, self.loop = probe, models, loop
+        self.state = WholeState(probe, loop)
+        self.random = RandomStateFile(
+            probe.link.folder, loop.rank, next(iter(self.state.gpus), None)
+        )
+        loop.own_random_states = self._own_random_states
+        self._changed = threading.Condition()  # guards the next five
+        self._step_ends = 0
+        self._asked: AskOffer | None = None  # the rescue that is under way
+        self._order: WriteRescue | None = None
+        self._is_running, self._is_released = True, False
+        self._frozen: StepEnd | None = None
+        self._busy = threading.Lock()  # while a thread of this class's works
+        self._error: BaseException | None = None
+        self._unhook_exit: Callable[[], None] = lambda: None
+        self._in_loop: dict[str, Any] = {
+            "about_to_update": self.state.before_update,
+            "changing_weights": self.state.before_update,
+            "stepped": self.state.after_update,
+            "micro_batch": self._keep_random_early,
+        }
+        self._listeners: dict[str, Any] = {
+            "command": self._obey,
+            "crash_reported": self._after_crash,
+            "exit": self._finish_writing,
+            "loop_replaced": self._retire,
+            "rejoined": self._retire,
+        }
+        for moment, listener in {**self._in_loop, **self._listeners}.items():
+            probe.on(moment, listener)
+        self._signals = DeferredSignals(probe, loop)
+        probe.link.send(self._description())
+
+    def _description(self) -> protocol.Rescuable:
+        loop, size = self.loop, 0
+        for weight in loop.model.parameters():
+            each = weight.element_size() + _OPTIMIZER_BYTES * weight.requires_grad
+            size += each * getattr(weight, "ds_numel", weight.numel())
+        folder = os.path.abspath(loop.folder)
+        return protocol.Rescuable(
+            loop.name, loop.resume_parameter, loop.rank, loop.world_size, loop.is_replicated(),
+            folder, size,
+        )  # fmt: skip
+
+    # In the training thread.
+
+    def _keep_random_early(self, _: Any) -> None:
+        """Once it has sent its gradients, the others can finish the step without this rank."""
+        if not self.state.has_updated:
+            self.random.keep(self._probe.step + 1 if self.state.last.step else 1)
+
+    def after_step(self, is_epoch_end: bool = False) -> None:
+        """The framework has done all that belongs to a step, or to a part of one."""
+        if not (self._is_running and (self.state.has_updated or is_epoch_end)):
+            return
+        if self.state.has_updated or self.state.last.step:
+            self.random.keep(self._probe.step)
+            self.state.after_step()
+            with self._changed:
+                self._step_ends += 1
+                asked = self._asked
+            if asked is not None and not asked.at_once:
+                self._write_if_agreed(asked)
+
+    def _write_if_agreed(self, asked: AskOffer) -> None:
+        """No rank passes the step that it has offered before it knows the agreed one."""
+        self._wait_until(lambda: self._asked is not asked or self._order is not None)
+        order = self._order
+        if order is not None and order.id == asked.id and order.step_end == self._step_ends:
+            self._probe.link.send(protocol.BeganRescue(order.id))
+            with self._busy:
+                self._probe.link.send(self._write(order, self.state.last))
+            # If one rank's write has failed, its next collective would not match the others'.
+            self._wait_until(lambda: self._asked is not asked)
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        with self._changed:
+            while not condition() and self._probe.link.socket is not None:
+                self._changed.wait(_POLL_SECONDS)
+
+    def after_loop(self, error: BaseException | None = None) -> None:
+        with self._changed:
+            was_running, self._is_running, asked = self._is_running, False, self._asked
+        if not was_running:
+            return
+        if asked is not None and not asked.at_once:
+            self._probe.link.send(Rescued(asked.id, problem="its training loop has ended"))
+        if self._signals.is_waiting and error is None:
+            self.wait_for_rescue()
+        for moment, listener in self._in_loop.items():
+            self._probe.off(moment, listener)
+        self._probe.on("updating", self._retire)  # the script trains on by itself
+        self.state.after_loop()
+        if isinstance(error, Exception):
+            # The signals stay deferred: a launcher ends the other ranks as soon as one has died.
+            self._unhook_exit = self._probe.hooks.wrap(sys, "exit", before=self._exiting)
+        else:
+            self._signals.close()
+        self._probe.link.send(protocol.LoopEnded())
+
+    def _exiting(self, call: Call) -> None:
+        """Hydra and `spawn` print an exception themselves, and then exit."""
+        if call.args and call.args[0]:
+            self._after_crash(sys.exc_info()[1])
+
+    def _after_crash(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception) and self._error is None and self.loop.trainer is not None:
+            self._error = error
+            self.wait_for_rescue()
+
+    def wait_for_rescue(self) -> None:
+        """The process is about to end."""
+        if not self._probe.link.is_forked:
+            self._is_released = False
+            self._probe.link.send(protocol.WaitsToEnd())
+            self._wait_until(lambda: self._is_released)
+
+    def _finish_writing(self) -> None:
+        with self._busy:
+            pass
+
+    def _retire(self, *_: Any) -> None:
+        if self._busy.locked():
+            return  # it is the framework's save code that makes a dummy update
+        listeners = {**self._in_loop, **self._listeners, "updating": self._retire}
+        for moment, listener in listeners.items():
+            self._probe.off(moment, listener)
+        self._is_running = False
+        self._unhook_exit()
+        self._signals.close()
+        self._obey(EndRescue(may_end=True))
+        self._probe.link.send(protocol.LoopEnded(is_gone=True))
+
+    # In the thread that answers the supervisor.
+
+    def _obey(self, command: Any) -> None:
+        with self._changed:
+            if isinstance(command, AskOffer):
+                self._asked, self._order = command, None
+                self._offer(command)
+            elif isinstance(command, WriteRescue):
+                self._order = command
+                if self._asked is not None and self._asked.at_once:
+                    self._in_own_thread(lambda: self._write_frozen(command))
+            elif isinstance(command, EndRescue):
+                self._asked = self._order = None
+                self._is_released |= command.may_end
+                if self._busy.locked():
+                    self._in_own_thread(self.state.thaw)
+                else:
+                    self.state.thaw()
+                if command.may_end:
+                    self._signals.deliver()
+            self._changed.notify_all()
+
+    def _offer(self, asked: AskOffer) -> None:
+        if asked.at_once:
+            self._in_own_thread(lambda: self._probe.link.send(self._freeze(asked)))
+        else:
+            problem = "" if self._is_running else "its training loop has ended"
+            step = self.state.last.step
+            self._probe.link.send(Offered(asked.id, step, self._step_ends + 1, problem=problem))
+
+    def _in_own_thread(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            with self._busy:
+                work()
+
+        threading.Thread(target=self._probe.hooks.guard(run), daemon=True).start()
+
+    # In a thread of its own.
+
+    def _freeze(self, asked: AskOffer) -> Offered:
+        self.state.thaw()
+        try:
+            if self._asked is not asked or self.loop.trainer is None:
+                raise NotWhole("its trainer is gone")
+            if self.state.gpus and device.is_fatal(self._error):
+                raise NotWhole("its GPU has failed")
+            self._frozen = end = self.state.freeze(may_wait=self._is_running)
+            with device.own_streams(self.state.gpus):
+                self.state.check_weights()
+        except (NotWhole, RuntimeError) as why:
+            return Offered(asked.id, problem=_first_line(why))
+        return Offered(asked.id, end.step, error=_digest(self._error))
+
+    def _write_frozen(self, order: WriteRescue) -> None:
+        assert self._frozen is not None
+        try:
+            with self.state.as_it_was(self._frozen):
+                result = self._write(order, self._frozen)
+        except (NotWhole, RuntimeError) as why:
+            result = Rescued(order.id, problem=_first_line(why))
+        self._probe.link.send(result)
+
+    def _write(self, order: WriteRescue, end: StepEnd) -> Rescued:
+        probe, loop, began = self._probe, self.loop, time.monotonic()
+        model = self._models.current
+        probe.rescue_folder, probe.rescue_files = order.folder + os.sep, set()
+        try:
+            assert model is not None, "it has made no step yet"
+            random, unknown = self._random_states(order, end) if order.is_alone else (None, ())
+            with without_other_ranks(loop.world_size if order.is_alone else 1):
+                name = loop.write(order.folder, end.position, random)
+            return Rescued(
+                order.id, name, model.number, end.step, tuple(probe.rescue_files),
+                fingerprints(self._models.of(model)), time.monotonic() - began,
+                loop.leaves_out(end), unknown,
+            )  # fmt: skip
+        except Exception as error:  # the job's own save code, which may raise anything
+            if is_from_signal_handler(error):
+                raise
+            return Rescued(order.id, problem=f"{type(error).__name__}: {_first_line(error)}")
+        finally:
+            probe.rescue_folder = ""
+
+    def _own_random_states(self, step: int | None = None) -> Slots:
+        step = self._probe.step if step is None else step
+        if not read_slots(self.random.path, step):
+            self.random.keep(step)
+        return read_slots(self.random.path, step)
+
+    def _random_states(
+        self, order: WriteRescue, end: StepEnd
+    ) -> tuple[RankStates, tuple[int, ...]]:
+        """With the ranks whose state is lost. They get this one's, as ranks with one seed have."""
+        own, ranks = self._own_random_states(end.step), range(self.loop.world_size)
+        found = [read_slots(protocol.random_file(order.folder, rank), end.step) for rank in ranks]
+        found[self.loop.rank] = own
+        return [slots or own for slots in found], tuple(r for r in ranks if not found[r])
+
+
+def _digest(error: BaseException | None) -> str:
+    """The same on ranks that raised at the same place, and so had made the same collectives."""
+    if error is None:
+        return ""
+    places = [(f.f_code.co_name, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    return f"{crc32(repr((type(error).__name__, places)).encode()):08x}"
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0][:200]

@@ -1,0 +1,93 @@
+"""Puts off a signal that would end the rank with nothing saved, until the rescue is over."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from typing import Any
+
+from ..context import Probe
+from ..protocol import GotSignal
+from .loop import TrainingLoop
+
+
+class DeferredSignals:
+    """Stands in for the handlers that save nothing. A job with a handler of its own keeps it."""
+
+    def __init__(self, probe: Probe, loop: TrainingLoop) -> None:
+        self._probe = probe
+        self._previous: dict[int, Any] = {}
+        self._received: list[int] = []
+        self._is_due = False
+        is_main = threading.current_thread() is threading.main_thread()
+        for number in (probe.orders.rescue_signals or ()) if is_main else ():
+            handler = signal.getsignal(number)
+            if _is_default(number) or loop.only_exits_on(handler):
+                self._previous[number] = signal.signal(number, self._receive)
+        probe.on("forked", self._restore)
+        self._unhook = _spare_loader_workers(probe, set(self._previous))
+
+    def _is_installed(self, number: int) -> bool:
+        return bool(signal.getsignal(number) == self._receive)
+
+    def _receive(self, number: int, frame: Any) -> Any:
+        previous = self._previous[number]
+        if not self._is_installed(number):  # the job's later handler calls the one before it
+            return previous(number, frame) if callable(previous) else None
+        if not self._is_due and number not in self._received:
+            self._received.append(number)
+            self._probe.link.send(GotSignal(number))
+        if self._is_due or self._probe.link.socket is None:
+            signal.signal(number, previous)
+            return previous(number, frame) if callable(previous) else os.kill(os.getpid(), number)
+        return None
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._received)
+
+    def deliver(self) -> None:
+        """From any thread."""
+        received, self._received = self._received[:1], []
+        for number in received:
+            self._is_due = True
+            signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+    def close(self) -> None:
+        self._probe.off("forked", self._restore)
+        self._unhook()
+        if threading.current_thread() is threading.main_thread():
+            self._restore()
+        for number in self._received[:1]:
+            os.kill(os.getpid(), number)
+
+    def _restore(self) -> None:
+        for number in filter(self._is_installed, self._previous):
+            signal.signal(number, self._previous[number])
+
+
+def _is_default(number: int) -> bool:
+    """Python does not know of a handler from compiled code, such as faulthandler's."""
+    with open("/proc/self/status", "rb") as status:
+        caught = next(int(line.split()[1], 16) for line in status if line.startswith(b"SigCgt:"))
+    return signal.getsignal(number) == signal.SIG_DFL and not caught >> (number - 1) & 1
+
+
+def _spare_loader_workers(probe: Probe, numbers: set[int]) -> Any:
+    """Slurm signals every process, and a loader's dead worker ends its rank. Returns an undo."""
+
+    def obey_only_the_rank() -> None:
+        while signal.sigwaitinfo(numbers).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    def in_worker(*_: Any) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        threading.Thread(target=obey_only_the_rank, daemon=True).start()
+
+    if not (numbers and "SLURM_JOB_ID" in os.environ):
+        return lambda: None
+    handling = sys.modules["torch.utils.data._utils.signal_handling"]
+    return probe.hooks.wrap(handling, "_set_worker_signal_handlers", after=in_worker)
