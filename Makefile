@@ -6,8 +6,9 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-long test-system test-all test-gpu lint format soak bench programs clean
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.demo
 	rm -rf out/demo
+	$(BIN)/mendrun --mend-dir out/demo/killed-run --standalone --nproc_per_node 2 examples/killed.py --output_dir out/demo/killed-model
 	$(BIN)/mendrun --mend-dir out/demo/run --standalone --nproc_per_node 2 examples/overflow.py --precision fp16 --output_dir out/demo/model
 	$(BIN)/mendrun report out/demo/run
 
@@ -43,6 +44,7 @@ bench: $(VENV)/.development
 	benchmarks/install-peers .venv-peers
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/verifying.py
+	$(BIN)/python benchmarks/rescue.py
 	$(BIN)/python benchmarks/compare.py --peers .venv-peers
 
 # ARGS='--program trl-sft --case killed' tries less; ARGS=--help lists the options.
@@ -56,6 +58,10 @@ $(VENV)/.installed: pyproject.toml setup.py launcher/mendrun.pth
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "$$(grep ^torch== requirements-dev.txt)" --editable .
 	$(BIN)/python -m compileall -q launcher
+	touch $@
+
+$(VENV)/.demo: $(VENV)/.installed requirements-dev.txt
+	$(BIN)/pip install --quiet $$(grep -E '^(accelerate|transformers)' requirements-dev.txt)
 	touch $@
 
 $(VENV)/.development: $(VENV)/.installed requirements-dev.txt

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 JOB = Path(__file__).with_name("job.py")
+TRAINER_JOB = JOB.with_name("trainer_job.py")
 BIN = Path(sys.executable).parent
 QUIET = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 

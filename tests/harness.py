@@ -239,6 +239,11 @@ class Trial:
         lines = path.read_text().split("\n")[:-1] if path.is_file() else []
         return [event for event in map(json.loads, lines) if event["event"] == kind]
 
+    def command(self, arguments):
+        """Another mendrun command, beside the job that `start` has started."""
+        command = [*MENDRUN, *shlex.split(arguments)]
+        return subprocess.run(command, cwd=self.dir, env=self.env, capture_output=True, text=True)
+
     def survivors(self):
         processes = psutil.process_iter(["environ"])
         return [p for p in processes if (p.info["environ"] or {}).get("TRIAL") == str(self.dir)]

@@ -3,7 +3,7 @@
 Each run must end with the weights of an undisturbed one, leave no process behind, and after
 every fault resume from the last checkpoint that was saved before it. The seed also picks
 how the job saves and resumes, its other habits, and who else writes in its output folder. What
-those others write must stay as it is.
+those others write must stay as it is. Two seeds in five run a framework, and test rescues.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from textwrap import dedent
 import torch
 
 from harness import TWO_RANKS, Trial
+from soak_rescue import soak_rescue
 
 KINDS = ["kill", "kill in the update", "hang", "nan", "torn save", "kill at the restart"]
 SPACING = 20  # steps between faults, so that there is progress after each
@@ -269,7 +270,8 @@ def main():
     root = Path(tempfile.mkdtemp(prefix="soak-"))
     seeds = range(args.first_seed, args.first_seed + args.faults // args.faults_per_run)
     with ThreadPoolExecutor(2) as pool:
-        runs = {seed: pool.submit(soak, root, seed, args.faults_per_run) for seed in seeds}
+        kinds = {seed: soak_rescue if seed % 5 < 2 else soak for seed in seeds}
+        runs = {seed: pool.submit(kinds[seed], root, seed, args.faults_per_run) for seed in seeds}
         for seed, run in runs.items():
             print(
                 f"seed {seed}: {run.exception()!r}" if run.exception() else f"seed {seed}: ok",

@@ -50,6 +50,7 @@ def test_commands_on_the_example_run(trial, arguments):
     shutil.copytree(ROOT / "examples", trial.dir / "examples")
     summary = trial.run(arguments)
     if summary:
-        assert summary["attempts"][0]["cause"] == "nonfinite"
+        cause = "crash" if "killed.py" in arguments else "nonfinite"
+        assert summary["attempts"][0]["cause"] == cause
         trial.run("report --html report.html")
-        assert "nonfinite" in (trial.dir / "report.html").read_text()
+        assert cause in (trial.dir / "report.html").read_text()

@@ -2,11 +2,14 @@
 
 torch still computes on the CPU. For the probe, every tensor is on the GPU until it has been copied
 back, and a copy holds rubbish until its event has passed. Each time that the probe waits for the
-GPU, the script's `step` and the probe's line are added to waits.log.
+GPU, the script's `step` and the probe's line are added to waits.log. A stream of the probe's own
+waits for nothing, and each use of one is added to streams.log.
 """
 
 import sys
+import threading
 import time
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,11 +18,14 @@ import torch
 LAG_SECONDS = 0.05
 _fault = None
 _events, _copies = [], []
+_thread = threading.local()
 
 
 def fail(kind):
-    """After "assert" every use of the GPU raises. After "stall" no work ever ends."""
+    """After "assert" every use of the GPU raises. After "stall" no later work ever ends."""
     global _fault
+    while _events:
+        _events[0].complete()
     _fault = kind
 
 
@@ -33,6 +39,8 @@ def _use():
 
 
 def _wait(frame):
+    if getattr(_thread, "has_stream", False):
+        return _use()
     if _is_probe(frame):
         step = getattr(sys.modules["__main__"], "step", 0)
         with Path("waits.log").open("a") as log:
@@ -42,6 +50,18 @@ def _wait(frame):
         time.sleep(1)
     while _events:
         _events[0].complete()
+    return None
+
+
+@contextmanager
+def _stream(_):
+    with Path("streams.log").open("a") as log:
+        print(threading.current_thread() is threading.main_thread(), file=log)
+    before, _thread.has_stream = getattr(_thread, "has_stream", False), True
+    try:
+        yield
+    finally:
+        _thread.has_stream = before
 
 
 class Event:
@@ -114,5 +134,10 @@ for _name in ("item", "tolist", "__bool__", "__int__", "__float__"):
     setattr(torch.Tensor, _name, _waiting(getattr(torch.Tensor, _name)))
 _for_probe(torch.Tensor, "to", _copy)
 _for_probe(torch.cuda, "current_stream", lambda *_: SimpleNamespace(record_event=Event))
+_for_probe(torch.cuda, "Stream", lambda _: None)
+_for_probe(torch.cuda, "stream", _stream)
+_for_probe(torch.cuda, "device", lambda _: nullcontext())
+_for_probe(torch.cuda, "device_count", lambda: 1)
+torch.cuda.default_generators = (SimpleNamespace(get_state=lambda: torch.ones(16).byte()),)
 _for_probe(torch.cuda, "is_initialized", lambda: True)
 _for_probe(torch.cuda, "is_current_stream_capturing", lambda: False)

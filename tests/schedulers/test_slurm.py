@@ -1,13 +1,15 @@
 """Jobs on a real Slurm."""
 
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from fake_nvml.fake_machine import H100, FakeMachine
-from harness import free_port, script
+from harness import JOBS, TWO_RANKS, free_port, script
+from rescues import COLD, SCRIPT, steps_run
 from schedulers.slurm_cluster import ClusterSettings
 from schedulers.support import REPOSITORY, require, text_of, wait_for
 
@@ -179,3 +181,21 @@ def test_the_sbatch_file_carries_a_remedy_across_a_preemption(slurm, tmp_path):
     log = text_of(tmp_path / "log")
     assert "Slurm's 2 nodes meet at 127.0.0.1:" in log
     assert f"Requeued job {job}: it is being preempted" in log  # by one node, or by both at once
+
+
+@pytest.mark.trains
+def test_a_warned_and_then_a_preempted_job_lose_no_step(slurm, tmp_path):
+    """Slurm signals the launcher and the loader's workers too."""
+    shutil.copy(JOBS / SCRIPT, tmp_path)
+    command = f"srun mendrun {COLD} {TWO_RANKS} {SCRIPT} trainer --seconds 0.5 --workers 1"
+    options = ["--partition=requeues", "--open-mode=append", "--output=log", "--wrap"]
+    job = slurm.submit(tmp_path, *options, f"GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 {command}")
+    wait_for(lambda: len(steps_run(tmp_path)) >= 2, "training", seconds=120)
+    slurm.run("scancel", "--signal=USR1", job)
+    wait_for(lambda: "Attempt 2" in text_of(tmp_path / "log"), "the requeue", seconds=120)
+    done = len(steps_run(tmp_path))
+    wait_for(lambda: len(steps_run(tmp_path)) >= done + 2, "training", seconds=120)
+    slurm.run("scontrol", "requeue", job)
+    assert finish(slurm, job, restarts=2)["JobState"] == "COMPLETED", text_of(tmp_path / "log")
+    assert steps_run(tmp_path) == list(range(1, 25)), text_of(tmp_path / "log")
+    assert text_of(tmp_path / "log").count("all ranks save") == 2

@@ -46,7 +46,7 @@ class AttemptRescue:
         self._release_at: float | None = None
         self._saved: tuple[int, int] = (0, 0)  # the model and step of the newest rescue
         self._savers: set[Worker] = set()
-        self._is_left = False
+        self._is_at_end = self._is_left = False
         self.is_drill = False
         self.ended_at = 0.0  # when the last rescue did
 
@@ -89,10 +89,12 @@ class AttemptRescue:
     def at_end(self, is_halted: bool) -> None:
         """The attempt is over, and not because it has finished."""
         loop, alarm = self.ranks.loop, self._dispatcher.alarm
+        self._is_at_end = True
         if loop is None or self._is_interactive_stop():
             return
         cannot_step = is_halted or self.ranks.has_lost_one or (alarm and alarm.cause == "hang")
-        if cannot_step and not (loop.is_replicated or self._has_exception()):
+        is_gone = loop.world_size == 1 and not self.ranks.living
+        if is_gone or (cannot_step and not (loop.is_replicated or self._has_exception())):
             self._close()
         elif cannot_step or (loop.is_replicated and not self.is_busy):
             self.wish("now")
@@ -243,7 +245,8 @@ class AttemptRescue:
             self._dispatcher.perform([Alarm(Diagnosis("hang", text))])
 
     def _release(self) -> None:
-        if self._closed_at is None and not self._gives_up():
+        """Not those about to be killed: what they said of a signal would hide the true cause."""
+        if self._is_at_end or (self._closed_at is None and not self._gives_up()):
             return
         is_due = self._release_at is not None and time.monotonic() > self._release_at
         self.ranks.release(waiting_only=not is_due)

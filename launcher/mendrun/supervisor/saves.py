@@ -147,7 +147,7 @@ class AttemptSaves:
         journal, verdict, path = self._journal, save.verdict, save.main.path
         state, reason = verdict.state.value, verdict.reason
         journal.event("checkpoint", path=path, step=save.step, state=state, reason=reason)
-        has_fuller = any(other.has_optimizer for other in self._tracker.saves)
+        has_fuller = any(other.has_optimizer for other in (save, *self._tracker.saves))
         if save.is_sound and save.ours and not has_fuller and not verdict.weights_guessed:
             journal.warn(
                 "The job's checkpoints hold weights but no optimizer state, so it could not"

@@ -90,14 +90,14 @@ class Lightning:
             from ..rescue.random_states import RandomState
 
             slots = ranks[trainer.global_rank].items()
-            self._loaded = {slot: RandomState(*state) for slot, state in slots}
+            self._loaded = {slot: RandomState.from_text(state) for slot, state in slots}
 
     def _go_to_saved_batch(self, epoch_loop: Any, fetcher: Any) -> None:
         """By itself, Lightning would fill the rest of the epoch with its first batches again."""
         states, self._loaded = self._loaded, {}
         done, loaders = epoch_loop.batch_progress.current.ready, fetcher.combined_loader
         is_plain = not loaders._state_dicts() and hasattr(fetcher, "prefetch_batches")
-        if is_plain and 0 < done < (fetcher.length or 0) and AT_FIRST_BATCH in states:
+        if is_plain and done < (fetcher.length or 0) and AT_FIRST_BATCH in states:
             if AT_ITERATOR in states:  # or else the script had it made before the loop began
                 states[AT_ITERATOR].restore()
                 iter(fetcher)
@@ -107,9 +107,6 @@ class Lightning:
             while fetcher.fetched < done:
                 next(fetcher)
         states[0].restore()
-        if is_plain and not done:
-            iter(fetcher)
-            self._note_first_batch()
 
     def _note_first_batch(self) -> None:
         if self._loop.rescuer:
@@ -153,6 +150,13 @@ class LightningLoop(TrainingLoop):
         is_counted = self._batches.processed == self._batches.ready > since[0]
         return bool(is_counted and schedulers.ready == schedulers.completed)
 
+    def leaves_out(self, end: Any) -> str:
+        """One that has begun is begun again."""
+        trainer, is_open = self.trainer, self._batches.completed < self._batches.processed
+        batches = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        is_due = trainer.enable_validation and not batches % trainer.val_check_batch
+        return "the validation" if is_open and is_due and not end.is_over else ""
+
     def only_exits_on(self, handler: Any) -> bool:
         names = {getattr(each, "__name__", "") for each in getattr(handler, "signal_handlers", [0])}
         saves = any(
@@ -166,7 +170,7 @@ class LightningLoop(TrainingLoop):
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
         self._put_back(checkpoint, position)
         states = random or self.gather_random_states()
-        checkpoint[_RANDOM] = [{slot: tuple(s) for slot, s in slots.items()} for slots in states]
+        checkpoint[_RANDOM] = [{slot: s.as_text() for slot, s in slots.items()} for slots in states]
         name = f"epoch={checkpoint['epoch']}-step={checkpoint['global_step']}.ckpt"
         if not (is_alone or self.is_replicated()):
             trainer.strategy.save_checkpoint(checkpoint, os.path.join(folder, name))
@@ -181,7 +185,11 @@ class LightningLoop(TrainingLoop):
             for part, counters in zip(_parts_of(progress), saved):  # noqa: B905
                 vars(part).update({k: v for k, v in counters.items() if isinstance(v, int)})
             loops[key] = progress.state_dict()
-        loops["epoch_loop.state_dict"]["_batches_that_stepped"] = position[1]
+        # From inside a batch's callbacks, Lightning would resume without the end of its epoch.
+        total, current = (loops["epoch_loop.batch_progress"][key] for key in ("total", "current"))
+        is_open = total["completed"] < total["processed"]
+        total["completed"], current["completed"] = total["processed"], current["processed"]
+        loops["epoch_loop.state_dict"]["_batches_that_stepped"] = position[1] + is_open
         checkpoint["epoch"] = loops["epoch_progress"]["current"]["processed"]
 
 

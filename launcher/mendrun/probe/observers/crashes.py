@@ -31,7 +31,6 @@ class Crashes:
             if not is_from_signal_handler(late):
                 raise
             self._send(error, traceback_text(error) + traceback_text(late))
-        self._probe.fire("crash_reported", error)
 
     def _send(self, error: BaseException, text: str) -> None:
         from .indices import inspect_traceback

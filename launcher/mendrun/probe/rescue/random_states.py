@@ -33,6 +33,16 @@ class RandomState(NamedTuple):
     cpu: bytes
     cuda: bytes  # of this rank's GPU; empty without one
 
+    def as_text(self) -> tuple[Any, ...]:
+        """`torch.load` refuses bytes, unless it is told to trust the file."""
+        kind, key, *rest = self.numpy
+        return self.python, (kind, key.hex(), *rest), self.cpu.hex(), self.cuda.hex()
+
+    @classmethod
+    def from_text(cls, text: tuple[Any, ...]) -> RandomState:
+        python, (kind, key, *rest), cpu, cuda = text
+        return cls(python, (kind, bytes.fromhex(key), *rest), *map(bytes.fromhex, (cpu, cuda)))
+
     def numpy_state(self) -> tuple[Any, ...]:
         kind, key, *rest = self.numpy
         return (kind, sys.modules["numpy"].frombuffer(key, "uint32").copy(), *rest)

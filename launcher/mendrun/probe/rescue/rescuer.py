@@ -50,7 +50,7 @@ class Rescuer:
         self._frozen: StepEnd | None = None
         self._busy = threading.Lock()  # while a thread of this class's works
         self._error: BaseException | None = None
-        self._unhook_exit: Callable[[], None] = lambda: None
+        self._undos: list[Callable[[], None]] = []
         self._in_loop: dict[str, Any] = {
             "about_to_update": self.state.before_update,
             "changing_weights": self.state.before_update,
@@ -59,7 +59,6 @@ class Rescuer:
         }
         self._listeners: dict[str, Any] = {
             "command": self._obey,
-            "crash_reported": self._after_crash,
             "exit": self._finish_writing,
             "loop_replaced": self._retire,
             "rejoined": self._retire,
@@ -129,12 +128,18 @@ class Rescuer:
             self._probe.off(moment, listener)
         self._probe.on("updating", self._retire)  # the script trains on by itself
         self.state.after_loop()
+        wrap = self._probe.hooks.wrap
+        self._undos.append(wrap(sys, "excepthook", after=self._printed_traceback))
         if isinstance(error, Exception):
             # The signals stay deferred: a launcher ends the other ranks as soon as one has died.
-            self._unhook_exit = self._probe.hooks.wrap(sys, "exit", before=self._exiting)
+            self._undos.append(wrap(sys, "exit", before=self._exiting))
         else:
             self._signals.close()
         self._probe.link.send(protocol.LoopEnded())
+
+    def _printed_traceback(self, call: Call, _: None) -> None:
+        if self._probe.crashed:  # a script may also call it for an exception that it survives
+            self._after_crash(call.args[1])
 
     def _exiting(self, call: Call) -> None:
         """Hydra and `spawn` print an exception themselves, and then exit."""
@@ -164,7 +169,8 @@ class Rescuer:
         for moment, listener in listeners.items():
             self._probe.off(moment, listener)
         self._is_running = False
-        self._unhook_exit()
+        for undo in self._undos:
+            undo()
         self._signals.close()
         self._obey(EndRescue(may_end=True))
         self._probe.link.send(protocol.LoopEnded(is_gone=True))
