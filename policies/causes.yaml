@@ -89,6 +89,11 @@ hang:
   explanation: The job stopped making progress without failing.
   action: Shows every rank's stack, and restarts from the last good checkpoint.
   cure: Compare the ranks' stacks. The one that is not waiting in a collective is the one to fix.
+slow_rank:
+  symptom: One rank takes longer over every step than those that do the same work, and they wait for it.
+  explanation: One rank is steadily slower than its peers, and holds the job up.
+  action: Warns once, unless a rule names this cause.
+  cure: For slow data, check that node's disk, network and loader workers. For slow compute, check its GPU's clocks and what else runs there, or leave the node.
 network:
   symptom: InfiniBand completion errors, failed connections, or a rendezvous that times out.
   explanation: The ranks could not reach each other over the network.

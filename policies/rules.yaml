@@ -197,6 +197,13 @@ rules:
     when: {cause: hang, detail: stale_lock}
     try: [{clear_lock: true}, {stop: The build lock came back.}]
 
+  collective-mismatch:
+    when: {cause: hang, detail: mismatch}
+    try:
+      - {restart: true}  # one rank may have taken a branch of its own after a passing error
+      - {if: {detail: elsewhere}, restart: true, repeat: true}
+      - {stop: "It came back at the same step, so it is a mistake in the program: all ranks of a group must call the same collectives, in the same order."}
+
   crash-or-hang:
     when: {cause: [crash, hang]}
     try:

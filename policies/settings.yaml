@@ -12,3 +12,4 @@ standby: true
 notify: {events: [remedy, stop, finish], timeout: 10s}
 metrics: {textfile: null}
 wandb: {group: false}
+trackers: {same_run: true}

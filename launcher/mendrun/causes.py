@@ -30,6 +30,7 @@ Cause = Literal[
     "remote_service",
     "resource_limit",
     "shm_exhausted",
+    "slow_rank",
     "unknown",
     "unused_parameters",
     "user_error",

@@ -17,6 +17,7 @@ SUBCOMMANDS = {
     "exec": ("[--mend-*] [--] <any command>", "run deepspeed, accelerate launch, python, bash..."),
     "check": ("[--mend-*] [--] <any command>", "check the hardware and config; launch nothing"),
     "diagnose": ("[--mend-*] [--json] LOG...", "cause and cure from saved logs; - is stdin"),
+    "status": ("[RUN_DIR] [--json] [--watch]", "what a running job is doing"),
     "report": ("[RUN_DIR] [--html FILE]", "what happened; the newest run by default"),
     "policies": ("[--mend-*] [--schema]", "validate, and list the rules in force"),
 }

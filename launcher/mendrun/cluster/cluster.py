@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
+from mendrun.monitor.comparison import Findings, NodeReport
 
 T = TypeVar("T")
 Merge = Callable[[list[T]], T]
@@ -61,6 +62,20 @@ class Cluster:
 
     def share_saves(self, saves: tuple[Candidate, ...]) -> None:
         """Tell the leader what this node has written lately."""
+
+    def share_ranks(self, report: NodeReport) -> None:
+        """Tell the leader how this node's ranks are doing."""
+
+    def ranks_of_other_nodes(self) -> list[NodeReport]:
+        """What they have shared in this attempt. Only the leader gets any."""
+        return []
+
+    def share_findings(self, findings: Findings) -> None:
+        """As the leader, tell the others what comparing the ranks has shown."""
+
+    @property
+    def findings(self) -> Findings:
+        return Findings()
 
     def take_saves_of_lost_nodes(self) -> list[Candidate]:
         """What they had shared. Only the leader gets any."""

@@ -7,6 +7,7 @@ from typing import Any
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
 from mendrun.cluster.wire import ClusterState, NodeStatus, RoundResult, checked, plain
+from mendrun.monitor.comparison import NodeReport
 
 LEADER_ID = 0
 # A scheduler may be about to signal the other nodes itself, and each should get the signal once.
@@ -59,6 +60,10 @@ class Leader:
         state.progress = any(status.progress for status in statuses)
         state.active = any(status.active for status in statuses)
         state.newcomer = self._rendezvous.is_elastic and bool(self._admissible(self._waiting(now)))
+
+    def ranks_of_followers(self, after_round: int) -> list[NodeReport]:
+        statuses = [self._statuses[node] for node in sorted(self._members) if node != LEADER_ID]
+        return [each.ranks for each in statuses if each.ranks and each.ranks_round == after_round]
 
     def all_have_left(self, now: float) -> bool:
         return all(node == LEADER_ID or self._is_gone(node, now) for node in self._statuses)

@@ -34,6 +34,7 @@ from mendrun.cluster.wire import (
     plain,
 )
 from mendrun.interfaces import StartHelper
+from mendrun.monitor.comparison import Findings, NodeReport
 from mendrun.policy.units import duration_text
 
 _TICK = 0.1
@@ -137,6 +138,26 @@ class MultiNode(Cluster):
         with self._changed:
             self._status.saves = saves
         self._inbox.put(_Wakeup.STATUS_CHANGED)
+
+    def share_ranks(self, report: NodeReport) -> None:
+        with self._changed:  # the next heartbeat takes it along
+            self._status.ranks, self._status.ranks_round = report, self._status.round
+
+    def ranks_of_other_nodes(self) -> list[NodeReport]:
+        with self._changed:
+            return self._leader.ranks_of_followers(self._status.ranks_round) if self._leader else []
+
+    def share_findings(self, findings: Findings) -> None:
+        with self._changed:
+            if self._leader:
+                state = self._leader.state
+                state.findings, state.findings_round = findings, self._status.ranks_round
+
+    @property
+    def findings(self) -> Findings:
+        state = self._state
+        is_current = state and state.findings_round == self._status.ranks_round
+        return state.findings if state and is_current else Findings()
 
     def take_saves_of_lost_nodes(self) -> list[Candidate]:
         with self._changed:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter
 
 from mendrun.cluster.checkpoints import Candidate
+from mendrun.monitor.comparison import Findings, NodeReport
 
 T = TypeVar("T")
 MOST_BYTES = 2**20
@@ -57,6 +58,8 @@ class NodeStatus:
     signal: int | None = None
     leaving: bool = False
     saves: tuple[Candidate, ...] = ()  # its latest, in case the job goes on without it
+    ranks: NodeReport | None = None
+    ranks_round: int = 0  # the last round before that report, which tells attempts apart
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ class ClusterState:
     present: int = 1  # the nodes that have come, before the first round
     refusal: str | None = None  # why the nodes cannot work together
     exit_code: int | None = None  # once the leader has finished
+    findings: Findings = field(default_factory=Findings)
+    findings_round: int = 0
 
     @property
     def has_formed(self) -> bool:

@@ -15,6 +15,7 @@ from mendrun.monitor.actions import (
     ShowStacks,
     Usage,
 )
+from mendrun.monitor.collectives import Standstill
 from mendrun.monitor.stacks import describe_stacks, is_waiting
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.units import duration_text
@@ -24,6 +25,7 @@ AUTO_TIMEOUT = 30 * 60.0
 _EARLIEST_WARNING = 45.0
 # A stopped process, a rank that has left or a dead build's lock will not mend by itself.
 _CERTAIN_AFTER = 45.0
+_MISMATCH_AFTER = 10.0  # nor will two ranks that are in different collectives
 _LONGEST_INTERVAL = 5.0
 _BUSY = 0.05  # of a core
 _FEW_BYTES, _MANY_BYTES = 256, 2**18
@@ -51,6 +53,7 @@ class HangDetector(Detector):
         self._unanswered: set[Worker] = set()  # for a whole interval
         self._verdict: str | None = None  # while the last stacks are being forced
         self.stale_lock: str | None = None
+        self.standstill: Standstill | None = None  # as all nodes' flight recorders show it
 
     @property
     def awaited_locks(self) -> set[str]:
@@ -136,6 +139,8 @@ class HangDetector(Detector):
         silence = now - max(self._moved_at, self._wrote_at, usage.last_output, self._heard_at)
         is_long = silence >= min(self._timeout, _CERTAIN_AFTER)
         certain = self._certain_cause(workers, stacks, usage) if is_long else None
+        if silence >= _MISMATCH_AFTER:
+            certain = certain or self._own_mismatch(workers)
         if not certain and silence < self._timeout:
             yield from self._warn(stacks, now - max(self._moved_at, self._heard_at))
             return
@@ -153,8 +158,11 @@ class HangDetector(Detector):
         self._interval = math.inf  # under --mend-observe the job goes on, and once is enough
         rank, lines = describe_stacks(self._stacks(workers))
         text, _, certain = verdict.partition("\n")
-        explanation = f"{text} {certain or (lines[0] if lines else '')}".strip()
         details = frozenset({"stale_lock"} if self.stale_lock else ())
+        if (found := self.standstill) and certain in ("", found.explanation):
+            rank, certain, lines = found.rank, found.explanation, [*lines, *found.lines]
+            details |= {"mismatch"} if found.is_mismatch else set()
+        explanation = f"{text} {certain or (lines[0] if lines else '')}".strip()
         yield ShowStacks(tuple(lines))
         yield Alarm(Diagnosis("hang", explanation, "", tuple(lines), details, rank))
 
@@ -166,7 +174,14 @@ class HangDetector(Detector):
                 f"Warning: No step or change of stack for {duration_text(round(pause))}. The job"
                 f" counts as hung after {duration_text(self._timeout)} with no output either."
             )
+            text += f" {self.standstill.explanation}" if self.standstill else ""
             yield ShowStacks(tuple(describe_stacks(stacks)[1]), text)
+
+    def _own_mismatch(self, workers: Workers) -> str | None:
+        """The node that has the odd rank raises the alarm, so that the failure is put there."""
+        found = self.standstill
+        is_own = found and found.is_mismatch and any(w.rank == found.rank for w in workers.living)
+        return found.explanation if found and is_own else None
 
     def _certain_cause(self, workers: Workers, stacks: _Stacks, usage: Usage) -> str | None:
         for worker in stacks:

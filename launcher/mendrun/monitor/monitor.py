@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mendrun.job.job import Job
 from mendrun.monitor.actions import Action, Detector, Usage, Warn
+from mendrun.monitor.comparison import RankWatch
 from mendrun.monitor.data import DataDetector
 from mendrun.monitor.hangs import AUTO_TIMEOUT, HangDetector
 from mendrun.monitor.logs import LogDetector
@@ -38,12 +39,14 @@ class Monitor:
         self.check = RemedyCheck(
             job, workers, known, policy.restarts.max_lost_work, not is_rehearsal
         )
+        self.ranks = RankWatch(workers)
         self._detectors: tuple[Detector, ...] = (
             self.check,
             self.numerics,
             DataDetector(known.reads),
             LogDetector(rules),
             self.hangs,
+            self.ranks,
         )
 
     def on_message(self, worker: Worker, message: Message, now: float) -> Iterator[Action]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mendrun.job.job import Job
 from mendrun.job.launchers import Launch
+from mendrun.notify.metrics import FolderMetrics, Textfile
 from mendrun.policy.outputs import variable_in
 from mendrun.policy.schema import Policy
 from mendrun.record.excerpt import Excerpts
@@ -30,9 +31,8 @@ def add_receivers(journal: Journal, policy: Policy, job: Job, speaks: Callable[[
         from mendrun.notify.notifier import Notifier
 
         journal.listeners.append(Notifier(journal, notify, name, speaks))
+    journal.listeners.append(FolderMetrics(journal, {"script": name, "run": run}))
     if policy.metrics.textfile:
-        from mendrun.notify.metrics import Textfile
-
         path = Path(policy.metrics.textfile).expanduser()
         journal.listeners.append(Textfile(journal, path, {"script": name, "run": run}, speaks))
 

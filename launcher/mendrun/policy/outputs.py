@@ -53,3 +53,9 @@ class Wandb(Section):
     """What mendrun sets for Weights & Biases."""
 
     group: bool = Field(description="Put the runs of a job's attempts in one group.")
+
+
+class Trackers(Section):
+    """What a restart does to the job's run in W&B or MLflow."""
+
+    same_run: bool = Field(description="Continue the first attempt's run.")

@@ -25,7 +25,7 @@ from mendrun.policy.fields import (
     Version,
     Words,
 )
-from mendrun.policy.outputs import Metrics, Notify, Wandb
+from mendrun.policy.outputs import Metrics, Notify, Trackers, Wandb
 from mendrun.policy.programs import Profile, Spellings
 from mendrun.policy.schedulers import Kubernetes, SignalName, Slurm
 from mendrun.policy.signatures import Signature
@@ -174,6 +174,7 @@ class Policy(Section):
     notify: Notify = Field(exclude=True)
     metrics: Metrics = Field(exclude=True)
     wandb: Wandb = Field(exclude=True)
+    trackers: Trackers = Field(exclude=True)
     # In the order in which they are tried: later layers first.
     rules: dict[str, Rule] = {}
     # The user's own. The built-in ones are read by the packages that use them.

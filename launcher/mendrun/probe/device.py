@@ -171,3 +171,66 @@ class Readback:
 def on_one_device(tensors: list[Any]) -> list[Any]:
     device = tensors[0].device
     return [t if t.device == device else t.to(device, non_blocking=True) for t in tensors]
+
+
+class LateIntegers:
+    """Some integer scalars, which are read once the GPU has come that far by itself."""
+
+    def __init__(self, scalars: list[Any]) -> None:
+        torch = sys.modules["torch"]
+        self._host, self._done = torch.stack(on_one_device(scalars)), None
+        if self._host.is_cuda:
+            stream = torch.cuda.current_stream(self._host.device)
+            self._host = self._host.to("cpu", non_blocking=True)
+            self._done = stream.record_event()
+
+    def read(self) -> list[int] | None:
+        """None for as long as they are on their way."""
+        return self._host.tolist() if self._done is None or self._done.query() else None
+
+
+class HostClock:
+    """Marks moments in a step that runs on the CPU."""
+
+    gap = 0.02  # seconds from the start of one timed step to the next, at least
+    mark: Callable[[], Any] = time.perf_counter
+
+    def since_first(self, marks: list[Any]) -> list[float] | None:
+        return marks
+
+
+class GpuClock(HostClock):
+    """Marks moments in the GPU's own work, since the host runs ahead of it.
+
+    Any method may raise RuntimeError: after a CUDA error, or during the capture of a graph.
+    """
+
+    gap = 0.1
+
+    def __init__(self, gpu: Any) -> None:
+        self._cuda = sys.modules["torch"].cuda
+        self._stream = self._cuda.current_stream(gpu)
+        self.mark = self._record
+
+    def _record(self) -> Any:
+        _refuse_capture()
+        event = self._cuda.Event(enable_timing=True)
+        event.record(self._stream)
+        return event
+
+    def since_first(self, marks: list[Any]) -> list[float] | None:
+        """None until the GPU has passed the last of them."""
+        _refuse_capture()
+        if not marks[-1].query():
+            return None
+        return [0.0, *(marks[0].elapsed_time(mark) / 1000 for mark in marks[1:])]
+
+
+def _refuse_capture() -> None:
+    if is_capturing():
+        raise RuntimeError("a CUDA graph is being captured")
+
+
+def clock_for(loss: Any) -> HostClock | None:
+    """None on a device whose work cannot be timed."""
+    return GpuClock(loss.device) if loss.is_cuda else HostClock() if loss.is_cpu else None

@@ -61,6 +61,16 @@ class Link:
             except OSError:
                 self.close()
 
+    def offer(self, message: Message) -> None:
+        """Send it unless the supervisor is behind, so that a frequent message never blocks."""
+        import select
+
+        if self.socket is not None:
+            poller = select.poll()
+            poller.register(self.socket, select.POLLOUT)
+            if poller.poll(0):
+                self.send(message)
+
     def receive(self, timeout: float | None = PATIENCE) -> Command | None:
         try:
             while self.socket is not None and b"\n" not in self._unread:

@@ -99,6 +99,18 @@ class CodeLocation(NamedTuple):
     library_line: str | None = None
 
 
+class Collective(NamedTuple):
+    """One call of a collective, as torch's flight recorder has it."""
+
+    group: str
+    number: int  # in its group; every member must make the same call under each number
+    operation: str
+    elements: int
+    line: str  # the user's, as path:number
+    is_pending: bool
+    is_usual: bool = False  # this rank has finished the same call from that line before
+
+
 # From the probe.
 
 
@@ -125,6 +137,7 @@ class Stack(NamedTuple):
     frames: tuple[str, ...]
     work: int = 0  # changes whenever a batch is loaded or a model is called
     lock: str | None = None  # the extension build lock that the process waits for
+    collectives: tuple[Collective, ...] = ()  # its last ones, once they no longer change
 
 
 class Flushed(NamedTuple):
@@ -242,6 +255,55 @@ class Step(NamedTuple):
     model: int = 0
 
 
+class StepTime(NamedTuple):
+    """Where the seconds of one step went. What is left over went to the script's own code."""
+
+    seconds: float
+    loading: float = 0.0  # in a DataLoader
+    leading: float = 0.0  # in the script, before the first forward pass
+    passes: float = 0.0  # forward and backward, without their waiting
+    waiting: float = 0.0  # for other ranks
+    queued: float = 0.0  # for a free core, during any of these
+    size: int = 0  # the elements that it loaded and gave to the model; 0 if none was seen
+
+
+class Peers(NamedTuple):
+    """Which ranks do the same work as this one."""
+
+    group: str = ""  # a digest of its data-parallel group's ranks, where a wrapper shows them
+    is_stage: bool = False  # it sends to single ranks, as a pipeline's stage does
+    cores: str = ""  # a digest of its host and of the cores that it may use
+
+
+class ReplicaWeights(NamedTuple):
+    """The weights that one DistributedDataParallel keeps equal, in order."""
+
+    replica: str  # the same on every rank of its group
+    names: tuple[str, ...]
+
+
+class ReplicaChecksums(NamedTuple):
+    """Those weights, at a moment that all ranks of the group count alike."""
+
+    replica: str
+    moment: tuple[int, int]  # the backward passes with a gradient sync, and the updates with none
+    step: int
+    checksums: str  # CHECKSUM_DIGITS for each weight; empty if the ranks may differ by design
+    was_synced: bool = True  # the last update
+
+
+CHECKSUM_DIGITS = 4
+
+
+class TrackerRun(NamedTuple):
+    """The script has started a run in an experiment tracker."""
+
+    tracker: str
+    process: str  # its program and its rank
+    label: str  # a digest of the name that the script gave it, if any
+    id: str
+
+
 class NonfiniteWeights(NamedTuple):
     """A model's live weights or buffers hold NaN or +inf."""
 
@@ -343,6 +405,7 @@ class Gone(NamedTuple):
 
 
 Message = Union[  # noqa: UP007
+    StepTime, Peers, ReplicaWeights, ReplicaChecksums, TrackerRun,
     Hello, Answering, Stack, Flushed, Imported, Parked, CannotPark, HookFailed, Changed,
     ParserOptions, ArgumentsRejected, FrameworkSettings, TrainerStarted, OptimizerCreated,
     OptimizerReplaced, FirstUpdate, Step, NonfiniteWeights, FinalWeights, LabelsMasked, NanOrigin,
@@ -371,6 +434,7 @@ class Orders(NamedTuple):
     ledger: str = ""
     held_markers: str = ""
     record_imports: bool = False
+    tracker_runs: tuple[TrackerRun, ...] = ()  # those of earlier attempts, to be continued
     prove: bool = False  # wait at the first update until the supervisor has checked it
     args: tuple[str, ...] | None = None
     env: Mapping[str, str | None] = {}
@@ -461,6 +525,7 @@ LedgerEntry = Union[FileEvent, Snapshot]  # noqa: UP007
 
 _PARTS = (Dtypes, Setup, Fingerprint, LoopStart, ParserOption, CodeLocation, ResumeOrder, Snapshot)
 _KINDS = {kind.__name__: kind for kind in (*_PARTS, *get_args(Message), *get_args(Command))}
+_KINDS[Collective.__name__] = Collective
 _KIND_KEY = "=kind"  # no variable's name has a "="
 
 _STEP = struct.Struct("<iiqddddIB")
@@ -468,6 +533,10 @@ STEP_BYTES = _STEP.size
 HAS_LOSS, SKIPPED, NO_UPDATE, UNREAD, LEARNS = 1, 2, 4, 8, 16
 # Takes pid, model, step, time, loss, loss scale, learning rate, micro-batches and flags.
 pack_step = _STEP.pack
+# A StepTime is a record of the same size. It takes pid, time, its own fields and the flag TIMED.
+_STEP_TIME = struct.Struct("<id6fq8xB")
+TIMED = 128
+pack_step_time = _STEP_TIME.pack
 
 
 def unpack_steps(data: bytes) -> list[tuple[int, Step]]:
@@ -477,7 +546,14 @@ def unpack_steps(data: bytes) -> list[tuple[int, Step]]:
                    batches, not flags & NO_UPDATE, not flags & UNREAD, bool(flags & LEARNS), rate,
                    model))
         for pid, model, number, time, loss, scale, rate, batches, flags in _STEP.iter_unpack(data)
+        if flags != TIMED
     ]  # fmt: skip
+
+
+def unpack_step_times(data: bytes) -> list[tuple[float, int, StepTime]]:
+    """The other records among the steps, each with its time and its pid."""
+    records = _STEP_TIME.iter_unpack(data)
+    return [(time, pid, StepTime(*own)) for pid, time, *own, flags in records if flags == TIMED]
 
 
 def encode(value: object) -> bytes:

@@ -19,13 +19,16 @@ from .observers.imports import Imports, set_variables
 from .observers.loaders import Loaders
 from .observers.models import Models
 from .observers.options import Parsers
+from .observers.phases import Phases
 from .observers.process_group import ProcessGroup
+from .observers.replicas import Replicas
 from .observers.saves import Saves
 from .observers.stacks import Stacks
 from .observers.steps import Steps
 from .observers.weights import Weights
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
+from .patches.trackers import Mlflow, Wandb
 from .protocol import Exiting, Orders
 
 
@@ -70,6 +73,10 @@ def _observe(probe: Probe) -> None:
         Stacks,
         Crashes,
         ProcessGroup,
+        Phases,
+        Replicas,
+        Wandb,
+        Mlflow,
     ):
         observer(probe)
     wait_for_saves(probe)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mendrun.probe import protocol
-from mendrun.probe.protocol import Command, Gone, Message, Step
+from mendrun.probe.protocol import Command, Gone, Message
 
 BOOT = Path(protocol.__file__).with_name("boot")
 LONGEST_FOLDER = 70  # a socket's path is limited to 108 bytes
@@ -104,13 +104,14 @@ class Channel:
                 found.append(Received(peer, *protocol.decode(line)))
         return found
 
-    def steps(self) -> list[tuple[int, Step]]:
-        """Each step that was reported, with the reporter's own idea of its pid."""
+    def steps(self) -> list[tuple[float, int, Message]]:
+        """Each Step and StepTime, with its time and the reporter's own idea of its pid."""
         try:
             data = os.read(self.fifo, 2048 * protocol.STEP_BYTES)
         except BlockingIOError:
             return []
-        return protocol.unpack_steps(data)
+        steps = [(step.time, pid, step) for pid, step in protocol.unpack_steps(data)]
+        return [*steps, *protocol.unpack_step_times(data)]
 
     def close(self) -> None:
         """Probes that lose their connection let the job go on by itself."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 _EVENT_START = b'{"time": '
+_METRICS_START = b"# HELP mendrun_attempts_total "
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -29,6 +30,14 @@ def is_state(path: Path) -> bool:
 
 def is_events(path: Path) -> bool:
     return attempts_begun(path) is not None
+
+
+def is_metrics(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(_METRICS_START)) == _METRICS_START
+    return False
 
 
 def is_lock(path: Path) -> bool:

@@ -26,6 +26,7 @@ _RECORD: dict[str, Callable[[Path], bool]] = {
     "summary.json": files.is_summary,
     "state.json": files.is_state,
     "events.jsonl": files.is_events,
+    "metrics.prom": files.is_metrics,
 }
 _ATTEMPT_FILES = ("output.log", "output.1.log", "failure.log", "losses.csv", "configs")
 
@@ -41,6 +42,7 @@ class RunFolder:
         self.private = self.path / _PRIVATE_FOLDER
         # The job's processes append to it, so it has to be where its name cannot be taken.
         self.ledger = self.private / "ledger.jsonl"
+        self.live = self.private / "status.json"
         self.lock: IO[bytes] | None = None
         self.lease = Lease(self.private / "lease")
         self.taken: set[str] = set()  # names that somebody else's files have at the top
@@ -64,6 +66,10 @@ class RunFolder:
     @property
     def state(self) -> Path:
         return self._place("state.json")
+
+    @property
+    def metrics(self) -> Path:
+        return self._place("metrics.prom")
 
     @property
     def owner(self) -> Path:
@@ -149,6 +155,7 @@ class RunFolder:
             for path in (*record, self.ledger):
                 path.rename(earlier / path.name)
         self._written, self._events_size, self._attempts = {}, 0, set()
+        self.live.unlink(missing_ok=True)
         self.ledger.unlink(missing_ok=True)
         files.open_private(self.ledger).close()
 
@@ -192,7 +199,7 @@ class RunFolder:
             path = self._place(name)
             if path.parent == self.private or not is_ours(path):
                 self._yield_name(name)
-        for path in filter(Path.exists, (self.summary, self.state)):
+        for path in filter(Path.exists, (self.summary, self.state, self.metrics)):
             self._written[path.name] = path.read_bytes()
         self._events_size = _size(self.events)
         listed = self.read_summary().get("attempts", [])

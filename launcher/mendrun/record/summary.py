@@ -51,3 +51,4 @@ class Summary:
     mended_variables: dict[str, str | None] = field(default_factory=dict)
     job: str = ""  # a digest of the script and its arguments
     resumable: bool = True
+    tracker_runs: list[dict[str, str]] = field(default_factory=list)  # in W&B and MLflow

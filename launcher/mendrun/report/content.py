@@ -110,8 +110,9 @@ def _facts(nodes: Sequence[NodeRecord]) -> Iterator[tuple[str, str]]:
         running = lead.status == "running" and attempt.last_step_at
         age = f", {duration(lead.until - (attempt.last_step_at or 0))} ago" if running else ""
         yield "Last step", f"{attempt.last_step:,}{age}"
-    if lead.status != "succeeded" and (checkpoint := _last_good_checkpoint(nodes)):
-        yield "Checkpoint", checkpoint
+    if lead.status != "succeeded" and (checkpoint := last_good_checkpoint(nodes)):
+        path, step = checkpoint
+        yield "Checkpoint", f"{display_path(path)} (step {step:,}), the last that was verified"
     if attempts:
         yield (
             "Time",
@@ -129,17 +130,15 @@ def _facts(nodes: Sequence[NodeRecord]) -> Iterator[tuple[str, str]]:
     yield "Run folder", display_path(lead.folder.root)
 
 
-def _last_good_checkpoint(nodes: Sequence[NodeRecord]) -> str | None:
+def last_good_checkpoint(nodes: Sequence[NodeRecord]) -> tuple[str, int] | None:
+    """Its path and its step."""
     events = [e for node in nodes for e in node.events_of("checkpoint", "set_aside", "put_back")]
     good: dict[str, int] = {}
     for event in sorted(events, key=lambda event: event.time):
         good.pop(event.fields.get("path", ""), None)
         if event.kind == "put_back" or event.fields.get("state") == "sound":
             good[event.fields["path"]] = event.fields["step"]
-    if not good:
-        return None
-    path, step = good.popitem()
-    return f"{display_path(path)} (step {step:,}), the last that was verified"
+    return good.popitem() if good else None
 
 
 def _node_states(nodes: Sequence[NodeRecord]) -> str:

@@ -23,6 +23,12 @@ def duration(seconds: float) -> str:
     return duration_text(round(seconds) if seconds < 3600 else round(seconds / 60) * 60)
 
 
+def step_time(seconds: float) -> str:
+    if seconds >= 10:
+        return f"{seconds:,.1f} s"
+    return f"{seconds * 1000:,.{int(seconds < 0.00995)}f} ms"
+
+
 def clock(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(moment))
 

@@ -47,14 +47,27 @@ class NodeRecord:
 
 def read_run(given: Path | None) -> list[NodeRecord]:
     """Each node's record, in order. A folder of runs stands for the newest of them."""
+    run = find_run(given, "report")
+    try:
+        return [read_node(folder) for folder in _node_folders(run)]
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename or run}: {error.strerror}") from None
+
+
+def find_run(given: Path | None, command: str) -> Path:
     top = given or DEFAULT_ROOT
     try:
-        run = top if _node_folders(top) else _newest_run(top)
-        if run is None:
-            raise UsageError(_why_no_run(given))
-        return [_read_node(folder) for folder in _node_folders(run)]
+        run = top if RunFolder(top).summary.is_file() or _node_folders(top) else _newest_run(top)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename or top}: {error.strerror}") from None
+    if run is None:
+        raise UsageError(_why_no_run(given, command))
+    return run
+
+
+def first_node(run: Path) -> RunFolder:
+    top = RunFolder(run)
+    return top if top.summary.is_file() else next(iter(_node_folders(run)), top)
 
 
 def _node_folders(run: Path) -> list[RunFolder]:
@@ -75,15 +88,15 @@ def _newest_run(top: Path) -> Path | None:
     return max(written)[1] if written else None
 
 
-def _why_no_run(given: Path | None) -> str:
+def _why_no_run(given: Path | None, command: str) -> str:
     if given is None:
-        return f"there is no run in ./{DEFAULT_ROOT}; name its folder: mendrun report RUN_DIR"
+        return f"there is no run in ./{DEFAULT_ROOT}; name its folder: mendrun {command} RUN_DIR"
     if not given.is_dir():
         return f"{given}: {'not a' if given.exists() else 'no such'} folder"
     return f"{given}: not a run folder, as it has no summary.json"
 
 
-def _read_node(folder: RunFolder) -> NodeRecord:
+def read_node(folder: RunFolder) -> NodeRecord:
     # The lock is asked first, or a run that ends between the two would look killed.
     locked = is_live(folder.path)
     summary, events = _read_summary(folder.summary), _read_events(folder.events)

@@ -8,8 +8,9 @@ from mendrun import __version__
 from mendrun.record import timeline
 from mendrun.report.chart import chart_of
 from mendrun.report.content import Report
-from mendrun.report.formatting import duration
+from mendrun.report.formatting import duration, step_time
 from mendrun.report.nodes import NodeRecord
+from mendrun.report.ranks import rank_chart
 
 MOST_LOGS = 10  # of the newest failures, which bounds the page's size
 ACTIVITIES: dict[timeline.Activity, str] = {
@@ -19,6 +20,7 @@ ACTIVITIES: dict[timeline.Activity, str] = {
     "down": "Down",
     "ending": "After the last step",
 }
+PHASES = {"data": "Data", "compute": "Compute", "wait": "Waiting for other ranks"}
 
 
 def render(report: Report, nodes: Sequence[NodeRecord], clean: Callable[[str], str]) -> str:
@@ -31,13 +33,15 @@ def render(report: Report, nodes: Sequence[NodeRecord], clean: Callable[[str], s
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["duration"] = duration
+    environment.filters.update(duration=duration, step_time=step_time)
     spans = timeline.spans(nodes[0].summary.attempts, nodes[0].until)
     totals = {kind: sum(s.seconds for s in spans if s.activity == kind) for kind in ACTIVITIES}
     failures = [failure for attempt in report.attempts for failure in attempt.failures]
     return environment.get_template("report.html").render(
         report=report,
         chart=chart_of(nodes),
+        ranks=rank_chart(nodes[0].folder.root),
+        phases=PHASES,
         spans=spans,
         totals=totals,
         activities=ACTIVITIES,

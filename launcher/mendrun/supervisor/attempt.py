@@ -27,10 +27,13 @@ from mendrun.supervisor import announce
 from mendrun.supervisor.cluster_monitor import ClusterMonitor
 from mendrun.supervisor.dispatch import Dispatcher
 from mendrun.supervisor.forwarding import SignalForwarder
+from mendrun.supervisor.insight import Insight
 from mendrun.supervisor.plan import Plan
 from mendrun.supervisor.resume_point import note_output_folders, verified_files
 from mendrun.supervisor.saves import AttemptSaves
 from mendrun.supervisor.services import Services
+from mendrun.supervisor.status_file import StatusFile
+from mendrun.supervisor.tracker_runs import runs_to_continue
 from mendrun.text import display_path
 
 _TICK = 0.1
@@ -61,6 +64,7 @@ def _plan(restart: Restart, services: Services) -> Plan:
         ledger=str(folder.ledger),
         held_markers=str(services.tracker.store.markers),
         record_imports=services.policy.standby,
+        tracker_runs=runs_to_continue(services.journal, services.policy),
     )
     return Plan(
         _for_these_nodes(restart.job, number, services),
@@ -109,6 +113,8 @@ class Attempt:
         self.saves = AttemptSaves(state, self.monitor, services)
         self.dispatcher = Dispatcher(plan, launched, self.log, self.monitor, self.saves, services)
         self.nodes = ClusterMonitor(plan, self.workers, self.saves, services)
+        status = StatusFile(plan.job, self.monitor, self.saves, services)
+        self.insight = Insight(self.monitor, self.dispatcher, status, self.tree, services)
         self.connections = self.dispatcher.connections
         # A shell script may go on after a failed launch; a launcher never does.
         self._is_direct = plan.job.launch.launcher.starts_ranks
@@ -139,6 +145,7 @@ class Attempt:
             self.launched.close()
             self.log.close()
         self._unless_blind(lambda: self.dispatcher.on_exit(self.exit_status))
+        self._unless_blind(self.insight.on_exit)
 
     def _follow(self) -> None:
         while True:
@@ -157,6 +164,7 @@ class Attempt:
         self.tree.poll()
         self._unless_blind(self.dispatcher.poll)
         self._unless_blind(self.nodes.meet_other_tasks)
+        self._unless_blind(self.insight.poll)
 
     def _unless_blind(self, watch: Callable[[], None]) -> None:
         try:

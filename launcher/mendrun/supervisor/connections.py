@@ -66,7 +66,7 @@ class Connections:
         news: list[tuple[float, Peer | int, Message]] = [
             (r.time, r.peer, r.message) for r in received
         ]
-        news += [(step.time, pid, step) for pid, step in (channel.steps() if channel else ())]
+        news += channel.steps() if channel else ()
         for when, source, message in sorted(news, key=lambda entry: entry[0]):
             if isinstance(source, int):
                 worker = self._workers.by_pid.get(source)

@@ -22,6 +22,7 @@ from mendrun.supervisor.plan import Plan
 from mendrun.supervisor.resume_point import note_output_folders
 from mendrun.supervisor.saves import AttemptSaves
 from mendrun.supervisor.services import Services
+from mendrun.supervisor.tracker_runs import TrackerRuns
 from mendrun.supervisor.usage import has_unprobed_python, is_stale_lock, measure
 
 UNPROBED = (
@@ -50,6 +51,7 @@ class Dispatcher:
         self._saves, self._services, self._journal = saves, services, services.journal
         self._workers = monitor.workers
         self.connections = Connections(launched, monitor.workers)
+        self._tracker_runs = TrackerRuns(services.journal, plan.basic_orders.tracker_runs)
         self.alarm: Diagnosis | None = None
         self.last_step_at = 0.0
         self._has_stored_job = False
@@ -91,6 +93,8 @@ class Dispatcher:
             self._greet(worker)
         elif isinstance(message, Changed):
             self._note_change(message)
+        elif isinstance(message, protocol.TrackerRun):
+            self._tracker_runs.see(worker, message)
         else:
             self._saves.before_message(worker, message, when)
         self.perform(self._monitor.on_message(worker, message, when))
@@ -102,6 +106,7 @@ class Dispatcher:
     def _greet(self, worker: Worker) -> None:
         is_later_stage = bool(self._workers.finished_before(worker))
         worker.is_mended = self._plan.is_for(worker) and not is_later_stage
+        self._tracker_runs.forget(self._workers.finished_before(worker))
         if not self.connections.was_greeted(worker):
             self.connections.send(worker, self._plan.orders(worker))
 

@@ -53,7 +53,9 @@ class Plan:
             return Orders(off=True)
         orders = self.basic_orders
         orders = orders._replace(record_imports=orders.record_imports and worker.rank is not None)
-        return self._with_remedies(orders, worker) if worker.is_mended else orders
+        if not worker.is_mended:
+            return orders._replace(tracker_runs=())
+        return self._with_remedies(orders, worker)
 
     def _with_remedies(self, orders: Orders, worker: Worker) -> Orders:
         job, resume, live = self.job, self.job.resume, self.job.remedies.live

@@ -73,7 +73,7 @@ def _with_failure(
 ) -> AttemptResult:
     evidence = gather_evidence(attempt, job, services)
     diagnosis = conclude(evidence, services.catalogue())
-    is_faulty = diagnosis.cause == "gpu_hardware"
+    is_faulty = diagnosis.cause in ("gpu_hardware", "slow_rank")
     if attempt.nodes.was_halted and not (evidence.alarm or evidence.endings or is_faulty):
         diagnosis = replace(diagnosis, echo=True)  # it was stopped for another node's sake
     elif not evidence.alarm:

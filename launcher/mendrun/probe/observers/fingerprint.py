@@ -44,7 +44,7 @@ def fingerprints(records: list[OptimizerRecord]) -> tuple[Fingerprint, ...]:
 
 
 def shapes_of(optimizer: Any) -> str:
-    return _digest([tuple(parameter.shape) for parameter in parameters_of(optimizer)])
+    return digest([tuple(parameter.shape) for parameter in parameters_of(optimizer)])
 
 
 def _fingerprint(number: int, optimizer: Any) -> Fingerprint | None:
@@ -59,8 +59,8 @@ def _fingerprint(number: int, optimizer: Any) -> Fingerprint | None:
     return Fingerprint(
         number,
         shapes_of(optimizer),
-        _digest([str(tensor.dtype) for tensor in tensors]),
-        _digest(device.read([_sum_of_bits(tensor) for tensor in tensors], "int64")),
+        digest([str(tensor.dtype) for tensor in tensors]),
+        digest(device.read([sum_of_bits(tensor) for tensor in tensors], "int64")),
         tuple(device.read(values, "float64")),
         tuple(device.read(leading, "float64")),
         any(map(_is_filled, getattr(optimizer, "state", {}).values())),
@@ -80,13 +80,13 @@ def _row(tensor: Any) -> Any:
     return tensor.view(-1) if tensor.is_contiguous() else tensor[(0,) * (tensor.dim() - 1)]
 
 
-def _sum_of_bits(tensor: Any) -> Any:
+def sum_of_bits(tensor: Any) -> Any:
     """A sum of integers that wraps round is exact, in any order, and allocates nothing."""
     integer = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
     return tensor.view(integer).sum(dtype=integer)
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return f"{crc32(repr(value).encode()):08x}"
 
 

@@ -20,6 +20,7 @@ from ..frames import PROBE
 from ..hooks import Call
 from ..link import Link
 from ..protocol import Answering, Flushed, FlushOutput, Stack
+from .collectives import FlightRecorder
 
 MOST_FRAMES = 100
 _TURN_SECONDS, _MOST_TURNS = 0.05, 100
@@ -67,7 +68,7 @@ class Stacks:
 
     def answer(self, link: Link) -> None:
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        previous = None
+        previous, recorder = None, FlightRecorder()
         while (request := link.receive(timeout=None)) is not None:
             if isinstance(request, FlushOutput):
                 flush_output()
@@ -79,7 +80,7 @@ class Stacks:
             previous = stack
             facts = {"forwards": self.forwards}
             self.probe.fire("activity", facts)
-            link.send(Stack(tuple(stack), sum(facts.values()), self.lock))
+            link.send(Stack(tuple(stack), sum(facts.values()), self.lock, recorder.settled()))
 
     def stack(self) -> list[str]:
         frame: Any = sys._current_frames().get(self.main_thread)

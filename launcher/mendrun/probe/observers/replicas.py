@@ -1,0 +1,177 @@
+"""Takes checksums of the weights that DistributedDataParallel keeps equal on all ranks.
+
+Often only one rank saves, so the others cannot know of a save. Every rank therefore counts its
+gradient syncs, and all take their checksums at the same counts, as a backward pass begins.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+import weakref
+from binascii import crc32
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from .. import device
+from ..context import Probe
+from ..hooks import Call
+from ..protocol import CHECKSUM_DIGITS, ReplicaChecksums, ReplicaWeights
+from .fingerprint import digest, sum_of_bits
+from .peers import group_name
+
+_EARLY_STEPS = 200
+_EARLY_PERIOD, _PERIOD, _LONG_PERIOD = 10, 100, 500
+_CHEAP_SECONDS = 0.001  # a check that takes longer is made only once in the long period
+_MOST_WEIGHTS = 4096
+_MOST_REPLICAS = 16
+# After these communication hooks, every rank has the same gradients.
+_EQUALISING_HOOKS = ("default_hooks", "powerSGD_hook")
+
+
+class Replica:
+    """One DistributedDataParallel. It keeps neither that nor its weights alive."""
+
+    def __init__(self, wrapper: Any, number: int) -> None:
+        self.wrapper = weakref.ref(wrapper)
+        weights = _shared_weights(wrapper)
+        self.weights = list(weights)  # their names
+        self.sizes = {weight.numel() for weight in weights.values()} - {1}
+        self.total = sum(weight.numel() for weight in weights.values())
+        self.name = digest((group_name(wrapper.process_group), number, self.weights))
+        self.will_sync = False  # its last forward pass asked for a gradient sync
+        self.synced = self.unsynced = 0
+        self.synced_at_update = 0
+        self.was_synced = True  # at the last update
+        self.checked = 0
+        self.is_due = False
+        self.is_local = False  # the script lets the ranks differ on purpose
+        self.seconds = 0.0  # that the last check took
+        self.unread: tuple[ReplicaChecksums, device.LateIntegers] | None = None
+
+    def take_turn(self) -> bool:
+        """Whether it is time for a check. Ranks with other periods still share the longest."""
+        count = self.synced + self.unsynced
+        if count == self.checked:
+            return False
+        period = _PERIOD if self.seconds < _CHEAP_SECONDS else _LONG_PERIOD
+        is_due = self.is_due or count % (_EARLY_PERIOD if count <= _EARLY_STEPS else period) == 0
+        self.checked, self.is_due = count, False
+        return is_due
+
+
+class Replicas:
+    """Hooks DistributedDataParallel, and looks out for signs that its ranks differ on purpose."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._replicas: dict[int, Replica] = {}  # by the id of a wrapper that is alive
+        self._made = 0
+        self._is_hooked = self._watches_collectives = False
+        probe.hooks.on_import("torch", self._hook_torch)
+
+    def _hook_torch(self, torch: Any) -> None:
+        wrap, ddp = self._probe.hooks.wrap, torch.nn.parallel.DistributedDataParallel
+        wrap(ddp, "__init__", after=self._adopt)
+        wrap(ddp, "_pre_forward", before=self._forward)
+
+    def _adopt(self, call: Call, _: None) -> None:
+        wrapper, probe = call.args[0], self._probe
+        if wrapper.process_group.size() < 2 or len(self._replicas) >= _MOST_REPLICAS:
+            return
+        self._made += 1
+        self._replicas[id(wrapper)] = Replica(wrapper, self._made)
+        weakref.finalize(wrapper, self._replicas.pop, id(wrapper), None).atexit = False
+        if not self._is_hooked:
+            self._is_hooked = True
+            probe.hooks.wrap(sys.modules["torch"].autograd, "backward", before=self._backward)
+            probe.on("stepped", self._stepped)
+            probe.on("saving", self._saving)
+
+    def _forward(self, call: Call) -> None:
+        wrapper = call.args[0]
+        if (replica := self._replicas.get(id(wrapper))) and sys.modules["torch"].is_grad_enabled():
+            replica.will_sync = wrapper.require_backward_grad_sync
+
+    def _backward(self, _: Call) -> None:
+        for replica in list(self._replicas.values()):
+            if replica.will_sync:
+                replica.will_sync, replica.synced = False, replica.synced + 1
+            if replica.take_turn() and not (replica.unread or device.is_capturing()):
+                self._check(replica)
+
+    def _stepped(self) -> None:
+        for replica in list(self._replicas.values()):
+            replica.was_synced = replica.synced > replica.synced_at_update
+            replica.synced_at_update = replica.synced
+            if not replica.was_synced:
+                replica.unsynced += 1
+                self._watch_collectives()
+            if replica.unread and not device.is_capturing():
+                self._send(replica)
+
+    def _saving(self, _: Any) -> None:
+        """Where every rank takes part in a save, this compares them right after it."""
+        for replica in list(self._replicas.values()):
+            replica.is_due = True
+
+    def _watch_collectives(self) -> None:
+        """torch checks the tensor of each all_reduce and broadcast with this function."""
+        if not self._watches_collectives:
+            self._watches_collectives = True
+            c10d = sys.modules["torch.distributed.distributed_c10d"]
+            self._probe.hooks.wrap(c10d, "_check_single_tensor", after=self._exchanged)
+
+    def _exchanged(self, call: Call, _: None) -> None:
+        """A script that syncs no gradients and exchanges whole weights does local SGD."""
+        size = call.args[0].numel()
+        for replica in list(self._replicas.values()):
+            if not replica.was_synced and (size in replica.sizes or size >= replica.total):
+                replica.is_local = True
+
+    def _check(self, replica: Replica) -> None:
+        wrapper, link, began = replica.wrapper(), self._probe.link, time.perf_counter()
+        moment, step = (replica.synced, replica.unsynced), self._probe.step
+        message = ReplicaChecksums(replica.name, moment, step, "", replica.was_synced)
+        if replica.is_local or _lets_ranks_differ(wrapper):
+            return link.offer(message)
+        weights = _shared_weights(wrapper)
+        tensors = device.readable(list(weights.values()))
+        if not tensors or len(tensors) != len(weights) or list(weights) != replica.weights:
+            return None
+        if not replica.seconds:
+            link.send(ReplicaWeights(replica.name, tuple(weights)))
+        with suppress(RuntimeError):  # the job will meet a CUDA error by itself
+            replica.unread = message, device.LateIntegers([sum_of_bits(t).long() for t in tensors])
+        replica.seconds = time.perf_counter() - began
+        return None
+
+    def _send(self, replica: Replica) -> None:
+        assert replica.unread is not None
+        message, late = replica.unread
+        with suppress(RuntimeError):
+            if (sums := late.read()) is not None:
+                replica.unread = None
+                digits = (f"{crc32(b'%d' % each):08x}"[:CHECKSUM_DIGITS] for each in sums)
+                self._probe.link.offer(message._replace(checksums="".join(digits)))
+
+
+def _shared_weights(wrapper: Any) -> dict[str, Any]:
+    """An embedding with `max_norm` rescales the rows that each rank happens to look up."""
+    module, ignored = wrapper.module, wrapper.parameters_to_ignore
+    rescaling = (each for each in module.modules() if vars(each).get("max_norm") is not None)
+    rescaled = {id(weight) for each in rescaling for weight in each.parameters()}
+    shared = (
+        (name, weight)
+        for name, weight in module.named_parameters()
+        if weight.requires_grad and weight.is_floating_point() and weight.numel()
+        if not (name in ignored or f".{name}" in ignored or id(weight) in rescaled)
+    )
+    return dict(islice(shared, _MOST_WEIGHTS))
+
+
+def _lets_ranks_differ(wrapper: Any) -> bool:
+    """With `join`, a rank that runs out of data stops its updates until the others are done."""
+    hooks = (getattr(hook, "__module__", "") or "" for hook, _ in wrapper._comm_hooks)
+    return wrapper._join_config.enable or not all(h.endswith(_EQUALISING_HOOKS) for h in hooks)
