@@ -27,6 +27,29 @@ def block():
     return (time.perf_counter() - start) / 200
 print(min(block() for _ in range(100)) * 1e6)
 """
+# Every hook that a data-parallel step meets. The other rank is torch's fake one, which never waits.
+DDP_STEPS = """
+import sys, time, torch
+from torch.testing._internal.distributed.fake_pg import FakeStore
+torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1), init_sync=False)
+def reduce(state, bucket):
+    (done := torch.futures.Future()).set_result(bucket.buffer())
+    return done
+reduce.__module__ = "default_hooks"  # or the probe would not compare the replicas
+model.register_comm_hook(None, reduce)
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
+batches = iter(torch.utils.data.DataLoader([torch.zeros(1)] * 20_000, batch_size=None))
+if sys.argv[1:] and "_mendrun_probe" in sys.modules:
+    sys.modules["_mendrun_probe.device"].HostClock.gap = 0
+def block():
+    start = time.perf_counter()
+    for _ in range(200):
+        model(next(batches)).backward()
+        optimizer.step()
+    return (time.perf_counter() - start) / 200
+print(min(block() for _ in range(60)) * 1e6)
+"""
 FLOOD = """
 import os, sys
 line = b"{'loss': '0.4878', 'grad_norm': '1.2345', 'learning_rate': '4.2e-05', 'epoch': '1.5'}\\n"
@@ -49,14 +72,20 @@ def launch(args):
 
 
 def probe(args):
+    probe_cost(args, "per step", STEPS)
+    probe_cost(args, "per step of DDP with a DataLoader", DDP_STEPS)
+    probe_cost(args, "per such step when each is timed", DDP_STEPS, "all")
+
+
+def probe_cost(args, title, *code):
     def microseconds(*launcher):
         with scratch() as running:
-            command = [*launcher, sys.executable, "-c", STEPS]
+            command = [*launcher, sys.executable, "-c", *code]
             return float(subprocess.check_output(command, cwd=running.folder))
 
     pairs = [(microseconds(), microseconds(BIN / "mendrun", "exec")) for _ in range(args.repeats)]
     plain, ours = map(min, zip(*pairs, strict=True))
-    print(f"the probe, per step: {ours - plain:.1f} µs ({plain:.1f} without it, {ours:.1f} with)")
+    print(f"the probe, {title}: {ours - plain:.1f} µs ({plain:.1f} without it, {ours:.1f} with)")
 
 
 def overflow(args):

@@ -50,7 +50,7 @@ class Batches(Dataset):
 
     def __getitem__(self, index):
         if slow_phase == "data":  # workers hide as much as the model takes
-            time.sleep(args.seconds * (1.3 * args.workers or 0.3))
+            time.sleep(args.seconds * (1.4 * args.workers or 0.3))
         factor = {"always": 1 + rank % 2, "random": random.uniform(0.5, 2), None: 1}[args.uneven]
         return {"inputs": torch.randn(int(rows * factor), 8)}
 

@@ -11,7 +11,7 @@ from mendrun.monitor.paces import Pace, Phase, Split, Spread, Workload
 _LEAST_RATIO = 1.2  # of a slow rank's usual time to its peers'
 _LEAST_SECONDS = 0.004
 _LEAST_SHARE = 0.1  # of the whole step
-_CONFIRMING_STEPS = 8
+_CONFIRMING_STEPS = 6
 _QUEUED_SHARE = 0.25  # of the delay
 
 

@@ -286,7 +286,7 @@ class ReplicaChecksums(NamedTuple):
     """Those weights, at a moment that all ranks of the group count alike."""
 
     replica: str
-    moment: tuple[int, int]  # the backward passes with a gradient sync, and the updates with none
+    moment: tuple[int, int]  # its updates so far, with a gradient sync and without one
     step: int
     checksums: str  # CHECKSUM_DIGITS for each weight; empty if the ranks may differ by design
     was_synced: bool = True  # the last update

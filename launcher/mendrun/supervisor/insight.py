@@ -68,6 +68,10 @@ class Insight:
     def _update(self) -> None:
         self._share(time.time())
         reports = self._compare(is_final=False)
+        slow = self._findings.slow
+        if slow and self._own.evidence is None and has_rank(self._own, slow.rank):
+            self._share(time.time())  # now with the evidence
+            reports = self._compare(is_final=False)
         self._monitor.hangs.standstill = self._findings.standstill
         if self._findings.slow:
             self._on_slow(self._findings.slow, self._findings.slow_text, reports)

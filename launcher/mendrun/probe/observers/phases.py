@@ -140,10 +140,12 @@ class Phases:
     def _backward(self, args: tuple[Any, ...], _: Any) -> None:
         is_outermost = not self._outer
         self._enter(PASSES, then=SCRIPT if is_outermost else None)
-        if self._has_wrapper and is_outermost and args and not _compiles_autograd():
-            root = args[0][0] if isinstance(args[0], (list, tuple)) and args[0] else args[0]
-            if (node := getattr(root, "grad_fn", None)) is not None:
-                self._root_hook = node.register_prehook(self._backward_began)
+        root = args[0] if args else None
+        root = root[0] if isinstance(root, (list, tuple)) and root else root
+        if is_outermost and isinstance(root, self._torch.Tensor) and not root.is_meta:
+            self._follow_device(root)
+            if self._has_wrapper and root.grad_fn is not None and not _compiles_autograd():
+                self._root_hook = root.grad_fn.register_prehook(self._backward_began)
 
     def _queue_callback(self, _: Any) -> None:
         """The wrapper waits for the other ranks in a callback too, which it queues after this."""
@@ -185,7 +187,11 @@ class Phases:
         self._thread = 0
 
     def _choose_clock(self, root: Any, _: bool) -> None:
-        if (self._thread or not self._clock) and root.device != self._device:
+        self._probe.off("backward", self._choose_clock)
+        self._follow_device(root)
+
+    def _follow_device(self, root: Any) -> None:
+        if root.device != self._device:
             self._stop()
             self._unread.clear()
             self._device, self._clock = root.device, device.clock_for(root)
@@ -193,7 +199,7 @@ class Phases:
     def _stepped(self) -> None:
         clock, now = self._clock, time.monotonic()
         is_due = now >= self._next_at
-        if clock is None or not (self._thread or is_due):
+        if not (self._thread or is_due) or clock is None:
             return
         try:
             mark, queued = clock.mark(), self._queue.seconds_since_last()

@@ -1,11 +1,12 @@
 """Takes checksums of the weights that DistributedDataParallel keeps equal on all ranks.
 
 Often only one rank saves, so the others cannot know of a save. Every rank therefore counts its
-gradient syncs, and all take their checksums at the same counts, as a backward pass begins.
+updates, and all take their checksums at the same counts, as the next backward pass begins.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 import weakref
@@ -40,25 +41,23 @@ class Replica:
         self.sizes = {weight.numel() for weight in weights.values()} - {1}
         self.total = sum(weight.numel() for weight in weights.values())
         self.name = digest((group_name(wrapper.process_group), number, self.weights))
-        self.will_sync = False  # its last forward pass asked for a gradient sync
-        self.synced = self.unsynced = 0
-        self.synced_at_update = 0
-        self.was_synced = True  # at the last update
-        self.checked = 0
+        self.has_synced = False  # a forward pass has asked for that since the last update
+        self.was_synced = True  # the last update
+        self.synced = self.unsynced = 0  # updates
         self.is_due = False
         self.is_local = False  # the script lets the ranks differ on purpose
         self.seconds = 0.0  # that the last check took
         self.unread: tuple[ReplicaChecksums, device.LateIntegers] | None = None
 
-    def take_turn(self) -> bool:
-        """Whether it is time for a check. Ranks with other periods still share the longest."""
-        count = self.synced + self.unsynced
-        if count == self.checked:
-            return False
-        period = _PERIOD if self.seconds < _CHEAP_SECONDS else _LONG_PERIOD
-        is_due = self.is_due or count % (_EARLY_PERIOD if count <= _EARLY_STEPS else period) == 0
-        self.checked, self.is_due = count, False
-        return is_due
+    def count_update(self) -> None:
+        """Ranks with different periods still share the longest."""
+        self.was_synced, self.has_synced = self.has_synced, False
+        self.synced += self.was_synced
+        self.unsynced += not self.was_synced
+        count = self.synced + self.unsynced + 1  # of the step that comes next
+        if count % _EARLY_PERIOD == 0:
+            period = _PERIOD if self.seconds < _CHEAP_SECONDS else _LONG_PERIOD
+            self.is_due |= count <= _EARLY_STEPS or count % period == 0
 
 
 class Replicas:
@@ -68,53 +67,56 @@ class Replicas:
         self._probe = probe
         self._replicas: dict[int, Replica] = {}  # by the id of a wrapper that is alive
         self._made = 0
-        self._is_hooked = self._watches_collectives = False
+        self._watches_collectives = False
         probe.hooks.on_import("torch", self._hook_torch)
 
     def _hook_torch(self, torch: Any) -> None:
-        wrap, ddp = self._probe.hooks.wrap, torch.nn.parallel.DistributedDataParallel
-        wrap(ddp, "__init__", after=self._adopt)
-        wrap(ddp, "_pre_forward", before=self._forward)
+        hooks, ddp = self._probe.hooks, torch.nn.parallel.DistributedDataParallel
+        original, replicas, has_gradients = ddp._pre_forward, self._replicas, torch.is_grad_enabled
+
+        def pre_forward(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+            # By hand, since it runs on every step. Nothing in it can raise.
+            replica = None if hooks.is_compiling() else replicas.get(id(wrapper))
+            if replica and wrapper.require_backward_grad_sync and has_gradients():
+                replica.has_synced = True
+            return original(wrapper, *args, **kwargs)
+
+        ddp._pre_forward = functools.wraps(original)(pre_forward)
+        hooks.on_import("torch._dynamo", lambda d: d.eval_frame.skip_code(pre_forward.__code__))
+        hooks.wrap(ddp, "__init__", after=self._adopt)
 
     def _adopt(self, call: Call, _: None) -> None:
-        wrapper, probe = call.args[0], self._probe
-        if wrapper.process_group.size() < 2 or len(self._replicas) >= _MOST_REPLICAS:
-            return
-        self._made += 1
-        self._replicas[id(wrapper)] = Replica(wrapper, self._made)
-        weakref.finalize(wrapper, self._replicas.pop, id(wrapper), None).atexit = False
-        if not self._is_hooked:
-            self._is_hooked = True
-            probe.hooks.wrap(sys.modules["torch"].autograd, "backward", before=self._backward)
-            probe.on("stepped", self._stepped)
-            probe.on("saving", self._saving)
-
-    def _forward(self, call: Call) -> None:
         wrapper = call.args[0]
-        if (replica := self._replicas.get(id(wrapper))) and sys.modules["torch"].is_grad_enabled():
-            replica.will_sync = wrapper.require_backward_grad_sync
-
-    def _backward(self, _: Call) -> None:
-        for replica in list(self._replicas.values()):
-            if replica.will_sync:
-                replica.will_sync, replica.synced = False, replica.synced + 1
-            if replica.take_turn() and not (replica.unread or device.is_capturing()):
-                self._check(replica)
+        if wrapper.process_group.size() > 1 and len(self._replicas) < _MOST_REPLICAS:
+            self._made += 1
+            self._replicas[id(wrapper)] = Replica(wrapper, self._made)
+            weakref.finalize(wrapper, self._replicas.pop, id(wrapper), None).atexit = False
+            self._probe.on("stepped", self._stepped)
+            self._probe.on("saving", self._saving)
 
     def _stepped(self) -> None:
         for replica in list(self._replicas.values()):
-            replica.was_synced = replica.synced > replica.synced_at_update
-            replica.synced_at_update = replica.synced
+            replica.count_update()
             if not replica.was_synced:
-                replica.unsynced += 1
                 self._watch_collectives()
+            if replica.is_due:
+                self._probe.on("backward", self._backward)
             if replica.unread and not device.is_capturing():
                 self._send(replica)
 
     def _saving(self, _: Any) -> None:
         """Where every rank takes part in a save, this compares them right after it."""
+        self._probe.on("backward", self._backward)
         for replica in list(self._replicas.values()):
             replica.is_due = True
+
+    def _backward(self, *_: Any) -> None:
+        """Not at the update: a save may swap the weights, and some optimizers share them later."""
+        self._probe.off("backward", self._backward)
+        for replica in list(self._replicas.values()):
+            is_due, replica.is_due = replica.is_due, False
+            if is_due and not replica.unread:
+                self._check(replica)
 
     def _watch_collectives(self) -> None:
         """torch checks the tensor of each all_reduce and broadcast with this function."""
