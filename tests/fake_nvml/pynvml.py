@@ -21,6 +21,7 @@ DEFAULTS = {
     "used": 2**29,
     "processes": {},  # bytes by pid
     "capability": [9, 0],
+    "clock_events": 0,
     "ecc_volatile": 0,
     "ecc_aggregate": 0,
     "remapped_rows": [0, 0, 0, 0],  # corrected, uncorrected, pending, failed
@@ -136,6 +137,10 @@ def nvmlDeviceGetMemoryInfo(handle):
 def nvmlDeviceGetComputeRunningProcesses(handle):
     sizes = _device("nvmlDeviceGetComputeRunningProcesses", handle)["processes"]
     return [SimpleNamespace(pid=int(pid), usedGpuMemory=size) for pid, size in sizes.items()]
+
+
+def nvmlDeviceGetCurrentClocksEventReasons(handle):
+    return _device("nvmlDeviceGetCurrentClocksEventReasons", handle)["clock_events"]
 
 
 def nvmlDeviceGetTemperature(handle, sensor):

@@ -66,6 +66,25 @@ class Event:
             _wait(sys._getframe(1))
 
 
+class TimedEvent:
+    """It is passed as long after its recording as any other."""
+
+    def __init__(self, enable_timing):
+        assert enable_timing
+
+    def record(self, stream):
+        _use()
+        self.due = time.monotonic() + LAG_SECONDS
+
+    def query(self):
+        _use()
+        return not _fault and time.monotonic() >= self.due
+
+    def elapsed_time(self, end):
+        assert self.query() and end.query(), "CUDA raises if either has not been passed"
+        return 1000 * (end.due - self.due)
+
+
 def _on_host(tensor):
     return hasattr(tensor, "was_copied_back")
 
@@ -114,5 +133,6 @@ for _name in ("item", "tolist", "__bool__", "__int__", "__float__"):
     setattr(torch.Tensor, _name, _waiting(getattr(torch.Tensor, _name)))
 _for_probe(torch.Tensor, "to", _copy)
 _for_probe(torch.cuda, "current_stream", lambda *_: SimpleNamespace(record_event=Event))
+_for_probe(torch.cuda, "Event", TimedEvent)
 _for_probe(torch.cuda, "is_initialized", lambda: True)
 _for_probe(torch.cuda, "is_current_stream_capturing", lambda: False)

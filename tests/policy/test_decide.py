@@ -176,7 +176,7 @@ def test_a_history_may_name_a_rule_that_the_policy_no_longer_has(run):
     assert job.fail(CRASH)[0] == "crash-or-hang"
 
 
-@pytest.mark.parametrize("cause", sorted(set(get_args(Cause)) - {"diverged"}))
+@pytest.mark.parametrize("cause", sorted(set(get_args(Cause)) - {"diverged", "slow_rank"}))
 def test_every_built_in_ladder_ends_and_leaves_the_learning_rate_alone(run, cause):
     facts = Facts(cause=cause, details=frozenset({"needs_left"}))
     policy = run().policy

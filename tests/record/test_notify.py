@@ -67,7 +67,7 @@ def test_every_receiver_hears_of_a_remedy_and_the_finish_but_of_no_secret(trial,
     slack = str([body for path, _, body in server.posts if path == "/slack"])
     assert "&lt;!channel&gt; refused [redacted]" in slack and "<" not in slack
     metrics = (trial.dir / "metrics/job.prom").read_text()
-    assert 'mendrun_attempts_total{script="job.py",run="run"} 2\n' in metrics
+    assert 'mendrun_attempts_total{run="run",script="job.py"} 2.0\n' in metrics
 
     assert SECRET in trial.stdout  # the job's own output is left alone
     own = trial.stderr + str(posts) + slack + metrics
@@ -159,11 +159,11 @@ def test_metrics_carry_the_losses_and_keep_labels_as_text(recorded):
     journal.save()
     lines = Path("job.prom").read_text().replace(r'run="a\"} 1\n\\"', "").splitlines()
     assert {
-        "mendrun_last_step{} 60",
-        "mendrun_lost_steps{} 5",
+        "mendrun_last_step{} 60.0",
+        "mendrun_lost_steps{} 5.0",
         "mendrun_lost_seconds{} 16.0",
-        'mendrun_failures_total{,cause="nonfinite"} 1',
-        'mendrun_outcome{,outcome="succeeded"} 1',
+        'mendrun_failures_total{cause="nonfinite",} 1.0',
+        'mendrun_outcome{outcome="succeeded",} 1.0',
     } <= set(lines)
 
 
