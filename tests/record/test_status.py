@@ -94,6 +94,7 @@ def test_from_a_login_node_a_supervisor_is_there_for_as_long_as_it_writes(runnin
     write_live(time=time.time() - 90)
     lease = running.folder.private / "lease"
     lease.write_text("another kernel")
+    assert "Stale       mendrun wrote this 1m3" in status("run")
     assert status("run", "--json")["outcome"] == "running"
     os.utime(lease, (0, time.time() - 90))
     assert status("run", "--json")["outcome"] == "killed"

@@ -73,7 +73,9 @@ def test_only_replicas_that_should_be_equal_are_reported(trial):
 @pytest.mark.long
 def test_a_mismatch_between_nodes_that_comes_back_stops_the_run(trial):
     trial.copy("quiet_faults.py")
-    job = "exec --mend-set hang.timeout=1m python quiet_faults.py --fault mismatch --output_dir out"
+    job = (
+        "exec --mend-set hang.timeout=18s python quiet_faults.py --fault mismatch --output_dir out"
+    )
     line = line_after(trial, "quiet_faults.py", 'fault == "mismatch"')
     for summary in finish(tasks(trial, job), 93, ["hang", "hang"]):
         assert (

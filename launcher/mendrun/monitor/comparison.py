@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from mendrun.monitor.actions import Action, Detector
 from mendrun.monitor.collectives import RankCollectives, Standstill, explain_standstill
@@ -14,7 +15,7 @@ from mendrun.monitor.workers import Worker, Workers
 from mendrun.probe import protocol
 from mendrun.probe.protocol import Message, ReplicaChecksums, Stack, Step
 
-_KEPT_CHECKS = 4  # of each rank
+_KEPT_CHECKS, _KEPT_MODELS = 4, 16  # of each rank's each model, and of those
 _KEPT_STEPS = 64
 _FRESH_SECONDS = 5.0  # for which a check is sent with every heartbeat
 # A node's status must stay well under the store's limit, whatever its ranks and its models.
@@ -51,7 +52,7 @@ class RankWatch(Detector):
         self.weight_names: dict[str, tuple[str, ...]] = {}
         self._workers = workers
         self._meters: dict[Worker, PaceMeter] = defaultdict(PaceMeter)
-        self._checks: dict[Worker, deque[tuple[float, ReplicaChecksums]]] = {}
+        self._checks: dict[Worker, dict[str, deque[tuple[float, ReplicaChecksums]]]] = {}
         self._stacks: dict[Worker, Stack] = {}
         self._steps: dict[Worker, deque[Step]] = defaultdict(lambda: deque(maxlen=_KEPT_STEPS))
         self._launches: dict[int | None, list[int]] = defaultdict(list)  # each rank's pids so far
@@ -73,7 +74,10 @@ class RankWatch(Detector):
         elif isinstance(message, protocol.ReplicaWeights):
             self.weight_names[self._in_launch(worker, message.replica)] = message.names
         elif isinstance(message, ReplicaChecksums):
-            self._checks.setdefault(worker, deque(maxlen=_KEPT_CHECKS)).append((now, message))
+            models = self._checks.setdefault(worker, {})
+            models.setdefault(message.replica, deque(maxlen=_KEPT_CHECKS)).append((now, message))
+            if len(models) > _KEPT_MODELS:
+                del models[next(iter(models))]
         elif isinstance(message, Stack):
             self._stacks[worker] = message
         elif isinstance(message, protocol.Gone) and worker not in self._workers.ranks:
@@ -106,7 +110,7 @@ class RankWatch(Detector):
         """The fresh ones; with no `now`, all that are kept. Ranks that are alike share one."""
         alike: dict[ReplicaChecksums, list[int]] = defaultdict(list)
         for worker in () if self._has_parallel_jobs else self._workers.ranks:
-            for when, check in self._checks.get(worker, ()):
+            for when, check in chain(*self._checks.get(worker, {}).values()):
                 if now is None or now - when < _FRESH_SECONDS:
                     base = self._workers.base_of(worker.main) if worker.main else 0
                     replica = self._in_launch(worker, check.replica)
@@ -142,6 +146,7 @@ class Comparer:
         weight_names: Mapping[str, Sequence[str]],
         is_final: bool = False,
     ) -> Findings:
+        """`is_final` is for a job that has trained to its end."""
         checksums = [each for report in reports for each in report.checksums]
         self._drift_texts += tuple(self._drift.judge(checksums, weight_names, is_final))
         standstill = explain_standstill([each for r in reports for each in r.collectives])

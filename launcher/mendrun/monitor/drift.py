@@ -58,7 +58,7 @@ class _History:
             del self.comparisons[min(self.comparisons, key=sum)]
 
     def verdict(self, is_final: bool) -> _Comparison | None:
-        """One difference could be a passing one, unless the attempt ends with it."""
+        """One difference could be a passing one, unless the training ends with it."""
         last = None
         for moment in sorted(self.comparisons, key=sum):
             each = self.comparisons[moment]

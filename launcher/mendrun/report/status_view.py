@@ -9,6 +9,7 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
+from mendrun.record.live import HEARTBEAT_SECONDS
 from mendrun.report.content import HEADLINES
 from mendrun.report.formatting import count, duration, step_time
 from mendrun.report.losses import Point
@@ -63,6 +64,9 @@ def _facts(status: Status) -> Iterator[tuple[str, str, str, int]]:
         yield "Supervisor", "gone. The same command goes on from the last checkpoint.", "red", 2
     elif status.outcome not in ("running", "succeeded"):
         yield "Why", summary.explanation, "", 3
+    age = time.time() - (status.updated_at or math.inf)
+    if status.outcome == "running" and age > 2 * HEARTBEAT_SECONDS:
+        yield "Stale", f"mendrun wrote this {duration(age)} ago.", "yellow", 1
     yield "Step", _progress(status), "", 1
     if status.loss is not None:
         rate = "" if status.learning_rate is None else f", learning rate {status.learning_rate:.3g}"

@@ -53,9 +53,9 @@ class Insight:
         """Every process has ended. The next round takes the last report to the leader."""
         self._safely(lambda: self._share(now=None))
 
-    def settle(self) -> None:
+    def settle(self, has_finished: bool) -> None:
         """After that round."""
-        self._safely(self._settle)
+        self._safely(lambda: self._status.write(self._compare(has_finished), self._findings))
 
     def _safely(self, work: Callable[[], None]) -> None:
         try:
@@ -76,9 +76,6 @@ class Insight:
         if self._findings.slow:
             self._on_slow(self._findings.slow, self._findings.slow_text, reports)
         self._status.update(reports, self._findings)
-
-    def _settle(self) -> None:
-        self._status.write(self._compare(is_final=True), self._findings)
 
     def _share(self, now: float | None) -> None:
         ranks, lead, slow = self._monitor.ranks, self._monitor.workers.lead, self._findings.slow

@@ -45,7 +45,7 @@ def _after_attempt(launch: Restart, attempt: Attempt, services: Services) -> Dec
         return join.after_rehearsal(job, state, services)
 
     result = agree_on_result(result_of(attempt, job, services), services)
-    attempt.insight.settle()
+    attempt.insight.settle(result.succeeded)
     if services.cluster.rendezvous:
         attempt.dispatcher.settle_resume(result.diagnosis)
     if result.succeeded:

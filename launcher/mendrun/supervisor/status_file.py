@@ -23,7 +23,8 @@ class StatusFile:
 
     def __init__(self, job: Job, monitor: Monitor, saves: AttemptSaves, services: Services) -> None:
         self._monitor, self._saves, self._services = monitor, saves, services
-        self._remedies = tuple(map(services.journal.redactor.text, remedies_in_force(job)))
+        self._redacted = services.journal.redactor.text
+        self._remedies = tuple(map(self._redacted, remedies_in_force(job)))
         self._written: LiveStatus | None = None
         self._written_at = -math.inf
 
@@ -68,7 +69,7 @@ class StatusFile:
             next((s.loss for s in reversed(steps) if s.is_read and s.loss is not None), None),
             steps[-1].rate if steps and math.isfinite(steps[-1].rate) else None,
             (steps[-1].number - steps[0].number) / seconds if seconds > 0.001 else None,
-            Checkpoint(str(save.main.path), save.step) if save else None,
+            Checkpoint(self._redacted(str(save.main.path)), save.step) if save else None,
             max(0.0, work - (save.work if save else 0.0)),
             self._remedies,
             Slow(slow.rank, slow.phase, slow.share, findings.slow_text) if slow else None,
@@ -88,10 +89,10 @@ def _row(split: Split | None) -> tuple[float, float, float] | None:
 def remedies_in_force(job: Job) -> Iterator[str]:
     remedies, untouched = job.remedies, InProcessChanges()
     for edit in remedies.edits:
-        yield f"{edit.label()} {show(edit.value)}"
+        yield f"{edit.label()}={show(edit.value)}"
     for name, value in vars(remedies.live).items():
         if value != getattr(untouched, name):
-            yield f"{name} {value[-1] if isinstance(value, tuple) else value} (in-process)"
+            yield f"{name}={value[-1] if isinstance(value, tuple) else value} (in-process)"
     if remedies.port:
         yield f"master port {remedies.port}"
     if job.investigation:

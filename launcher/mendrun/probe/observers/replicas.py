@@ -37,7 +37,7 @@ class Replica:
     def __init__(self, wrapper: Any, number: int) -> None:
         self.wrapper = weakref.ref(wrapper)
         weights = _shared_weights(wrapper)
-        self.weights = list(weights)  # their names
+        self.weights = tuple(weights)  # their names
         self.sizes = {weight.numel() for weight in weights.values()} - {1}
         self.total = sum(weight.numel() for weight in weights.values())
         self.name = digest((group_name(wrapper.process_group), number, self.weights))
@@ -129,8 +129,10 @@ class Replicas:
         """A script that syncs no gradients and exchanges whole weights does local SGD."""
         size = call.args[0].numel()
         for replica in list(self._replicas.values()):
-            if not replica.was_synced and (size in replica.sizes or size >= replica.total):
+            is_weight = size in replica.sizes or size >= replica.total
+            if is_weight and not (replica.was_synced or replica.is_local):
                 replica.is_local = True
+                self._check(replica)  # the job may end before the next check
 
     def _check(self, replica: Replica) -> None:
         wrapper, link, began = replica.wrapper(), self._probe.link, time.perf_counter()
@@ -138,12 +140,12 @@ class Replicas:
         message = ReplicaChecksums(replica.name, moment, step, "", replica.was_synced)
         if replica.is_local or _lets_ranks_differ(wrapper):
             return link.offer(message)
-        weights = _shared_weights(wrapper)
-        tensors = device.readable(list(weights.values()))
-        if not tensors or len(tensors) != len(weights) or list(weights) != replica.weights:
+        weights = dict(wrapper.module.named_parameters())
+        tensors = device.readable([weights[name] for name in replica.weights if name in weights])
+        if not tensors or len(tensors) != len(replica.weights):
             return None
         if not replica.seconds:
-            link.send(ReplicaWeights(replica.name, tuple(weights)))
+            link.send(ReplicaWeights(replica.name, replica.weights))
         with suppress(RuntimeError):  # the job will meet a CUDA error by itself
             replica.unread = message, device.LateIntegers([sum_of_bits(t).long() for t in tensors])
         replica.seconds = time.perf_counter() - began
