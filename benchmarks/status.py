@@ -9,7 +9,7 @@ from pathlib import Path
 from launching import BIN, spread
 
 from mendrun.monitor.comparison import Comparer, NodeReport
-from mendrun.monitor.paces import Pace, Split, Spread, Workload
+from mendrun.monitor.paces import CoreUse, Pace, Split, Spread, Workload
 from mendrun.record.folder import RunFolder
 from mendrun.record.journal import Journal
 from mendrun.record.live import Checkpoint, LiveStatus, RankRow, Slow, to_json
@@ -51,7 +51,7 @@ def seconds(*arguments):
 def comparison():
     def pace(rank):
         busy = Spread(*[sum(times(rank)[:2])] * 3)
-        load = Workload("all", str(rank // 8), 4096, busy, busy, 0.0, False, 100)
+        load = Workload("all", str(rank // 8), 4096, busy, busy, CoreUse(), None, False, 100)
         return Pace(rank, 100, Split(*times(rank)), Split(*times(rank)), load)
 
     reports = [NodeReport(n, "", tuple(map(pace, range(n, n + 8)))) for n in range(0, RANKS, 8)]

@@ -11,6 +11,7 @@ from launching import BIN, scratch
 JOB = Path(__file__).parents[1] / "tests/jobs/paced.py"
 SLOW = [
     "ddp --slow 1:compute",
+    "ddp --slow 1:compute --spin --steps 300",
     "ddp --slow 0:data",
     "ddp --slow 1:data --workers 2",
     "no_loader --slow 1:data",
@@ -24,7 +25,7 @@ SLOW = [
     "lightning --slow 1:data",
 ]
 HEALTHY = [
-    "ddp",
+    "ddp --workers 2",
     "ddp --spin",
     "ddp --spin --seconds 0.005 --steps 600",
     "ddp --spin --workers 1",
@@ -72,7 +73,10 @@ def healthy(cases):
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
         try:
             for arguments in HEALTHY[cases]:
-                print(f"{arguments}: {run(arguments, 100)[0] or 'no warning'}", flush=True)
+                print(
+                    f"{arguments}: {run(f'--seconds 0.03 {arguments}', 100)[0] or 'no warning'}",
+                    flush=True,
+                )
         finally:
             hog.kill()
 

@@ -1,6 +1,6 @@
 """One small model under many kinds of loop, with a rank that is slow or only different.
 
-`--slow RANK:PHASE` makes that rank's step 30% longer. Every other option leaves the job healthy.
+`--slow RANK:PHASE` makes that rank take 30% longer, in data or compute. Every other option leaves the job healthy.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("loop")
 parser.add_argument("--steps", type=int, default=50)
-parser.add_argument("--seconds", type=float, default=0.04, help="of one forward pass")
+parser.add_argument("--seconds", type=float, default=0.06, help="of one forward pass")
 parser.add_argument("--slow", default="-1:none")
 parser.add_argument("--spin", action="store_true", help="use the CPU instead of sleeping")
 parser.add_argument("--uneven", choices=["always", "random"], help="the ranks' batches differ")
@@ -30,11 +30,11 @@ slow_phase = args.slow.partition(":")[2] if args.slow.startswith(f"{rank}:") els
 
 
 def work(seconds):
-    if not args.spin:
+    """With --spin it is a fixed amount of work, which takes about that long."""
+    if args.spin:
+        sum(number for number in range(int(seconds * 2e7)))
+    else:
         time.sleep(seconds)
-    end = time.thread_time() + seconds
-    while args.spin and time.thread_time() < end:
-        pass
 
 
 def log():
@@ -49,8 +49,10 @@ class Batches(Dataset):
         return 10_000
 
     def __getitem__(self, index):
-        if slow_phase == "data":  # workers hide as much as the model takes
-            time.sleep(args.seconds * (1.4 * args.workers or 0.3))
+        if args.workers:  # they only just keep up with the model
+            work(args.seconds * args.workers * (1.2 if slow_phase != "data" else 1.2 * 1.3))
+        elif slow_phase == "data":
+            work(args.seconds * 0.3)
         factor = {"always": 1 + rank % 2, "random": random.uniform(0.5, 2), None: 1}[args.uneven]
         return {"inputs": torch.randn(int(rows * factor), 8)}
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from mendrun.monitor.comparison import Comparer, NodeReport
-from mendrun.probe.protocol import Peers, StepTime
+from mendrun.probe.protocol import FetchTime, Peers, StepTime
 from monitor.history import History
 
 STEP = 0.1
@@ -154,3 +154,26 @@ def test_batches_of_random_lengths_on_a_noisy_machine_raise_no_warning(seed):
         return dict(passes=passes, size=int(1000 * length), loading=noise.expovariate(100))
 
     assert Job(2 + seed % 3).train(times, 300) is None
+
+
+def test_a_node_whose_ranks_all_wait_for_cores_has_a_busy_cpu():
+    job = Job(6, lambda rank: Peers("all", cores=f"node {rank // 2}"))
+    _, findings = job.train(lambda rank, _: dict(passes=0.2, queued=0.1) if rank > 3 else {})
+    assert findings.slow.rank > 3 and "Its CPU is busy" in findings.slow_text
+
+
+@pytest.mark.parametrize(("factor", "latest"), [(1.5, 100), (2.5, 35)])
+def test_what_a_slow_core_could_explain_has_to_last_for_ten_seconds(factor, latest):
+    def times(rank, _):
+        return dict.fromkeys(("passes", "running"), STEP * (factor if rank else 1))
+
+    assert latest - 10 < Job().train(times, 100)[0] <= latest
+
+
+@pytest.mark.parametrize(("fetch", "share"), [(0.204, None), (0.3, "33%"), (None, None)])
+def test_where_all_loaders_barely_keep_up_only_their_workers_show_a_slow_one(fetch, share):
+    job = Job(peers=lambda rank: Peers("all", cores=str(rank), has_workers=True))
+    for worker, seconds in zip(job.workers, (0.2, fetch) if fetch else (), strict=False):
+        job.run.say(worker, FetchTime(seconds))
+    named = job.train(only(1, loading=(fetch or 0.3) - STEP))
+    assert f"about {share} of" in named[1].slow_text if share else named is None

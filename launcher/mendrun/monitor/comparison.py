@@ -69,6 +69,8 @@ class RankWatch(Detector):
             self._has_parallel_jobs |= len(set(ranks)) < len(ranks)
         elif isinstance(message, protocol.StepTime):
             self._meters[worker].see(message)
+        elif isinstance(message, protocol.FetchTime):
+            self._meters[worker].fetches.append(message)
         elif isinstance(message, protocol.Peers):
             self._meters[worker].peers = message
         elif isinstance(message, protocol.ReplicaWeights):

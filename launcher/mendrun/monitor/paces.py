@@ -3,17 +3,18 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal
 
 from mendrun.monitor.workers import Worker, number
-from mendrun.probe.protocol import Peers, StepTime
+from mendrun.probe.protocol import FetchTime, Peers, StepTime
 
 Phase = Literal["data", "compute"]
 WINDOW = 24  # timed steps
 # A loader's workers deliver in bursts, so its time is judged as the mean of this many steps.
 _BURST = 8
 _WARM_UP = 2
+_KEPT_FETCHES = 8
 _DIGITS = 6
 
 
@@ -40,6 +41,15 @@ class Spread:
 
 
 @dataclass(frozen=True)
+class CoreUse:
+    """The median seconds of a step or a batch: in all, waiting for a core, and on one."""
+
+    seconds: float = 0.0
+    queued: float = 0.0
+    running: float = 0.0
+
+
+@dataclass(frozen=True)
 class Workload:
     """What a rank is compared by, once it has a full window of timed steps."""
 
@@ -48,7 +58,8 @@ class Workload:
     size: float  # of what it loads and computes on
     busy: Spread  # all but its waiting
     training: Spread  # only its loader, and its forward and backward passes
-    queued: float  # for a free core
+    step: CoreUse
+    fetch: CoreUse | None  # of its loader's workers, if it has any; all 0 if they are not seen
     reports: bool  # scripts give this rank their logging and saving
     timed: int  # its steps so far
 
@@ -70,6 +81,7 @@ class PaceMeter:
     def __init__(self) -> None:
         self.peers = Peers()
         self._times: deque[StepTime] = deque(maxlen=WINDOW)
+        self.fetches: deque[FetchTime] = deque(maxlen=_KEPT_FETCHES)
         self._count = 0
         self._has_loader = False
         self._sums = [0.0] * 4  # of the steps, their loading, their leading and their waiting
@@ -114,7 +126,8 @@ class PaceMeter:
             round(size, 1),
             _spread([t.seconds - t.waiting - t.loading + loaded for t, loaded in steps]),
             _spread([t.passes + loaded for t, loaded in steps]),
-            round(fmean(time.queued for time in times), _DIGITS),
+            _core_use(times),
+            _core_use(self.fetches) if peers.has_workers else None,
             reports,
             self._count,
         )
@@ -123,3 +136,8 @@ class PaceMeter:
 def _spread(values: Sequence[float]) -> Spread:
     ordered = sorted(values)
     return Spread(*(round(ordered[len(ordered) * n // 4], _DIGITS) for n in (1, 2, 3)))
+
+
+def _core_use(times: Sequence[StepTime | FetchTime]) -> CoreUse:
+    columns = zip(*((time.seconds, time.queued, time.running) for time in times), strict=True)
+    return CoreUse(*(round(median(column), _DIGITS) for column in columns))

@@ -264,7 +264,16 @@ class StepTime(NamedTuple):
     passes: float = 0.0  # forward and backward, without their waiting
     waiting: float = 0.0  # for other ranks
     queued: float = 0.0  # for a free core, during any of these
+    running: float = 0.0  # on a core
     size: int = 0  # the elements that it loaded and gave to the model; 0 if none was seen
+
+
+class FetchTime(NamedTuple):
+    """How long a worker of this process's DataLoader took over one batch."""
+
+    seconds: float
+    queued: float = 0.0
+    running: float = 0.0
 
 
 class Peers(NamedTuple):
@@ -273,6 +282,7 @@ class Peers(NamedTuple):
     group: str = ""  # a digest of its data-parallel group's ranks, where a wrapper shows them
     is_stage: bool = False  # it sends to single ranks, as a pipeline's stage does
     cores: str = ""  # a digest of its host and of the cores that it may use
+    has_workers: bool = False  # they prepare its batches
 
 
 class ReplicaWeights(NamedTuple):
@@ -405,7 +415,7 @@ class Gone(NamedTuple):
 
 
 Message = Union[  # noqa: UP007
-    StepTime, Peers, ReplicaWeights, ReplicaChecksums, TrackerRun,
+    StepTime, FetchTime, Peers, ReplicaWeights, ReplicaChecksums, TrackerRun,
     Hello, Answering, Stack, Flushed, Imported, Parked, CannotPark, HookFailed, Changed,
     ParserOptions, ArgumentsRejected, FrameworkSettings, TrainerStarted, OptimizerCreated,
     OptimizerReplaced, FirstUpdate, Step, NonfiniteWeights, FinalWeights, LabelsMasked, NanOrigin,
@@ -534,8 +544,8 @@ HAS_LOSS, SKIPPED, NO_UPDATE, UNREAD, LEARNS = 1, 2, 4, 8, 16
 # Takes pid, model, step, time, loss, loss scale, learning rate, micro-batches and flags.
 pack_step = _STEP.pack
 # A StepTime is a record of the same size. It takes pid, time, its own fields and the flag TIMED.
-_STEP_TIME = struct.Struct("<id6fq8xB")
-TIMED = 128
+_STEP_TIME = struct.Struct("<id7fq4xB")
+TIMED, FETCHED = 128, 129  # with FETCHED, it holds the fields that a FetchTime has
 pack_step_time = _STEP_TIME.pack
 
 
@@ -546,14 +556,17 @@ def unpack_steps(data: bytes) -> list[tuple[int, Step]]:
                    batches, not flags & NO_UPDATE, not flags & UNREAD, bool(flags & LEARNS), rate,
                    model))
         for pid, model, number, time, loss, scale, rate, batches, flags in _STEP.iter_unpack(data)
-        if flags != TIMED
+        if flags < TIMED
     ]  # fmt: skip
 
 
-def unpack_step_times(data: bytes) -> list[tuple[float, int, StepTime]]:
+def unpack_step_times(data: bytes) -> list[tuple[float, int, Message]]:
     """The other records among the steps, each with its time and its pid."""
-    records = _STEP_TIME.iter_unpack(data)
-    return [(time, pid, StepTime(*own)) for pid, time, *own, flags in records if flags == TIMED]
+    return [
+        (time, pid, StepTime(*own) if flags == TIMED else FetchTime(own[0], own[5], own[6]))
+        for pid, time, *own, flags in _STEP_TIME.iter_unpack(data)
+        if flags >= TIMED
+    ]
 
 
 def encode(value: object) -> bytes:

@@ -14,6 +14,7 @@ from .frameworks import FRAMEWORKS
 from .observers.crashes import Crashes
 from .observers.defaults import Defaults
 from .observers.dtypes import DtypeObserver
+from .observers.fetches import Fetches
 from .observers.files import Files
 from .observers.imports import Imports, set_variables
 from .observers.loaders import Loaders
@@ -74,6 +75,7 @@ def _observe(probe: Probe) -> None:
         Crashes,
         ProcessGroup,
         Phases,
+        Fetches,
         Replicas,
         Wandb,
         Mlflow,

@@ -105,7 +105,7 @@ class Channel:
         return found
 
     def steps(self) -> list[tuple[float, int, Message]]:
-        """Each Step and StepTime, with its time and the reporter's own idea of its pid."""
+        """Each record in the FIFO, with its time and the reporter's own idea of its pid."""
         try:
             data = os.read(self.fifo, 2048 * protocol.STEP_BYTES)
         except BlockingIOError:

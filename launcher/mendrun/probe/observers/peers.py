@@ -17,7 +17,7 @@ class PeerFinder:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._group = ""
-        self._is_stage = False
+        self._is_stage = self._has_workers = False
         self._has_news = True
         probe.hooks.on_import("torch.distributed.distributed_c10d", self._hook_c10d)
 
@@ -29,6 +29,10 @@ class PeerFinder:
         if not self._is_stage:
             self._is_stage = self._has_news = True
 
+    def see_loader_workers(self) -> None:
+        if not self._has_workers:
+            self._has_workers = self._has_news = True
+
     def see_wrapper(self, wrapper: Any) -> None:
         if not self._group:
             own = vars(wrapper)  # DeepSpeed and FSDP pass unknown names on to the model
@@ -39,7 +43,7 @@ class PeerFinder:
         if self._has_news:
             self._has_news = False
             cores = digest((os.uname().nodename, sorted(os.sched_getaffinity(0))))
-            self._probe.link.send(Peers(self._group, self._is_stage, cores))
+            self._probe.link.send(Peers(self._group, self._is_stage, cores, self._has_workers))
 
 
 def group_name(group: Any) -> str:

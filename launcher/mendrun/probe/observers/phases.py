@@ -19,6 +19,7 @@ from typing import Any
 from .. import device, protocol
 from ..context import Probe
 from ..hooks import Call
+from .cores import CoreTime
 from .peers import PeerFinder
 
 # Where one phase runs inside another, the time counts for the later one in this list.
@@ -38,9 +39,9 @@ class Phases:
         self._torch: Any = None
         self._clock: device.HostClock | None = None
         self._device: Any = None
-        self._queue = RunQueue()
+        self._cores = CoreTime()
         self._next_at = 0.0
-        self._unread: deque[tuple[list[int], list[Any], float, int]] = deque(maxlen=_MOST_UNREAD)
+        self._unread: deque[tuple[list[int], list[Any], Any, int]] = deque(maxlen=_MOST_UNREAD)
         self._thread = 0  # the one that trains while a step is timed, and else none
         self._phases: list[int] = []  # each began at the mark with the same index
         self._marks: list[Any] = []
@@ -109,8 +110,11 @@ class Phases:
 
     # Phases.
 
-    def _loading(self, *_: Any) -> None:
-        self._enter(LOADING if self._torch.is_grad_enabled() else LEADING)
+    def _loading(self, args: tuple[Any, ...], _: Any) -> None:
+        is_training = self._torch.is_grad_enabled()
+        if is_training and getattr(args[0], "_num_workers", 0):
+            self._peers.see_loader_workers()
+        self._enter(LOADING if is_training else LEADING)
 
     def _loaded(self, batch: Any) -> None:
         self._leave(None)
@@ -202,9 +206,9 @@ class Phases:
         if not (self._thread or is_due) or clock is None:
             return
         try:
-            mark, queued = clock.mark(), self._queue.seconds_since_last()
+            mark, on_core = clock.mark(), self._cores.since_last()
             if self._thread:
-                self._unread.append((self._phases, [*self._marks, mark], queued, self._size))
+                self._unread.append((self._phases, [*self._marks, mark], on_core, self._size))
             self._report(clock)
         except RuntimeError:
             is_due = False
@@ -215,39 +219,16 @@ class Phases:
 
     def _report(self, clock: device.HostClock) -> None:
         while self._unread and (moments := clock.since_first(self._unread[0][1])):
-            phases, _, queued, size = self._unread.popleft()
+            phases, _, on_core, size = self._unread.popleft()
             spent = [0.0] * 5
             for index, phase in enumerate(phases):
                 spent[phase] += moments[index + 1] - moments[index]
             leading = spent[LEADING] if self._has_wrapper else 0.0  # or the forward pass is in it
-            times = (sum(spent), spent[LOADING], leading, spent[PASSES], spent[WAITING], queued)
+            times = (sum(spent), spent[LOADING], leading, spent[PASSES], spent[WAITING], *on_core)
             self._peers.report()
             self._probe.link.send_step(
                 protocol.pack_step_time(self._probe.pid, time.time(), *times, size, protocol.TIMED)
             )
-
-
-class RunQueue:
-    """How long the kernel has kept the training thread waiting for a core."""
-
-    def __init__(self) -> None:
-        self._file: int | None = None
-        self._last = 0
-        os.register_at_fork(after_in_child=self._forget)
-
-    def _forget(self) -> None:
-        self._file = None
-
-    def seconds_since_last(self) -> float:
-        """0 on a kernel that does not count it."""
-        try:
-            if self._file is None:
-                self._file = -1
-                self._file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-            before, self._last = self._last, int(os.pread(self._file, 128, 0).split()[1])
-        except (OSError, ValueError, IndexError):
-            return 0.0
-        return (self._last - before) / 1e9
 
 
 def size_of(objects: list[Any], tensor: type) -> int:
