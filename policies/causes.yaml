@@ -87,8 +87,8 @@ collective_timeout:
 hang:
   symptom: No step, output or file write for a long time.
   explanation: The job stopped making progress without failing.
-  action: Shows every rank's stack, and restarts from the last good checkpoint.
-  cure: Compare the ranks' stacks. The one that is not waiting in a collective is the one to fix.
+  action: Shows every rank's stack and the collective that it waits in, and restarts from the last good checkpoint. It stops if the hang comes back at the same step.
+  cure: Compare the ranks' stacks. The one to fix is not waiting in a collective, or is in another one than the rest.
 slow_rank:
   symptom: One rank takes longer over every step than those that do the same work, and they wait for it.
   explanation: One rank is steadily slower than its peers, and holds the job up.

@@ -1,6 +1,7 @@
 """One small model under many kinds of loop, with a rank that is slow or only different.
 
-`--slow RANK:PHASE` makes that rank take 30% longer, in data or compute. Every other option leaves the job healthy.
+`--slow RANK:PHASE` makes that rank take 30% longer, in data or compute. Every other
+option leaves the job healthy.
 """
 
 import argparse

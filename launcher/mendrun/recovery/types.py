@@ -33,7 +33,7 @@ class AttemptResult:
     relaunch: bool = False
     regroup: bool = False
     drilled: bool = False
-    faulty_nodes: tuple[str, ...] = ()  # those with a GPU fault
+    faulty_nodes: tuple[str, ...] = ()  # those with a GPU fault, or a slow rank that a rule acts on
 
     @property
     def succeeded(self) -> bool:

@@ -135,7 +135,8 @@ class Replicas:
                 self._check(replica)  # the job may end before the next check
 
     def _check(self, replica: Replica) -> None:
-        wrapper, link, began = replica.wrapper(), self._probe.link, time.perf_counter()
+        wrapper: Any = replica.wrapper()
+        link, began = self._probe.link, time.perf_counter()
         moment, step = (replica.synced, replica.unsynced), self._probe.step
         message = ReplicaChecksums(replica.name, moment, step, "", replica.was_synced)
         if replica.is_local or _lets_ranks_differ(wrapper):
