@@ -15,7 +15,7 @@ from launching import BIN, TRAINER_JOB, scratch, spread
 MIB = 2**20
 WIDTH = 9200  # its square, times 12 bytes for each weight and Adam's moments, is 1 GB
 
-# Trainer's own work on a step varies by more than the probe's. The fastest block is least disturbed.
+# A step's time varies by more than the probe costs. The fastest block is the least disturbed.
 STEPS = """
 import time, torch, transformers
 class Model(torch.nn.Linear):

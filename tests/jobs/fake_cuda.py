@@ -86,6 +86,25 @@ class Event:
             _wait(sys._getframe(1))
 
 
+class TimedEvent:
+    """It is passed as long after its recording as any other."""
+
+    def __init__(self, enable_timing):
+        assert enable_timing
+
+    def record(self, stream):
+        _use()
+        self.due = time.monotonic() + LAG_SECONDS
+
+    def query(self):
+        _use()
+        return not _fault and time.monotonic() >= self.due
+
+    def elapsed_time(self, end):
+        assert self.query() and end.query(), "CUDA raises if either has not been passed"
+        return 1000 * (end.due - self.due)
+
+
 def _on_host(tensor):
     return hasattr(tensor, "was_copied_back")
 
@@ -139,5 +158,6 @@ _for_probe(torch.cuda, "stream", _stream)
 _for_probe(torch.cuda, "device", lambda _: nullcontext())
 _for_probe(torch.cuda, "device_count", lambda: 1)
 torch.cuda.default_generators = (SimpleNamespace(get_state=lambda: torch.ones(16).byte()),)
+_for_probe(torch.cuda, "Event", TimedEvent)
 _for_probe(torch.cuda, "is_initialized", lambda: True)
 _for_probe(torch.cuda, "is_current_stream_capturing", lambda: False)

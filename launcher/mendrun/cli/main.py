@@ -17,6 +17,7 @@ SUBCOMMANDS = {
     "exec": ("[--mend-*] [--] <any command>", "run deepspeed, accelerate launch, python, bash..."),
     "check": ("[--mend-*] [--] <any command>", "check the hardware and config; launch nothing"),
     "diagnose": ("[--mend-*] [--json] LOG...", "cause and cure from saved logs; - is stdin"),
+    "status": ("[RUN_DIR] [--json] [--watch]", "what a running job is doing"),
     "report": ("[RUN_DIR] [--html FILE]", "what happened; the newest run by default"),
     "save": ("[RUN_DIR]", "have a running job write a checkpoint now"),
     "stop": ("[RUN_DIR]", "have it save and end, with no requeue"),

@@ -8,6 +8,7 @@ from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
 from mendrun.cluster.rescue import next_order
 from mendrun.cluster.wire import ClusterState, NodeStatus, RoundResult, checked, plain
+from mendrun.monitor.comparison import NodeReport
 
 LEADER_ID = 0
 # A scheduler may be about to signal the other nodes itself, and each should get the signal once.
@@ -62,6 +63,10 @@ class Leader:
         name = f"{state.session[:8]}{state.rescue.number:x}"
         state.rescue = next_order(state.rescue, [status.rescue for status in statuses], name)
         state.newcomer = self._rendezvous.is_elastic and bool(self._admissible(self._waiting(now)))
+
+    def ranks_of_followers(self, after_round: int) -> list[NodeReport]:
+        statuses = [self._statuses[node] for node in sorted(self._members) if node != LEADER_ID]
+        return [each.ranks for each in statuses if each.ranks and each.ranks_round == after_round]
 
     def all_have_left(self, now: float) -> bool:
         return all(node == LEADER_ID or self._is_gone(node, now) for node in self._statuses)

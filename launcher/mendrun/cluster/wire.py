@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rescue import RescueOrder, RescueReport
+from mendrun.monitor.comparison import Findings, NodeReport
 
 T = TypeVar("T")
 MOST_BYTES = 2**20
@@ -59,6 +60,8 @@ class NodeStatus:
     leaving: bool = False
     saves: tuple[Candidate, ...] = ()  # its latest, in case the job goes on without it
     rescue: RescueReport = field(default_factory=RescueReport)
+    ranks: NodeReport | None = None
+    ranks_round: int = 0  # the last round before that report, which tells attempts apart
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ class ClusterState:
     present: int = 1  # the nodes that have come, before the first round
     refusal: str | None = None  # why the nodes cannot work together
     exit_code: int | None = None  # once the leader has finished
+    findings: Findings = field(default_factory=Findings)
+    findings_round: int = 0
 
     @property
     def has_formed(self) -> bool:

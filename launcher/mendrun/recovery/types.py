@@ -34,7 +34,7 @@ class AttemptResult:
     regroup: bool = False
     drilled: bool = False
     rescue_failed: bool = False  # the job could not resume from a rescue
-    faulty_nodes: tuple[str, ...] = ()  # those with a GPU fault
+    faulty_nodes: tuple[str, ...] = ()  # those with a GPU fault, or a slow rank that a rule acts on
 
     @property
     def succeeded(self) -> bool:

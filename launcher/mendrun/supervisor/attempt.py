@@ -27,6 +27,7 @@ from mendrun.supervisor import announce
 from mendrun.supervisor.cluster_monitor import ClusterMonitor
 from mendrun.supervisor.dispatch import Dispatcher
 from mendrun.supervisor.forwarding import SignalForwarder
+from mendrun.supervisor.insight import Insight
 from mendrun.supervisor.plan import Plan
 from mendrun.supervisor.requested_saves import RequestedSaves
 from mendrun.supervisor.rescue import AttemptRescue
@@ -34,6 +35,8 @@ from mendrun.supervisor.rescue_ranks import RescueRanks
 from mendrun.supervisor.resume_point import note_output_folders, verified_files
 from mendrun.supervisor.saves import AttemptSaves
 from mendrun.supervisor.services import Services
+from mendrun.supervisor.status_file import StatusFile
+from mendrun.supervisor.tracker_runs import runs_to_continue
 from mendrun.text import display_path
 
 _TICK = 0.1
@@ -66,6 +69,7 @@ def _plan(restart: Restart, services: Services) -> Plan:
         held_markers=str(services.tracker.store.markers),
         record_imports=services.policy.standby,
         rescue_signals=services.rescue_signals if _may_rescue(restart, services) else None,
+        tracker_runs=runs_to_continue(services.journal, services.policy),
     )
     dropped = {*services.journal.summary.skipped_steps} - {*restart.job.remedies.live.skipped_steps}
     return Plan(
@@ -125,6 +129,8 @@ class Attempt:
         self.saves = AttemptSaves(state, self.monitor, services)
         self.dispatcher = Dispatcher(plan, launched, self.log, self.monitor, self.saves, services)
         self.nodes = ClusterMonitor(plan, self.workers, self.saves, services)
+        status = StatusFile(plan.job, self.monitor, self.saves, services)
+        self.insight = Insight(self.monitor, self.dispatcher, status, self.tree, services)
         self.connections = self.dispatcher.connections
         ranks = RescueRanks(self.workers, self.connections, launched)
         self.rescue = AttemptRescue(ranks, self.monitor, self.dispatcher, self.saves, services)
@@ -161,6 +167,7 @@ class Attempt:
             self.launched.close()
             self.log.close()
         self._unless_blind(lambda: self.dispatcher.on_exit(self.exit_status))
+        self._unless_blind(self.insight.on_exit)
 
     def _follow(self) -> None:
         while True:
@@ -193,6 +200,7 @@ class Attempt:
         self._unless_blind(self.rescue.poll)
         self._unless_blind(self._requests.poll)
         self._unless_blind(self.nodes.meet_other_tasks)
+        self._unless_blind(self.insight.poll)
 
     def _unless_blind(self, watch: Callable[[], None]) -> None:
         try:
