@@ -12,7 +12,7 @@ from mendrun.checkpoints.keep import KeptFiles
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
 from mendrun.checkpoints.pointers import pointers_to
-from mendrun.checkpoints.rescues import Rescues
+from mendrun.checkpoints.rescues import Rescues, merit
 from mendrun.checkpoints.save import Part, Save, series, stamp_of_file
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.checkpoints.verifier import Verifier
@@ -326,6 +326,12 @@ class CheckpointTracker:
         sound = [s for s in sound if before is None or s.step < before or s.resumed_well]
         named = [save for save in sound if save.main.is_named_state]
         return [save for save in sound if save.has_optimizer] or named or sound
+
+    def newest_good(self, before: int | None = None) -> Save | None:
+        """Of the job's own saves and the rescues."""
+        rescues = [s for s in self.rescues.saves if before is None or s.step < before]
+        sound = [*self.usable(before)[-1:], *(save for save in rescues if save.is_sound)]
+        return max(sound, key=merit, default=None)
 
     def _tidy(self, trouble_since: int | None) -> None:
         """Hold the newest good save, and the newest from before the loss went wrong."""

@@ -463,6 +463,7 @@ class Rescued(NamedTuple):
     fingerprints: tuple[Fingerprint, ...] = ()
     seconds: float = 0.0
     leaves_out: str = ""  # work of that step that a resumed run will not do
+    is_step_over: bool = True  # or else its callbacks had not all returned
     without_random: tuple[int, ...] = ()  # the ranks whose random state was lost
     problem: str = ""
 

@@ -99,9 +99,8 @@ def adopt_rescue(save: Save | None, services: Services) -> None:
 def with_rescue_in_place(stop: Stop, job: Job, services: Services) -> Stop:
     """An unfinished run's newest rescue goes where its user will look for it."""
     tracker = services.tracker
-    sound = [save for save in tracker.rescues.saves if save.is_sound]
-    save = max([*tracker.usable(), *sound], key=merit, default=None)
-    if stop.outcome == "succeeded" or save is None or save not in sound:
+    save = tracker.newest_good()
+    if stop.outcome == "succeeded" or save is None or save not in tracker.rescues.saves:
         tracker.rescues.keep_only([])
         return stop
     if is_moved := move_home(save, tracker.ledger):

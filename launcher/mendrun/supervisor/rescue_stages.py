@@ -170,13 +170,14 @@ class RescueStages:
 
     def _description(self, order: RescueOrder, written: Rescued, seconds: float) -> Rescue:
         loop = next(iter((self._writers or {}).values())).loop
+        is_clean = written.is_step_over and not written.leaves_out  # or its fault is passed over
         return Rescue(
             str(Path(loop.folder, written.name)),
             str(existing_folder(Path(loop.folder))),
             loop.resume_parameter,
             seconds,
             is_at_end=order.wish != "save",
-            is_progress=written.step >= _PROGRESS_STEPS and not written.leaves_out,
+            is_progress=written.step >= _PROGRESS_STEPS and is_clean,
             leaves_out=written.leaves_out,
             without_random=written.without_random,
         )

@@ -13,6 +13,7 @@ from mendrun.monitor.paces import Split
 from mendrun.record.live import HEARTBEAT_SECONDS, Checkpoint, LiveStatus, RankRow, Slow, to_json
 from mendrun.supervisor.saves import AttemptSaves
 from mendrun.supervisor.services import Services
+from mendrun.text import number_ranges
 
 _FEW_NODES = 8
 _WRITE_SECONDS, _WRITE_SECONDS_WITH_MANY = 2.0, 5.0
@@ -55,7 +56,7 @@ class StatusFile:
 
     def _status(self, reports: Sequence[NodeReport], findings: Findings) -> LiveStatus:
         services, steps, slow = self._services, self._monitor.ranks.last_steps, findings.slow
-        save = next(reversed(services.tracker.usable(self._monitor.numerics.trouble_since)), None)
+        save = services.tracker.newest_good(self._monitor.numerics.trouble_since)
         steps = sorted(steps, key=lambda step: step.number)  # a GPU's are reported again, late
         last_step_at = steps[-1].time if steps else None
         work = self._saves.timeline.work_at(last_step_at or 0.0)
@@ -91,7 +92,9 @@ def remedies_in_force(job: Job) -> Iterator[str]:
     for edit in remedies.edits:
         yield f"{edit.label()}={show(edit.value)}"
     for name, value in vars(remedies.live).items():
-        if value != getattr(untouched, name):
+        if name == "skipped_steps" and value:
+            yield f"skipping steps {number_ranges(value)}"
+        elif value != getattr(untouched, name) and name != "skipped_model":
             yield f"{name}={value[-1] if isinstance(value, tuple) else value} (in-process)"
     if remedies.port:
         yield f"master port {remedies.port}"

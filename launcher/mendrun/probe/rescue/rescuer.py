@@ -249,7 +249,7 @@ class Rescuer:
             return Rescued(
                 order.id, name, model.number, end.step, tuple(probe.rescue_files),
                 fingerprints(self._models.of(model)), time.monotonic() - began,
-                loop.leaves_out(end), unknown,
+                loop.leaves_out(end), end.is_over, unknown,
             )  # fmt: skip
         except Exception as error:  # the job's own save code, which may raise anything
             if is_from_signal_handler(error):
