@@ -2,7 +2,7 @@
 nonfinite:
   symptom: NaN or infinite loss, a loss of 0 with a NaN gradient norm, a failed isnan or isinf assert, or NaN probabilities in sampling.
   explanation: A value became NaN or infinite. In fp16 that is usually overflow; otherwise an operation such as -inf * 0 or log(0).
-  action: Goes back to the last good checkpoint in bf16, or fp32 where there is no bf16. If the failure returns, finds the operation that made the first NaN, and stops.
+  action: Goes back to the last good checkpoint in bf16, or fp32 where there is no bf16. If the failure returns, or precision is not the cause, it drops the updates of a few bad batches. If there are more, it names the operation that made the first NaN, and stops.
   cure: Train in bf16 or fp32, from a checkpoint saved before the first NaN. If it returns, lower the learning rate if the loss rose first, and otherwise fix the operation that makes it.
 loss_scale_collapse:
   symptom: '"Loss scale already at minimum", or overflow on every step with the scale at its floor.'

@@ -8,6 +8,9 @@ restarts:
   max: 2             # without progress
   max_lost_work: 5m  # never start again from step 0 after more training than this
 
+numerics:
+  max_skipped: 0     # never drop the update of a bad batch
+
 # A rule with a built-in one's name keeps its `when`, and gets this ladder instead.
 rules:
   fp16-overflow:

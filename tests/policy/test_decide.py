@@ -47,7 +47,10 @@ def run(tmp_path, monkeypatch):
 def test_the_ladder_follows_the_cause_although_its_first_rung_changed_the_precision(run):
     job = run()
     assert job.fail(OVERFLOW) == ("fp16-overflow", {"precision": "bf16"})
-    assert job.fail(IN_BF16) == ("fp16-overflow", {"investigate": "nonfinite"})
+    assert job.fail(IN_BF16) == (
+        "fp16-overflow",
+        {"investigate": "nonfinite", "skip_steps": "auto"},
+    )
     assert job.fail(IN_BF16) == ("fp16-overflow", "stop")
 
 

@@ -22,7 +22,8 @@ def test_an_overflow_gets_bf16_then_an_investigation_then_a_stop():
     assert first.job.changes == ("--precision fp16 -> bf16",)
     assert first.reason == "rule fp16-overflow, for nonfinite" and first.state.numbers_failed
     assert (first.job.resume.path, first.job.resume.told) == ("/out/ckpt_20.pt", True)
-    assert second.job.investigation.steps == (22, 55) and second.job.remedies == first.job.remedies
+    assert second.job.investigation.steps == (22, 55)
+    assert second.job.remedies == first.job.with_live(drops_nonfinite=True).remedies
     assert (third.outcome, third.code) == ("stopped", 93)
     assert third.explanation == "It failed.\nPrecision is not the cause.\nCure: Mend it."
 

@@ -90,6 +90,21 @@ def test_a_job_that_cannot_load_its_rescue_goes_back_to_its_own_checkpoint(trial
     assert trial.read("out/result.json") == undisturbed(trial, TRAINER)
 
 
+def test_a_rescue_from_a_later_training_is_not_given_to_the_first(trial):
+    train = "    trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)\n"
+    warm_up = (
+        "    Trainer(Regressor(), TrainingArguments('first', **settings), None, data).train()\n"
+    )
+    source = (trial.dir / SCRIPT).read_text()
+    trial.write(
+        SCRIPT, source.replace(f"    seed(RANK)\n{train}", f"{warm_up}    seed(RANK)\n{train}")
+    )
+    summary = trial.run(f"exec {RESTART_ON_ERRORS} {TRAINER} raise:forward:8:0")
+    assert summary["attempts"][1]["resume"] == "full" and steps_run(trial.dir) == ALL_STEPS
+    assert trial.has("first/checkpoint-24")
+    assert trial.read("out/result.json") == undisturbed(trial, TRAINER)
+
+
 def test_saves_on_request_and_on_a_timer_leave_a_healthy_job_alone(trial):
     command = f"exec --mend-set rescue.every=1s {TRAINER} wait:forward:23:0 --seconds 0.25"
     process = start_training(trial, command)

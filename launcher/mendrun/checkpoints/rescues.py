@@ -19,7 +19,7 @@ class Rescues:
     def __init__(self) -> None:
         self.saves: list[Save] = []
         self.folders: list[Path] = []  # those that this node removes once no rescue is in them
-        self.homes: set[Path] = set()  # where its attempts have made folders for rescues
+        self.homes: set[Path] = set()  # where this node has made rescues, or would put them
         self.checks: dict[Save, Future[Verdict]] = {}
 
     def settle(self, save: Save) -> None:

@@ -39,6 +39,7 @@ class Rescue:
     home: str  # where the framework would have put it
     output: str  # the folder on the way there that existed at the time
     resume_parameter: str
+    call: int = 1  # which of the script's trainings made it
     seconds: float = 0.0
     is_at_end: bool = False  # of an attempt
     is_progress: bool = False

@@ -57,7 +57,7 @@ class Resume:
     form: int = 0  # which of the ways to write the path this is
     other_forms: bool = False
     drill: bool = False
-    home: str = ""  # for a rescue: where the framework would have put it
+    rescued_call: int = 0  # for a rescue: which of the script's trainings made it, from 1
 
 
 @dataclass(frozen=True)

@@ -413,6 +413,7 @@ class Rescuable(NamedTuple):
 
     framework: str
     resume_parameter: str
+    call: int  # which of the script's trainings it is, from 1
     rank: int
     world_size: int
     is_replicated: bool  # this rank holds the whole state
@@ -507,7 +508,7 @@ class ResumeOrder(NamedTuple):
     sole: bool  # the script trains one model, so the checkpoint is that one's
     # The files that this run wrote and verified, each with its size and modification time.
     verified: Mapping[str, tuple[int, int]] = {}
-    home: str = ""  # for a rescue: where the framework would have put it
+    call: int = 0  # for a rescue: which of the script's trainings made it, from 1
 
 
 class Orders(NamedTuple):

@@ -29,7 +29,7 @@ class ResumePoint:
     ambiguous: bool = False  # several files, none of which holds the whole state
     shards: tuple[Path, ...] = ()  # a folder's safetensors files
     loop_start: LoopStart | None = None
-    home: str = ""  # for a rescue: where the framework would have put it
+    rescued_call: int = 0  # for a rescue: which of the script's trainings made it, from 1
 
 
 def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: int = 0) -> Job:
@@ -38,15 +38,16 @@ def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: 
         raise CannotApply(job.profile.cannot_resume)
     resume = Resume(str(point.path), tuple(map(str, point.paths)), point.step, form=form)
     by_trainer = job.observed.trainings > 0 and point.format in ("trainer", "lightning")
-    by_trainer |= bool(point.home)
+    is_rescue = bool(point.rescued_call)
+    by_trainer |= is_rescue
     sole = job.observed.trainings <= 1
-    resume = replace(resume, in_process=by_trainer, sole=sole, home=point.home)
+    resume = replace(resume, in_process=by_trainer, sole=sole, rescued_call=point.rescued_call)
     if template is not None:
         edits = from_template(job, template, point)
-        resume = replace(resume, edits=edits, in_process=bool(point.home))
+        resume = replace(resume, edits=edits, in_process=is_rescue)
     elif job.profile and job.profile.resume is not None:
         resume = replace(resume, edits=from_profile(job, job.profile, point))
-    elif point.home:  # a script that is told "latest" would look for it in vain
+    elif is_rescue:  # a script that is told "latest" would look for it in vain
         forms = guesses(job, point) if resume.sole else []
         named = (form for form in forms if any(str(point.path) in str(e.value) for e in form))
         resume = replace(resume, edits=next(named, ()))

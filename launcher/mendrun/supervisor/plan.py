@@ -90,7 +90,9 @@ class Plan:
         resume = self.job.resume
         if resume is None:
             return None
-        return ResumeOrder(resume.path, resume.in_process, resume.sole, self.verified, resume.home)
+        return ResumeOrder(
+            resume.path, resume.in_process, resume.sole, self.verified, resume.rescued_call
+        )
 
     def _variables_for(self, worker: Worker) -> dict[str, str | None]:
         variables, port = self.variables, self.job.remedies.port

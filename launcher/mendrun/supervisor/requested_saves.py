@@ -17,8 +17,8 @@ from mendrun.text import display_path
 _POLL_SECONDS = 0.5
 _WARM_UP_SECONDS = 1.0  # after the first step, so that a job of a few seconds never pays for it
 PLAIN_LOOP = (
-    "the job has a training loop of its own, and mendrun can have only Trainer, Lightning's"
-    " Trainer or Composer's save"
+    "mendrun can have only Trainer, Lightning's Trainer or Composer's save, and the job trains in"
+    " another way, such as a training loop of its own"
 )
 
 
@@ -87,6 +87,8 @@ class RequestedSaves:
 
     def _serve(self, requests: list[Request]) -> None:
         stops = [request for request in requests if request.kind == "stop"]
+        if not self._saves.timeline.first_step_at and self._workers.some_unprobed:
+            return self._fail(requests, "the probe does not reach the job")
         if not self._saves.timeline.first_step_at:
             return self._stop(stops, "The job has made no step since its last checkpoint.")
         if self._why_not:

@@ -6,7 +6,7 @@ from pathlib import Path
 from mendrun.checkpoints.choose import read_unread
 from mendrun.checkpoints.rescues import merit, move_home
 from mendrun.checkpoints.save import Save
-from mendrun.cluster.checkpoints import Candidate
+from mendrun.cluster.checkpoints import Candidate, Piece
 from mendrun.errors import CannotApply
 from mendrun.job.job import Job
 from mendrun.recovery.decide import is_numeric
@@ -22,7 +22,7 @@ def usable_rescues(result: AttemptResult, own: Save | None, services: Services) 
     """This node's that are sound and better than the job's `own` checkpoint, newest first."""
     tracker, usable = services.tracker, []
     for save in tracker.rescues.saves[::-1]:
-        if (own and merit(own) >= merit(save)) or not (save.files and save.main.in_place):
+        if (own and merit(own) >= merit(save)) or not save.main.in_place:
             continue
         read_unread(tracker, save, waiter(services))
         if why := _objection(save, result, services):
@@ -50,12 +50,13 @@ def as_seen_here(best: Candidate, usable: list[Save], job: Job, services: Servic
     """None if this node could not resume from another's rescue, or has found its share bad."""
     save, cluster = borrowed(best), services.cluster
     for own in services.tracker.rescues.saves:
-        if own.files and (own.step, own.main.path.name) == (save.step, save.main.path.name):
+        if (own.step, own.main.path.name) == (save.step, save.main.path.name):
             return own if own in usable else None
     folders = [*job_folders(job, services), *services.tracker.rescues.homes]
     folders += [folder.resolve().parent / ".mendrun-kept" for folder in folders]
-    is_reachable = save.main.stamp and not outside_job(best, folders, cluster.name)
-    return save if is_reachable and save.rescue else None
+    home = Piece(best.rescue.home if best.rescue else "/")  # this node may move it there
+    is_outside = outside_job(replace(best, pieces=(*best.pieces, home)), folders, cluster.name)
+    return save if save.main.stamp and not is_outside else None
 
 
 def give_up_rescues(job: Job, services: Services) -> None:

@@ -81,7 +81,7 @@ class RescueStages:
             output = existing_folder(Path(loop.folder))
             self._folder = self._services.tracker.store.rescue_folder(output, order.name, is_shared)
             self._rescues.folders.append(self._folder)
-            self._rescues.homes.add(self._folder.parent)
+            self._rescues.homes |= {self._folder.parent, Path(loop.folder)}
             free = free_bytes(self._folder) if order.wish == "save" else None
             if free is not None and free < _ROOM_FACTOR * loop.size:
                 return StageResult("the disk is nearly full, and the job's own saves come first")
@@ -175,6 +175,7 @@ class RescueStages:
             str(Path(loop.folder, written.name)),
             str(existing_folder(Path(loop.folder))),
             loop.resume_parameter,
+            loop.call,
             seconds,
             is_at_end=order.wish != "save",
             is_progress=written.step >= _PROGRESS_STEPS and is_clean,

@@ -102,7 +102,7 @@ def _with_failure(
 
 def _could_not_load_rescue(attempt: Attempt, job: Job, diagnosis: Diagnosis) -> bool:
     """It failed its proof, or the script raised before its loop began."""
-    if not (job.resume and job.resume.home) or diagnosis.echo:
+    if not (job.resume and job.resume.rescued_call) or diagnosis.echo:
         return False
     has_begun = attempt.rescue.ranks.has_begun or attempt.saves.last_step_at
     is_raised = diagnosis.cause in ("user_error", "unknown", "corrupt_checkpoint")

@@ -131,5 +131,5 @@ def point_of(save: Save) -> ResumePoint:
             main.path / name for name in sorted(main.stamp) if name.endswith(".safetensors")
         ),
         loop_start=save.loop_start,
-        home=save.rescue.home if save.rescue else "",
+        rescued_call=save.rescue.call if save.rescue else 0,
     )

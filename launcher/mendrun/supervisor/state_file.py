@@ -60,7 +60,8 @@ KEYS: dict[type, str] = {
     Save: "step files began parts ours finished lacks work model updates writers in_background"
     " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline"
     " rescue",
-    Rescue: "home output resume_parameter seconds is_at_end is_progress leaves_out without_random",
+    Rescue: "home output resume_parameter call seconds is_at_end is_progress leaves_out"
+    " without_random",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
     " weights_guessed lacks missing",

@@ -29,23 +29,31 @@ class Composer:
     def __init__(self, probe: Probe, steps: Steps) -> None:
         self._probe, self._loop = probe, LoopHooks(probe, steps.models)
         self._resume = ResumeArgument(probe, "load_path")
+        self._is_resumable = False  # only a trainer's first fit is, since it loads as it is made
         probe.hooks.on_import("composer.trainer.trainer", self._hook_trainer)
 
     def _hook_trainer(self, module: Any) -> None:
         hooks, trainer, loop = self._probe.hooks, module.Trainer, self._loop
         hooks.wrap(trainer, "__init__", before=self._constructing)
+        hooks.wrap(trainer, "fit", before=self._fitting)
         hooks.wrap_loop(trainer, "_train_loop", self._begin, loop.end)
         hooks.wrap(trainer, "_train_microbatches", after=loop.before_update)
         hooks.wrap(trainer, "_run_evaluators", after=self._evaluated)
 
     def _constructing(self, call: Call) -> None:
         is_for_evaluation = call.get("eval_dataloader") and call.get("train_dataloader") is None
+        self._is_resumable |= not is_for_evaluation
         folder = str(call.get("save_folder") or ".").partition("{")[0]
         if not is_for_evaluation and self._resume.fill_in(call, folder):
             call.kwargs.update(_FULL_RESUME)
 
+    def _fitting(self, call: Call) -> None:
+        """A `duration` counts from where a trainer is, so a resumed one would train for longer."""
+        self._is_resumable &= not (call.get("duration") or call.get("reset_time"))
+
     def _begin(self, call: Call) -> None:
-        self._loop.begin(ComposerLoop(call.args[0]))
+        is_resumable, self._is_resumable = self._is_resumable, False
+        self._loop.begin(ComposerLoop(call.args[0], self._resume.calls) if is_resumable else None)
 
     def _evaluated(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0], is_epoch_end=call.args[1].value == "epoch_end")

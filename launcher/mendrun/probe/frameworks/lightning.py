@@ -26,6 +26,7 @@ class Lightning:
     def __init__(self, probe: Probe, steps: Steps) -> None:
         self._probe, self._loop = probe, LoopHooks(probe, steps.models)
         self._resume = ResumeArgument(probe, "ckpt_path")
+        self._is_stage_due = False
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
         for package in ("lightning.fabric", "lightning_fabric"):
             probe.hooks.on_import(f"{package}.fabric", self._hook_fabric)
@@ -49,6 +50,7 @@ class Lightning:
         hooks = self._probe.hooks
         expose(self._probe, module.Trainer, "Trainer", "precision")
         hooks.wrap(module.Trainer, "fit", before=self._fit)
+        hooks.wrap(module.Trainer, "_run_stage", before=self._running_stage)
         hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
         hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
         hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
@@ -63,8 +65,14 @@ class Lightning:
     def _fit(self, call: Call) -> None:
         self._resume.fill_in(call, call.args[0].default_root_dir)
 
+    def _running_stage(self, call: Call) -> None:
+        self._is_stage_due = call.args[0].state.fn == "fit"
+
     def _begin(self, call: Call) -> None:
-        self._loop.begin(LightningLoop(call.args[0].trainer))
+        """A search for the learning rate or the batch size runs this loop too, by itself."""
+        is_training, self._is_stage_due = self._is_stage_due, False
+        loop = LightningLoop(call.args[0].trainer, self._resume.calls) if is_training else None
+        self._loop.begin(loop)
 
     def _batch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer)
@@ -118,8 +126,8 @@ class LightningLoop(TrainingLoop):
 
     name, resume_parameter = "Lightning's Trainer", "ckpt_path"
 
-    def __init__(self, trainer: Any) -> None:
-        super().__init__(trainer)
+    def __init__(self, trainer: Any, call: int) -> None:
+        super().__init__(trainer, call)
         self._progress = dict(_progress_of(trainer.fit_loop))
         self._counters = [vars(c) for each in self._progress.values() for c in _parts_of(each)]
         self._batches = trainer.fit_loop.epoch_loop.batch_progress.total

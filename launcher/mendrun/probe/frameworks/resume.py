@@ -25,7 +25,10 @@ class ResumeArgument:
             return False
         # In a script that trains several models, the checkpoint belongs to just one of them.
         folder = os.path.abspath(output_folder) + os.sep
-        is_its = self.calls == 1 if resume.sole else (resume.home or resume.path).startswith(folder)
+        is_its = self.calls == 1 if resume.sole else resume.path.startswith(folder)
+        is_its = self.calls == resume.call if resume.call else is_its
         if is_its:
             call.set(self._parameter, resume.path)
+        elif resume.call and call.get(self._parameter) == resume.path:
+            call.set(self._parameter, None)  # the script hands its option to each of its stages
         return is_its

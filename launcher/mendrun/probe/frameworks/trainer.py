@@ -81,7 +81,7 @@ class HuggingFaceTrainer:
         if owner not in self.hooked_classes:  # a subclass's own may never call its parent's
             self.hooked_classes.add(owner)
             self.probe.hooks.wrap(owner, _STEP_END, after=self.end_step)
-        self.loop.begin(TrainerLoop(trainer))
+        self.loop.begin(TrainerLoop(trainer, self.resume.calls))
 
     def end_step(self, call: Call, _: None) -> None:
         """Trainer calls it after each step, and once more after each epoch."""

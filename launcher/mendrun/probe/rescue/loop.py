@@ -22,8 +22,8 @@ class TrainingLoop(ABC):
     resume_parameter: str
     own_random_states: Callable[[], Any]
 
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = weakref.ref(trainer)
+    def __init__(self, trainer: Any, call: int) -> None:
+        self._trainer, self.call = weakref.ref(trainer), call
         self.rank = distributed_rank() or 0
         is_alone = distributed_rank() is None
         self.world_size: int = 1 if is_alone else sys.modules["torch.distributed"].get_world_size()
@@ -95,13 +95,14 @@ class LoopHooks:
         self._probe, self._models = probe, models
         self.rescuer: Any = None
 
-    def begin(self, loop: TrainingLoop) -> None:
-        """The loop has loaded its checkpoint, if it had one."""
-        if self._probe.orders.rescue_signals is not None:
+    def begin(self, loop: TrainingLoop | None) -> None:
+        """The loop has loaded its checkpoint, if it had one. None is one that cannot be resumed."""
+        self._probe.fire("loop_replaced")
+        self.rescuer = None
+        if loop and self._probe.orders.rescue_signals is not None:
             from .rescuer import Rescuer
 
             self._probe.rejoin()
-            self._probe.fire("loop_replaced")
             self.rescuer = Rescuer(self._probe, self._models, loop)
 
     def before_update(self, *_: Any) -> None:

@@ -75,8 +75,8 @@ class Rescuer:
             size += each * getattr(weight, "ds_numel", weight.numel())
         folder = os.path.abspath(loop.folder)
         return protocol.Rescuable(
-            loop.name, loop.resume_parameter, loop.rank, loop.world_size, loop.is_replicated(),
-            folder, size,
+            loop.name, loop.resume_parameter, loop.call, loop.rank, loop.world_size,
+            loop.is_replicated(), folder, size,
         )  # fmt: skip
 
     # In the training thread.

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class WholeState:
         self.has_updated = False  # since `last`
         self.gpus = device.gpus_of(list(loop.model.parameters()))
         self._events: list[Any] = []
-        self._sample = WeightSample(loop.model)
+        self._sample = WeightSample(loop.model.modules() if loop.is_replicated() else ())
         self._statistics = BufferCopies(running_statistics(loop.model))
 
     def before_update(self) -> None:
@@ -125,10 +125,10 @@ class WholeState:
 class WeightSample:
     """A few values of one trained weight, which show a change that no optimizer made."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, modules: Iterable[Any]) -> None:
         trained = [
             (weakref.ref(module), name)
-            for module in model.modules()
+            for module in modules
             for name, parameter in module.named_parameters(recurse=False)
             if parameter.requires_grad and _is_plain(parameter)
         ]
@@ -160,8 +160,7 @@ class WeightSample:
 
 
 def _is_plain(parameter: Any) -> bool:
-    is_sharded = any(hasattr(parameter, n) for n in ("_local_tensor", "ds_id", "_fsdp_flattened"))
-    return not is_sharded and bool(device.readable([parameter]))
+    return bool(device.readable([parameter]))
 
 
 def _is_at(weight: Any, view: Any) -> bool:
