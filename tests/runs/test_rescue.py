@@ -91,14 +91,9 @@ def test_a_job_that_cannot_load_its_rescue_goes_back_to_its_own_checkpoint(trial
 
 
 def test_a_rescue_from_a_later_training_is_not_given_to_the_first(trial):
-    train = "    trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)\n"
-    warm_up = (
-        "    Trainer(Regressor(), TrainingArguments('first', **settings), None, data).train()\n"
-    )
-    source = (trial.dir / SCRIPT).read_text()
-    trial.write(
-        SCRIPT, source.replace(f"    seed(RANK)\n{train}", f"{warm_up}    seed(RANK)\n{train}")
-    )
+    main = "    trainer = Trainer(\n"
+    first = "    Trainer(Regressor(), TrainingArguments('first', **settings), None, data).train()\n"
+    trial.write(SCRIPT, (trial.dir / SCRIPT).read_text().replace(main, first + main))
     summary = trial.run(f"exec {RESTART_ON_ERRORS} {TRAINER} raise:forward:8:0")
     assert summary["attempts"][1]["resume"] == "full" and steps_run(trial.dir) == ALL_STEPS
     assert trial.has("first/checkpoint-24")

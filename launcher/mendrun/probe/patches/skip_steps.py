@@ -14,6 +14,7 @@ from typing import Any
 from .. import device
 from ..buffers import Buffer, BufferCopies
 from ..context import Probe
+from ..frames import outwards
 from ..observers.fingerprint import fingerprints
 from ..observers.models import Models, OptimizerRecord, parameters_of
 from ..observers.samples import Samples
@@ -111,6 +112,8 @@ class SkipSteps:
         record = self._models.records.get(optimizer)
         if record is None or record not in self._hidden or self._skip is None:
             return
+        if _is_inside_own_step(optimizer):
+            return
         before, gradients = self._hidden.pop(record)
         for weight, gradient in gradients:
             weight.grad = gradient
@@ -123,6 +126,13 @@ class SkipSteps:
         self._samples.end_step()
         if self._drops_left or self._probe.step + 1 in self._named:
             self._buffers.take()
+
+
+def _is_inside_own_step(optimizer: Any) -> bool:
+    """A subclass's step may call its parent's, and go on with the weights afterwards."""
+    steps = (f for f in outwards(sys._getframe()) if f.f_code.co_name == "wrapper")
+    own = (f for f in steps if f.f_globals["__name__"] == "torch.optim.optimizer")
+    return sum(frame.f_locals.get("self") is optimizer for frame in own) > 1
 
 
 def _checksums(record: OptimizerRecord) -> list[str]:
