@@ -95,11 +95,12 @@ def _of_summary(summary: Summary) -> Iterator[Sample]:
         yield "outcome", {"outcome": outcome}, int(outcome == summary.outcome)
 
 
-def _of_ranks(statuses: list[LiveStatus]) -> Iterator[Sample]:
+def _of_ranks(statuses: list[LiveStatus], has_succeeded: bool) -> Iterator[Sample]:
     for loss in [status.loss for status in statuses if status.loss is not None][:1]:
         yield "loss", {}, loss
     for lead in statuses[:1]:
-        yield "seconds_at_risk", {}, min(status.seconds_at_risk for status in statuses)
+        at_risk = min(status.seconds_at_risk for status in statuses)
+        yield "seconds_at_risk", {}, 0.0 if has_succeeded else at_risk
         if slow := lead.slow:
             yield "slow_rank", {"rank": str(slow.rank), "phase": slow.phase}, slow.share
     for row in rows_of(statuses):
@@ -118,7 +119,8 @@ def _exposition(journal: Journal, common: Mapping[str, str]) -> str:
     # A file's name need not be UTF-8.
     common = {key: text.encode(errors="replace").decode() for key, text in common.items()}
     families: dict[str, Any] = {}
-    for name, own, value in (*_of_summary(journal.summary), *_of_ranks(statuses)):
+    of_ranks = _of_ranks(statuses, journal.summary.outcome == "succeeded")
+    for name, own, value in (*_of_summary(journal.summary), *of_ranks):
         if name not in families:
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             families[name] = kind(f"mendrun_{name}", HELP[name], labels=[*common, *own])

@@ -20,7 +20,7 @@ class FinishedRun:
     kubernetes: Kubernetes
     observe: bool
     signal: int | None  # the first that told mendrun to end
-    gpu_failed: bool  # on this node
+    gpu_failed: bool  # on this node; or a rule has given up a slow rank here
     pause: Callable[[float], None]  # sleeps that many seconds, or until a new signal comes
     flush: Callable[[], None]  # writes out what is still on its way to the console
 
