@@ -130,7 +130,8 @@ class Replicas:
         size = call.args[0].numel()
         for replica in list(self._replicas.values()):
             is_weight = size in replica.sizes or size >= replica.total
-            if is_weight and not (replica.was_synced or replica.is_local):
+            # After a forward pass that syncs, these are gradients in a communication hook.
+            if is_weight and not (replica.was_synced or replica.has_synced or replica.is_local):
                 replica.is_local = True
                 self._check(replica)  # the job may end before the next check
 
