@@ -18,7 +18,9 @@ VAGUE = ("unknown", "crash", "device_assert")
 def conclude(evidence: Evidence, catalogue: Catalogue) -> Diagnosis:
     diagnosis = evidence.alarm or from_endings(evidence, catalogue)
     # A script that meets a NaN often dies of it in words of its own.
-    if evidence.nonfinite and diagnosis.cause in ("unknown", "user_error", "no_data"):
+    is_own_check = evidence.alarm is not None and diagnosis.cause == "user_error"
+    is_unspecific = diagnosis.cause in ("unknown", "user_error", "no_data") and not is_own_check
+    if evidence.nonfinite and is_unspecific:
         diagnosis = replace(evidence.nonfinite, evidence=diagnosis.evidence)
     if evidence.oom_killed and "sigkill" in diagnosis.details:
         text = "The kernel killed a worker for lack of host memory: the cgroup counted an OOM kill."

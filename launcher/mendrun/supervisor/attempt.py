@@ -6,19 +6,15 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import psutil
 
 from mendrun.hardware.memory import oom_kills
-from mendrun.job.copies import write_copies
-from mendrun.job.job import Job
 from mendrun.monitor.monitor import Monitor
 from mendrun.monitor.remedy_check import KnownSaves
 from mendrun.monitor.workers import Worker
 from mendrun.policy.units import duration_text
-from mendrun.probe.protocol import Orders
 from mendrun.process.attempt_log import AttemptLog
 from mendrun.process.launched_job import LaunchedJob
 from mendrun.recovery.state import RunState
@@ -28,15 +24,15 @@ from mendrun.supervisor.cluster_monitor import ClusterMonitor
 from mendrun.supervisor.dispatch import Dispatcher
 from mendrun.supervisor.forwarding import SignalForwarder
 from mendrun.supervisor.insight import Insight
+from mendrun.supervisor.next_plan import next_plan
 from mendrun.supervisor.plan import Plan
 from mendrun.supervisor.requested_saves import RequestedSaves
 from mendrun.supervisor.rescue import AttemptRescue
 from mendrun.supervisor.rescue_ranks import RescueRanks
-from mendrun.supervisor.resume_point import note_output_folders, verified_files
+from mendrun.supervisor.resume_point import note_output_folders
 from mendrun.supervisor.saves import AttemptSaves
 from mendrun.supervisor.services import Services
 from mendrun.supervisor.status_file import StatusFile
-from mendrun.supervisor.tracker_runs import runs_to_continue
 from mendrun.text import display_path
 
 _TICK = 0.1
@@ -51,7 +47,7 @@ _MOST_NAMED = 5
 def run_attempt(restart: Restart, services: Services) -> "Attempt":
     journal = services.journal
     announce.begin_attempt(journal, restart)
-    plan = _plan(restart, services)
+    plan = next_plan(restart, services)
     announce.permanent_changes(journal, plan.job, plan.launch)
     attempt = Attempt(plan, restart.state, services.standby.launch(plan), services)
     note_output_folders(restart.job, services)
@@ -60,43 +56,6 @@ def run_attempt(restart: Restart, services: Services) -> "Attempt":
     journal.attempt.ended = time.time()
     announce.kept_files(journal, services.tracker.kept.settle())
     return attempt
-
-
-def _plan(restart: Restart, services: Services) -> Plan:
-    folder, number = services.journal.folder, len(services.journal.summary.attempts)
-    orders = Orders(
-        ledger=str(folder.ledger),
-        held_markers=str(services.tracker.store.markers),
-        record_imports=services.policy.standby,
-        rescue_signals=services.rescue_signals if _may_rescue(restart, services) else None,
-        tracker_runs=runs_to_continue(services.journal, services.policy),
-    )
-    dropped = {*services.journal.summary.skipped_steps} - {*restart.job.remedies.live.skipped_steps}
-    return Plan(
-        _for_these_nodes(restart.job, number, services),
-        write_copies(restart.job, folder.configs(number)),
-        services.hardware.blocking_variable,
-        orders,
-        restarts=number - 1,
-        is_rehearsal=restart.is_rehearsal,
-        verified=verified_files(restart.job, services.tracker),
-        drops_left=max(0, services.policy.numerics.max_skipped - len(dropped)),
-    )
-
-
-def _may_rescue(restart: Restart, services: Services) -> bool:
-    profile = restart.job.profile
-    can_resume = not (profile and profile.cannot_resume) or services.policy.checkpoints.resume
-    is_off = services.why_no_rescue or restart.job.remedies.no_rescue or restart.is_rehearsal
-    return bool(can_resume and not is_off)
-
-
-def _for_these_nodes(job: Job, number: int, services: Services) -> Job:
-    """mendrun settles who takes part, so torchrun neither waits for more nor lets any in."""
-    launch, rendezvous = job.launch, services.cluster.rendezvous
-    if rendezvous and rendezvous.is_elastic:
-        launch = launch.with_option("nnodes", str(services.cluster.size))
-    return replace(job, launch=launch.for_attempt(number)) if rendezvous else job
 
 
 class Attempt:
