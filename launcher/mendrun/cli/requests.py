@@ -8,7 +8,7 @@ from mendrun.cli.parser import SubcommandParser
 from mendrun.errors import UsageError
 from mendrun.record.folder import RunFolder, is_live
 from mendrun.record.requests import Answer, Kind, Request, is_owner
-from mendrun.report.nodes import read_run
+from mendrun.report.nodes import find_run, read_run
 from mendrun.text import display_path, printable
 
 _POLL_SECONDS = 0.1
@@ -25,7 +25,7 @@ def running_nodes(kind: Kind, about: str, words: Sequence[str]) -> list[RunFolde
     )
     options, given = parser.read(words)
     top = given.folder or options.folder
-    nodes = read_run(_only_running(top))
+    nodes = read_run(find_run(_only_running(top), kind))
     running = [node.folder for node in nodes if node.status == "running"]
     if not running:
         raise UsageError(f"{display_path(nodes[0].folder.root)}: the job is not running")
