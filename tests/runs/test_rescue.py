@@ -100,6 +100,33 @@ def test_a_rescue_from_a_later_training_is_not_given_to_the_first(trial):
     assert trial.read("out/result.json") == undisturbed(trial, TRAINER)
 
 
+def test_callbacks_that_add_to_a_checkpoint_are_called_and_those_that_upload_are_not(trial):
+    callbacks = """
+    class Average(TrainerCallback):
+        def on_save(self, _, state, control, **kwargs):
+            (OUT / f"checkpoint-{state.global_step}").mkdir(exist_ok=True)
+            torch.save({"ema": torch.ones(1)}, OUT / f"checkpoint-{state.global_step}/ema.pt")
+
+    class Upload(TrainerCallback):
+        def on_save(self, _, state, control, **kwargs):
+            print("uploading", state.global_step)
+"""
+    source = (
+        (trial.dir / SCRIPT).read_text().replace("[Faults()]", "[Faults(), Average(), Upload()]")
+    )
+    trial.write(SCRIPT, source.replace("TrainingArguments\n", f"TrainingArguments\n{callbacks}", 1))
+    options = """--save_steps 5 --options '{"save_total_limit": 1}'"""
+    command = f"exec {RESTART_ON_ERRORS} {TRAINER} raise:forward:8:0 wait:forward:9:0 {options}"
+    process = trial.start(command)
+    wait_for(lambda: struck(trial) == 2 or process.poll() is not None)
+    assert list(trial.dir.glob("run/rescue/*/checkpoint-7/ema.pt")), trial.stderr[-3000:]
+    assert not trial.has("out/checkpoint-7")
+    trial.go_on()
+    summary = trial.finish(process, 0, ["user_error", None])
+    assert "uploading 7" not in trial.stdout and "uploading 10" in trial.stdout
+    assert not summary["warnings"] and not trial.events("kept")
+
+
 def test_saves_on_request_and_on_a_timer_leave_a_healthy_job_alone(trial):
     command = f"exec --mend-set rescue.every=1s {TRAINER} wait:forward:23:0 --seconds 0.25"
     process = start_training(trial, command)

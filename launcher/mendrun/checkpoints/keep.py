@@ -55,17 +55,22 @@ class KeptFiles:
         elif shutil.disk_usage(part.path).free > 16 * _MOST_COPIED_BYTES:
             self._copied[part.path] = self._store.back_up(part.path)
 
+    def _went_with_its_save(self, path: Path) -> bool:
+        """Such as an ema.pt in a checkpoint that the job has rotated away."""
+        return str(path) in self._side_files and self._ledger.was_removed_by_job(path.parent)
+
     def settle(self) -> Iterator[tuple[Path, Path]]:
         """After the attempt: each file that the job did change, and where its old version is."""
         linked, self._linked, copied, self._copied = self._linked, [], self._copied, {}
         for part in linked:
-            if part.in_place or not part.is_steady:
+            if part.in_place or not part.is_steady or self._went_with_its_save(part.path):
                 self._store.release(part)
             elif kept := self._store.unmark(part):
                 yield part.path, kept
         for path, kept in copied.items():
             with suppress(OSError):
-                if path.is_file() and filecmp.cmp(path, kept, shallow=False):
+                is_same = path.is_file() and filecmp.cmp(path, kept, shallow=False)
+                if is_same or self._went_with_its_save(path):
                     self._store.release(Part(path, {}, held=kept))
                     continue
             yield path, kept

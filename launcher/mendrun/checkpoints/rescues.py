@@ -20,6 +20,7 @@ class Rescues:
         self.saves: list[Save] = []
         self.folders: list[Path] = []  # those that this node removes once no rescue is in them
         self.homes: set[Path] = set()  # where this node has made rescues, or would put them
+        self.callbacks: list[str] = []  # the job's that were seen to add files to its own saves
         self.checks: dict[Save, Future[Verdict]] = {}
 
     def settle(self, save: Save) -> None:

@@ -45,6 +45,7 @@ class Rescue:
     is_progress: bool = False
     leaves_out: str = ""  # work of its step that a resumed run does not do
     without_random: tuple[int, ...] = ()  # the ranks whose random state it lacks
+    uncalled: tuple[str, ...] = ()  # callbacks that might have added to it
 
 
 @dataclass(eq=False)

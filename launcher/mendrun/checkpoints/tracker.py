@@ -39,6 +39,7 @@ class TrackerState:
     past_paths: dict[str, int | None] = field(default_factory=dict)
     rescues: list[Save] = field(default_factory=list)
     rescue_folders: list[Path] = field(default_factory=list)
+    saving_callbacks: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -79,7 +80,13 @@ class CheckpointTracker:
         written = [s for s in self.saves if s.files or s.parts or s is self.saves[-1]]
         timeline, rescues = self.collector.timeline, self.rescues
         return TrackerState(
-            written, self.ledger.offset, timeline, self.past_paths, rescues.saves, rescues.folders
+            written,
+            self.ledger.offset,
+            timeline,
+            self.past_paths,
+            rescues.saves,
+            rescues.folders,
+            rescues.callbacks,
         )
 
     def expect_other_nodes(self) -> None:
@@ -96,6 +103,7 @@ class CheckpointTracker:
                     self.collector.see(entry)  # a save may have begun; no snapshot, so none is made
         self.saves[:], self.past_paths = state.saves, state.past_paths
         self.rescues.saves[:], self.rescues.folders[:] = state.rescues, state.rescue_folders
+        self.rescues.callbacks[:] = state.saving_callbacks
         for save in self.saves:
             self._seal(save, [p for p in save.parts if not self.ledger.was_removed_by_job(p.path)])
             is_read = save.finished or any(part.verdict for part in save.parts)

@@ -28,6 +28,7 @@ class Offer:
     step_end: int = 0  # the first at which all of them can still save
     is_replicated: bool = False
     error: str = ""  # set if all have raised one exception at one place and step
+    callbacks: tuple[str, ...] = ()  # the job's that add files to its checkpoints
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class RescueOrder:
     step: int = 0
     step_end: int = 0
     writer: int | None = None  # the rank that writes alone
+    callbacks: tuple[str, ...] = ()
     problem: str = ""
 
     @property
@@ -103,7 +105,8 @@ def _plan(order: RescueOrder, reports: list[RescueReport]) -> RescueOrder:
         return _dropped(order, veto or _first_problem(reports) or "no rank is left")
     best = max(offers, key=lambda offer: (offer.step, -offer.rank))
     has_everyone = sum(offer.ranks for offer in offers) == best.world_size
-    planned = replace(order, stage="prepare", step=best.step)
+    callbacks = tuple(sorted({name for offer in offers for name in offer.callbacks}))
+    planned = replace(order, stage="prepare", step=best.step, callbacks=callbacks)
     if order.wish != "now":
         if not has_everyone:
             return _dropped(order, _first_problem(reports) or "not every rank has answered")

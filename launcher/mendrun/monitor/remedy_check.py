@@ -262,7 +262,10 @@ class RemedyCheck(Detector):
             yield from self._fail(text, _WEIGHTS_CURE)
             return
         text += "it started from step 0." if is_new else "it loaded another state."
-        if resume.told or resume.drill or not is_new:
+        # An earlier stage of the same model is not handed a later one's checkpoint.
+        calls = max((worker.trainer_calls for worker in self._workers.ranks), default=0)
+        is_early = 0 < calls < self._job.observed.trainings and not (resume.edits or wanted.rescue)
+        if (resume.told and not is_early) or resume.drill or not is_new:
             yield from self._fail(text, _LOAD_CURE, "not_resumed")
         elif wanted.work > self._max_lost_work:
             limit = duration_text(self._max_lost_work)

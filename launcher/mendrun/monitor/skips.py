@@ -39,7 +39,8 @@ def _source(worker: Worker, step: int, skip: SkippedUpdate) -> str:
         return ""
     more = len(skip.samples) - _MOST_SHOWN
     shown = ", ".join(skip.samples[:_MOST_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    where = "" if worker.rank is None else f" on {worker.label}"
     return (
-        f"The loss of step {step} was not finite on {worker.label}. The data set's indices that it"
-        f" had read for that step: {shown}."
+        f"The loss of step {step} was not finite{where}. The data set's indices that were read for"
+        f" it: {shown}."
     )

@@ -427,6 +427,12 @@ class LoopEnded(NamedTuple):
     is_gone: bool = False
 
 
+class SavingCallback(NamedTuple):
+    """A callback has added a file to one of the job's own checkpoints."""
+
+    name: str
+
+
 class GotSignal(NamedTuple):
     """A signal that would end the rank is put off until EndRescue."""
 
@@ -466,6 +472,7 @@ class Rescued(NamedTuple):
     leaves_out: str = ""  # work of that step that a resumed run will not do
     is_step_over: bool = True  # or else its callbacks had not all returned
     without_random: tuple[int, ...] = ()  # the ranks whose random state was lost
+    uncalled: tuple[str, ...] = ()  # the job's callbacks that its own saves call
     problem: str = ""
 
 
@@ -494,6 +501,7 @@ Message = Union[  # noqa: UP007
     BadIndex, LoaderWorkers, EmptyPass, AboutToWrite, SaveFinished, SentSignal, Crashed, Exiting,
     Gone, JoinsGroup, LeavesGroup,
     SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
+    SavingCallback,
 ]  # fmt: skip
 
 
@@ -572,6 +580,7 @@ class WriteRescue(NamedTuple):
     folder: str
     step_end: int
     is_alone: bool
+    callbacks: tuple[str, ...] = ()  # to call too, by their classes' names
 
 
 class EndRescue(NamedTuple):

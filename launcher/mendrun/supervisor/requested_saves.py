@@ -90,7 +90,7 @@ class RequestedSaves:
         if not self._saves.timeline.first_step_at and self._workers.some_unprobed:
             return self._fail(requests, "the probe does not reach the job")
         if not self._saves.timeline.first_step_at:
-            return self._stop(stops, "The job has made no step since its last checkpoint.")
+            return self._stop(stops, "This attempt has made no step to save.")
         if self._why_not:
             self._fail(requests, self._why_not)
         elif requests:

@@ -12,7 +12,7 @@ from mendrun.monitor.actions import Alarm
 from mendrun.monitor.monitor import Monitor
 from mendrun.monitor.workers import Worker
 from mendrun.policy.units import duration_text
-from mendrun.probe.protocol import EndRescue, Message, Rescuable
+from mendrun.probe.protocol import EndRescue, Message, Rescuable, SavingCallback
 from mendrun.supervisor.dispatch import Dispatcher
 from mendrun.supervisor.rescue_ranks import RescueRanks
 from mendrun.supervisor.rescue_stages import RescueStages, StageResult
@@ -68,6 +68,9 @@ class AttemptRescue:
 
     def on_message(self, worker: Worker, message: Message) -> None:
         self.ranks.see(worker, message)
+        callbacks = self._services.tracker.rescues.callbacks
+        if isinstance(message, SavingCallback) and message.name not in callbacks:
+            callbacks.append(message.name)
         is_new = isinstance(message, Rescuable) and not worker.is_helper
         if is_new and self._savers and worker not in self._savers:
             # A script has gone on to another process's training.

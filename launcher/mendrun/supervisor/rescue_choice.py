@@ -89,6 +89,11 @@ def adopt_rescue(save: Save | None, services: Services) -> None:
             f"Step {save.step} was rescued before {save.rescue.leaves_out} that was due at it had"
             " ended. A resumed run does not make up for that."
         )
+    if save.rescue.uncalled:
+        journal.warn(
+            f"A rescue does not call on_save of {', '.join(save.rescue.uncalled)}, since that might"
+            " upload it. If it adds state to a checkpoint, the rescue lacks that state."
+        )
     if lost := save.rescue.without_random:
         ranks = f"rank {lost[0]}" if len(lost) == 1 else f"{len(lost)} ranks"
         journal.warn(

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mendrun.checkpoints.rescues import existing_folder, rescue_part
@@ -71,6 +71,7 @@ class RescueStages:
         is_enough = at_once and offer and offer.is_replicated and waited > _STRAGGLER_SECONDS
         if not (all(rank.offered for rank in living) or is_enough or waited > _ANSWER_SECONDS):
             return None
+        offer = offer and replace(offer, callbacks=tuple(self._rescues.callbacks))
         return StageResult(ranks.problem((rank, rank.offered) for rank in living), offer)
 
     def _prepare(self, order: RescueOrder) -> StageResult:
@@ -99,7 +100,10 @@ class RescueStages:
             if is_alone:
                 ranks.pause_launchers()
             ranks.send(
-                chosen, WriteRescue(order.number, str(self._folder), order.step_end, is_alone)
+                chosen,
+                WriteRescue(
+                    order.number, str(self._folder), order.step_end, is_alone, order.callbacks
+                ),
             )
         writing = [rank for rank in self._writers.values() if rank.rescued is None]
         if dead := [rank for rank in writing if rank not in ranks.living.values()]:
@@ -181,4 +185,6 @@ class RescueStages:
             is_progress=written.step >= _PROGRESS_STEPS and is_clean,
             leaves_out=written.leaves_out,
             without_random=written.without_random,
+            # Once the job has saved by itself, it is known that these add nothing.
+            uncalled=() if any(s.files for s in self._services.tracker.saves) else written.uncalled,
         )

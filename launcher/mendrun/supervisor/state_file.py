@@ -46,7 +46,7 @@ KEYS: dict[type, str] = {
     # These three share the top level of the file.
     StoredJob: "remedies observed program cwd configs options options_in_config",
     RunState: "history applied failed_step progress_from numbers_failed nodes work",
-    TrackerState: "saves ledger_offset timeline past_paths rescues rescue_folders",
+    TrackerState: "saves ledger_offset timeline past_paths rescues rescue_folders saving_callbacks",
     Remedies: "program edits live port sets_start_epoch precision micro_batch numerics_changed"
     " no_rescue",
     Setting: "kind key value owner given choices full_name negation is_joined",
@@ -61,7 +61,7 @@ KEYS: dict[type, str] = {
     " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline"
     " rescue",
     Rescue: "home output resume_parameter call seconds is_at_end is_progress leaves_out"
-    " without_random",
+    " without_random uncalled",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
     " weights_guessed lacks missing",

@@ -1,19 +1,18 @@
-"""The Trainer of transformers: its settings, its resume, and its rescue saves."""
+"""The Trainer of transformers: its settings, its resume, and the moments for a rescue."""
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
 import sys
-from types import MethodType
 from typing import Any
 
-from .. import device
 from ..context import Probe
+from ..frames import outwards
 from ..hooks import Call
 from ..observers.steps import Steps
-from ..rescue.loop import LoopHooks, TrainingLoop
+from ..protocol import SavingCallback
+from ..rescue.loop import LoopHooks
 from .resume import ResumeArgument
 from .settings import edited, flatten, settle
 
@@ -39,6 +38,7 @@ class HuggingFaceTrainer:
         self.resume = ResumeArgument(probe, "resume_from_checkpoint")
         self.loop = LoopHooks(probe, steps.models)
         self.starting: Any = None  # the trainer whose loop is about to begin
+        self.saved_in = ""  # the checkpoint that `on_save` callbacks are told of
         self.hooked_classes: set[type] = set()
         probe.hooks.on_import("transformers.training_args", self.hook_training_arguments)
         probe.hooks.on_import("transformers.trainer", self.hook_trainer)
@@ -62,6 +62,7 @@ class HuggingFaceTrainer:
         wrap = self.probe.hooks.wrap
         self.probe.hooks.wrap_loop(module.Trainer, "train", self.train, self.end_loop)
         wrap(module.CallbackHandler, "on_train_begin", after=self.begin_loop)
+        wrap(module.CallbackHandler, "on_save", self.before_on_save, self.after_on_save)
         wrap(module.Trainer, "_load_scaler", before=self.skip_saved_scaler)
         wrap(module.TrainerState, "load_from_json", after=self.forget_saved_batch_size)
 
@@ -81,7 +82,22 @@ class HuggingFaceTrainer:
         if owner not in self.hooked_classes:  # a subclass's own may never call its parent's
             self.hooked_classes.add(owner)
             self.probe.hooks.wrap(owner, _STEP_END, after=self.end_step)
-        self.loop.begin(TrainerLoop(trainer, self.resume.calls))
+        from .trainer_rescue import TrainerLoop
+
+        self.loop.begin(TrainerLoop(trainer, self.resume.calls, self.probe))
+
+    def before_on_save(self, call: Call) -> None:
+        name = f"checkpoint-{call.get('state').global_step}"
+        self.saved_in = os.path.abspath(os.path.join(call.get("args").output_dir, name)) + os.sep
+        self.probe.on("file_event", self.note_saving_callback)
+
+    def after_on_save(self, *_: Any) -> None:
+        self.probe.off("file_event", self.note_saving_callback)
+
+    def note_saving_callback(self, path: str) -> None:
+        frames = outwards(sys._getframe()) if path.startswith(self.saved_in) else ()
+        if caller := next((f for f in frames if f.f_code.co_name == "call_event"), None):
+            self.probe.link.send(SavingCallback(type(caller.f_locals["callback"]).__name__))
 
     def end_step(self, call: Call, _: None) -> None:
         """Trainer calls it after each step, and once more after each epoch."""
@@ -121,97 +137,6 @@ class HuggingFaceTrainer:
         size = self.probe.orders.settings.get("TrainingArguments", {})
         if "per_device_train_batch_size" in size:
             state.train_batch_size = None
-
-
-class TrainerLoop(TrainingLoop):
-    """A call of `Trainer.train`."""
-
-    name, resume_parameter = "Trainer", "resume_from_checkpoint"
-    _step = -1
-
-    @property
-    def model(self) -> Any:
-        return self.trainer.model_wrapped
-
-    @property
-    def optimizers(self) -> list[Any]:
-        return [self.trainer.optimizer]
-
-    @property
-    def folder(self) -> str:
-        return str(self.trainer.args.output_dir)
-
-    def position(self) -> tuple[int, bool]:
-        """Its step, and whether it is there for the second time, as after an epoch."""
-        before, self._step = self._step, self.trainer.state.global_step
-        return self._step, self._step == before
-
-    def has_counted_step(self, since: tuple[int, bool]) -> bool:
-        return bool(self.trainer.state.global_step > since[0])
-
-    def leaves_out(self, end: Any) -> str:
-        args, control, epoch = self.trainer.args, self.trainer.control, self.trainer.state.epoch
-        ends_epoch = epoch and epoch == int(epoch) and not (end.is_over and end.position[1])
-        strategy = getattr(args, "eval_strategy", None)
-        if (control.should_evaluate and not end.is_over) or (ends_epoch and strategy == "epoch"):
-            return "the evaluation"
-        if (control.should_save and not end.is_over) or (
-            ends_epoch and args.save_strategy == "epoch"
-        ):
-            return "the job's own save"
-        return ""
-
-    def is_replicated(self) -> bool:
-        return not self.trainer.is_fsdp_enabled and super().is_replicated()
-
-    def write(self, folder: str, position: Any, random: Any) -> str:
-        from ..rescue.alone import for_this_thread
-
-        trainer = _copy_that_saves_in(self.trainer, folder)
-        try:
-            if random is None:
-                trainer._save_checkpoint(self.model, None)
-            else:
-                trainer.args.distributed_state = None  # so it takes itself for the only rank
-                trainer._save_rng_state = lambda checkpoint: _save_rng_states(checkpoint, random)
-                with for_this_thread(sys.modules["torch.distributed"], "get_rank", lambda *_: 0):
-                    trainer._save_checkpoint(self.model, None)
-            return f"checkpoint-{trainer.state.global_step}"
-        finally:
-            vars(trainer).clear()
-            trainer.__class__ = _Discarded
-
-
-class _Discarded:
-    """What a trainer's copy becomes, so that no `__del__` closes what the real one still uses."""
-
-
-def _copy_that_saves_in(original: Any, folder: str) -> Any:
-    """It shares the model and the optimizer, and neither rotates nor uploads anything."""
-    trainer = object.__new__(type(original))
-    for name, value in list(vars(original).items()):
-        is_bound = isinstance(value, MethodType) and value.__self__ is original
-        vars(trainer)[name] = MethodType(value.__func__, trainer) if is_bound else value
-    trainer.args, trainer.state = copy.copy(original.args), copy.copy(original.state)
-    trainer.state.stateful_callbacks = copy.deepcopy(original.state.stateful_callbacks)
-    vars(trainer.args).update(
-        output_dir=folder, push_to_hub=False, save_only_model=False, save_total_limit=None
-    )
-    trainer.args.save_strategy = type(original.args.save_strategy)("no")  # it is not the best one
-    if not isinstance(trainer._save_checkpoint, MethodType):
-        raise TypeError("the script has replaced its trainer's _save_checkpoint")
-    return trainer
-
-
-def _save_rng_states(checkpoint: str, ranks: list[Any]) -> None:
-    torch = sys.modules["torch"]
-    for rank, slots in enumerate(ranks):
-        cpu, cuda = slots[0].tensors()
-        states = {"python": slots[0].python, "numpy": slots[0].numpy_state(), "cpu": cpu}
-        if cuda is not None:  # with several ranks, it loads one for each GPU of the node
-            states["cuda"] = [cuda] * device.gpu_count() if len(ranks) > 1 else cuda
-        name = f"rng_state_{rank}.pth" if len(ranks) > 1 else "rng_state.pth"
-        torch.save(states, os.path.join(checkpoint, name))
 
 
 def plain_cpu(call: Call) -> None:

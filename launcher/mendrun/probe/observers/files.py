@@ -64,6 +64,7 @@ class Files:
         if probe.rescue_folder and (path + os.sep).startswith(probe.rescue_folder):
             probe.rescue_files.add(other if action == "rename" else path)
             return
+        probe.fire("file_event", path)
         probe.link.append_to_ledger(
             protocol.encode_file_event(
                 action, probe.pid, probe.updates, time.time(), background, path, other

@@ -21,6 +21,7 @@ class TrainingLoop(ABC):
     name: str
     resume_parameter: str
     own_random_states: Callable[[], Any]
+    callbacks: tuple[str, ...] = ()  # those that were seen to add files to the job's own saves
 
     def __init__(self, trainer: Any, call: int) -> None:
         self._trainer, self.call = weakref.ref(trainer), call
@@ -71,6 +72,10 @@ class TrainingLoop(ABC):
     def leaves_out(self, end: Any) -> str:
         """Work that is due at this StepEnd, and that a run resumed from it would not do."""
         return ""
+
+    def uncalled(self) -> tuple[str, ...]:
+        """The job's callbacks that a save of its own calls, and a rescue does not."""
+        return ()
 
     def only_exits_on(self, handler: Any) -> bool:
         """Whether a signal's handler is the framework's own, and saves nothing."""

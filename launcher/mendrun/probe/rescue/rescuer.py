@@ -49,6 +49,7 @@ class Rescuer:
         self._is_running, self._is_released = True, False
         self._frozen: StepEnd | None = None
         self._busy = threading.Lock()  # while a thread of this class's works
+        self._earlier_model = models.current  # a resume of it in this loop could not be proven
         self._error: BaseException | None = None
         self._undos: list[Callable[[], None]] = []
         self._in_loop: dict[str, Any] = {
@@ -242,14 +243,16 @@ class Rescuer:
         model = self._models.current
         probe.rescue_folder, probe.rescue_files = order.folder + os.sep, set()
         try:
-            assert model is not None, "it has made no step yet"
+            if model is None or model is self._earlier_model:
+                return Rescued(order.id, problem="an earlier loop has trained this model too")
+            loop.callbacks = order.callbacks
             random, unknown = self._random_states(order, end) if order.is_alone else (None, ())
             with without_other_ranks(loop.world_size if order.is_alone else 1):
                 name = loop.write(order.folder, end.position, random)
             return Rescued(
                 order.id, name, model.number, end.step, tuple(probe.rescue_files),
                 fingerprints(self._models.of(model)), time.monotonic() - began,
-                loop.leaves_out(end), end.is_over, unknown,
+                loop.leaves_out(end), end.is_over, unknown, loop.uncalled(),
             )  # fmt: skip
         except Exception as error:  # the job's own save code, which may raise anything
             if is_from_signal_handler(error):
