@@ -64,6 +64,9 @@ class Files:
         if probe.rescue_folder and (path + os.sep).startswith(probe.rescue_folder):
             probe.rescue_files.add(other if action == "rename" else path)
             return
+        if probe.rescue_folder and other.startswith(probe.rescue_folder):
+            probe.rescue_files.add(other)
+            action, other = "remove", ""
         probe.fire("file_event", path)
         probe.link.append_to_ledger(
             protocol.encode_file_event(
