@@ -26,7 +26,7 @@ class Lightning:
     def __init__(self, probe: Probe, steps: Steps) -> None:
         self._probe, self._loop = probe, LoopHooks(probe, steps.models)
         self._resume = ResumeArgument(probe, "ckpt_path")
-        self._is_stage_due = False
+        self._is_stage_due = self._sees_updates = False
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
         for package in ("lightning.fabric", "lightning_fabric"):
             probe.hooks.on_import(f"{package}.fabric", self._hook_fabric)
@@ -50,6 +50,8 @@ class Lightning:
         hooks = self._probe.hooks
         expose(self._probe, module.Trainer, "Trainer", "precision")
         hooks.wrap(module.Trainer, "fit", before=self._fit)
+        if not self._sees_updates:  # as in old releases
+            return
         hooks.wrap(module.Trainer, "_run_stage", before=self._running_stage)
         hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
         hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
@@ -57,10 +59,12 @@ class Lightning:
         hooks.wrap(module._TrainingEpochLoop, "on_advance_end", after=self._batch_ended)
 
     def _hook_precision(self, module: Any) -> None:
+        self._sees_updates = hasattr(module.Precision, "_after_closure")
         self._probe.hooks.wrap(module.Precision, "_after_closure", before=self._loop.before_update)
 
     def _hook_fetchers(self, module: Any) -> None:
-        self._probe.hooks.wrap(module._DataFetcher, "__iter__", before=self._iterating)
+        if fetcher := getattr(module, "_DataFetcher", None):
+            self._probe.hooks.wrap(fetcher, "__iter__", before=self._iterating)
 
     def _fit(self, call: Call) -> None:
         self._resume.fill_in(call, call.args[0].default_root_dir)
