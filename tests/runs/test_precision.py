@@ -142,10 +142,11 @@ def test_an_edit_that_the_script_rejects_is_reverted_for_free(trial):
 
 
 @pytest.mark.long
-def test_nan_weights_from_the_very_last_step_are_not_a_success(trial):
+def test_nan_weights_from_the_very_last_step_are_noticed(trial):
     trial.script(setup="args.steps = 7", before='if step == 7: x = x * float("nan")')
-    summary = trial.run("exec python train.py", 93, ["nonfinite", "nonfinite"])
-    assert "train.py:" in summary["explanation"] and not summary["verified"]
+    summary = trial.run("exec python train.py", 0, ["nonfinite", None])
+    assert summary["skipped_steps"] == [7] and not summary["verified"]
+    assert math.isfinite(trial.result["weights"])
 
 
 def test_observing_changes_nothing(trial):

@@ -34,7 +34,7 @@ def test_a_wandb_run_goes_on_through_a_remedy_and_a_requeue_unless_the_script_ch
     job = """
 import wandb
 # A server would give a continued run its old config.
-with wandb.init(name=str(time.time()), config={"mirror": "main"}, resume="allow") as run:
+with wandb.init(name="main", config={"mirror": "main"}, resume="allow") as run:
     run.config.update({"mirror": mirror})
 with wandb.init(resume="never") as fresh, open("ids", "a") as ids:
     print(run.id, fresh.id, file=ids)
@@ -49,6 +49,22 @@ with wandb.init(resume="never") as fresh, open("ids", "a") as ids:
     runs, fresh = zip(*map(str.split, (trial.dir / "ids").read_text().splitlines()), strict=True)
     assert runs == (summary["tracker_runs"][0]["id"],) * 3 and len(set(fresh)) == 3
     assert len(trial.events("tracker")) == 2
+
+
+def test_a_fold_s_finished_run_is_not_given_to_the_next_fold(trial):
+    job = """
+import mlflow, wandb
+with wandb.init(name=mirror) as run, mlflow.start_run() as other:
+    print("run", run.id, other.info.run_id, file=sys.__stdout__, flush=True)
+    if mirror == "backup" and not os.path.exists("failed"):
+        open("failed", "w").close()
+        raise ValueError("StorageError")
+"""
+    trial.write("mendrun.yaml", POLICY.replace("backup}}]", "backup}, repeat: true}]"))
+    trial.write("job.py", MIRROR + job + FAIL_ONCE)
+    trial.run("exec python job.py")
+    first, second, third = printed(trial)
+    assert set(first).isdisjoint(second) and second == third
 
 
 def test_mlflow_runs_go_on_with_changed_parameters_unless_they_were_deleted(trial):

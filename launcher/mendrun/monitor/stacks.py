@@ -23,14 +23,16 @@ def describe_stacks(stacks: Mapping[Worker, Sequence[str]]) -> tuple[int | None,
     ordered = sorted(
         groups.items(), key=lambda g: (len(g[1]), is_waiting(list(g[0])), g[1][0].step)
     )
-    lines = []
+    # Of two ranks that both wait in a collective, nothing says which is the wrong one.
+    standings = [(len(workers), is_waiting(stack)) for stack, workers in ordered]
+    lines, has_odd_one = [], len(groups) > 1 and standings[0] != standings[1]
     for stack, workers in ordered:
         who = ", ".join(worker.label for worker in workers).capitalize()
         if not stack:
             why = "it is stopped, or holds the GIL" if workers[0].can_answer else "it has no torch"
             lines.append(f"{who} shows no stack: {why}.")
             continue
-        differs = " differs from the others, and" if len(groups) > 1 and not lines else ""
+        differs = " differs from the others, and" if has_odd_one and not lines else ""
         lines.append(f"{who}{differs} {'is' if len(workers) == 1 else 'are'} at {stack[-1]}.")
         lines += [f"    called from {frame}" for frame in stack[-2 : -SHOWN_FRAMES - 1 : -1]]
     return (ordered[0][1][0].rank if len(groups) > 1 else None), lines

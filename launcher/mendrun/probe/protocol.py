@@ -312,6 +312,7 @@ class TrackerRun(NamedTuple):
     process: str  # its program and its rank
     label: str  # a digest of the name that the script gave it, if any
     id: str
+    state: str = "open"  # or "finished", once the script has ended it and gone on
 
 
 class NonfiniteWeights(NamedTuple):

@@ -31,7 +31,7 @@ def render(status: Status, curve: Sequence[Point], clean: Clean, console: Consol
     """The last line is left for the prompt. The curve is left out where there is no room."""
     lines = [_headline(status, clean), Text()]
     for label, text, style, most in _facts(status):
-        lines += _labelled(label, clean(text), style, most, console)
+        lines += _labelled(label, clean(text), style, most if console.is_terminal else 99, console)
     room = console.height - len(lines) - 3  # a blank line, the table's head and the prompt
     if len(curve) > 1 and room > _CURVE_ROWS + 1 + _FEWEST_RANK_ROWS:
         drawn = [Text(), *_curve(curve, console.width)]
@@ -51,7 +51,7 @@ def _headline(status: Status, clean: Clean) -> Text:
     if status.outcome in ("stopped", "exhausted") and summary.cause:
         line.append(f": {clean(summary.cause)}", f"bold {tone}")
     line.append(f", attempt {status.attempt}" if status.attempt else ", with nothing launched yet")
-    if status.ranks:
+    if status.ranks and status.last_step_at:  # until then, some may not have started
         line.append(f", {count(len(status.ranks), 'rank')} on {count(len(status.hosts), 'node')}")
     name = os.path.basename(status.lead.folder.root)
     return line.append(f"  {clean(name)}", "dim")

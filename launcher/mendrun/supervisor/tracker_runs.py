@@ -32,6 +32,9 @@ class TrackerRuns:
 
     def see(self, worker: Worker, run: TrackerRun) -> None:
         key = (run.tracker, run.process)
+        if run.state == "finished":
+            self._runs[key] = [run if r.id == run.id else r for r in self._runs.get(key, ())]
+            return self._store()
         owner, self._owners[key] = self._owners.get(key), worker
         if owner is not worker:
             self._runs[key] = []
@@ -42,7 +45,7 @@ class TrackerRuns:
             self._runs[key].append(run)
         if run.id in self._earlier:
             self._journal.tell("tracker", f"The job goes on with its {run.tracker} run {run.id}.")
-        self._store()
+        return self._store()
 
     def forget(self, finished: list[Worker]) -> None:
         """A shell script has gone on to its next training, which must get runs of its own."""

@@ -27,22 +27,30 @@ class Runs:
 
     def __init__(self, probe: Probe, tracker: str) -> None:
         self._probe, self._tracker = probe, tracker
-        self._started: set[str] = set()
+        self._started: dict[str, TrackerRun] = {}
 
     def earlier(self, name: object) -> str | None:
-        """The id of the run of this name; or of the only run, since a name may hold the time."""
+        """The id of the run of this name, or of the only open one: a name may hold the time."""
         own = (self._tracker, _process_name())
         runs = [run for run in self._probe.orders.tracker_runs if run[:2] == own]
-        if len(runs) > 1 or self._started:
+        if len(runs) > 1 or self._started or any(run.state == "finished" for run in runs):
             runs = [run for run in runs if name and run.label == digest(name)]
         return runs[0].id if len(runs) == 1 and runs[0].id not in self._started else None
 
     def note(self, run_id: str, name: object) -> None:
         if run_id not in self._started:
-            self._started.add(run_id)
             self._probe.rejoin()
             label = digest(name) if name else ""
-            self._probe.link.send(TrackerRun(self._tracker, _process_name(), label, run_id))
+            self._started[run_id] = TrackerRun(self._tracker, _process_name(), label, run_id)
+            self._probe.link.send(self._started[run_id])
+
+    def note_end(self, run_id: str) -> None:
+        """A run is also ended by an exception that passes through it, and at the exit."""
+        is_by_script = (
+            sys.exc_info()[1] is None and sys.modules["threading"].main_thread().is_alive()
+        )
+        if is_by_script and run_id in self._started:
+            self._probe.link.send(self._started[run_id]._replace(state="finished"))
 
 
 def _process_name() -> str:
@@ -70,6 +78,7 @@ class Wandb:
 
     def __init__(self, probe: Probe) -> None:
         self._probe, self._runs = probe, Runs(probe, "wandb")
+        self._sees_ends = False
         self._note = probe.hooks.guard(self._note_run)
         probe.hooks.on_import("wandb", lambda wandb: _replace(wandb, "init", self._init))
 
@@ -77,7 +86,7 @@ class Wandb:
         is_ours, run = False, None
         with suppress(Exception):  # as for a run that was deleted: the job gets a new one
             is_ours = not _has_chosen(call)
-            if is_ours and (earlier := self._runs.earlier(call.get("name"))):
+            if is_ours and (earlier := self._runs.earlier(_wandb_name(call))):
                 self._allow_changes()
                 run = call.function(*call.args, **{**call.kwargs, "id": earlier, "resume": "allow"})
         if run is None:
@@ -88,12 +97,25 @@ class Wandb:
 
     def _note_run(self, run: Any, call: Call) -> None:
         if isinstance(getattr(run, "id", None), str) and not getattr(run, "disabled", True):
-            self._runs.note(run.id, call.get("name"))
+            self._runs.note(run.id, _wandb_name(call))
+            if not self._sees_ends:
+                self._sees_ends = True
+                self._probe.hooks.wrap(type(run), "finish", before=self._finishing)
+                self._probe.hooks.wrap(type(run), "__exit__", before=self._finishing)
+
+    def _finishing(self, call: Call) -> None:
+        self._runs.note_end(call.args[0].id)
 
     def _allow_changes(self) -> None:
         """A continued run has the config of the last attempt, and would raise at a new value."""
         config = sys.modules["wandb.sdk.wandb_config"].Config
         self._probe.hooks.wrap(config, "_sanitize", lambda c: c.set("allow_val_change", True))
+
+
+def _wandb_name(call: Call) -> object:
+    """Folds often have one name, and a group each."""
+    parts = tuple(map(call.get, ("name", "group", "job_type")))
+    return parts if any(parts) else None
 
 
 def _has_chosen(call: Call) -> bool:
@@ -120,6 +142,7 @@ class Mlflow:
         client, wrap = module.TrackingServiceClient, self._probe.hooks.wrap
         wrap(client, "log_param", before=self._logging_param)
         wrap(client, "log_batch", before=self._logging_batch)
+        wrap(client, "set_terminated", before=lambda call: self._runs.note_end(call.get("run_id")))
         _replace(client, "create_run", self._create_run)
 
     def _create_run(self, call: Call) -> Any:
