@@ -72,6 +72,13 @@ def test_nan_on_most_steps_is_not_hidden(trial):
 
 
 @pytest.mark.long
+def test_a_run_that_ends_on_dropped_updates_is_not_verified(trial):
+    trial.script(forward="loss = (net(x) * (step < 28)).square().sum().sqrt()")
+    summary = trial.run(ONE_PROCESS, 0, ["nonfinite", None])
+    assert summary["skipped_steps"] == [28, 29, 30] and not summary["verified"]
+
+
+@pytest.mark.long
 def test_no_more_are_dropped_than_the_policy_allows(trial):
     trial.script(before="if step in (12, 22, 32): x = x.log()", setup="args.steps = 40")
     summary = trial.run("exec --mend-set numerics.max_skipped=2 python train.py", 93)

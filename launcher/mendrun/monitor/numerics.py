@@ -172,6 +172,8 @@ class NumericsDetector(Detector):
         mains = [worker.main for worker in self._workers.main if worker.main]
         if any(training.bad_run.ends_on_nan for training in mains):
             return "its last loss was NaN or infinite"
+        if any(each.bad_run.futile_skips > 1 and not each.bad_run.scale for each in mains):
+            return "its last updates were dropped, since their gradients were not finite"
         followed = self._followed
         if followed and followed.loss_range.steps_above_first >= _STEPS_FAR_ABOVE_AT_END:
             return "its loss ended far above the lowest level that it had held"

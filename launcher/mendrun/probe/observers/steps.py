@@ -44,7 +44,7 @@ class Steps:
         self._applied = False
         self._overflow: Any = 0.0
         self._bad_steps = 0
-        self._learns = False
+        self._learns = self._is_dropped = False
         self._unseen_update: Any = None
         # A weak reference to the optimizer that made the last step. Its next needs no looking up.
         self._lead: Any = _no_optimizer
@@ -55,6 +55,7 @@ class Steps:
         probe.on("saving", lambda _: self._flush())
         probe.on("crash", self._readback.salvage)
         probe.on("loss_is_void", lambda: self._losses.clear())
+        probe.on("update_dropped", self._note_dropped)
         probe.on("exit", self._finish)
 
     def _hook_torch(self, torch: Any) -> None:
@@ -181,6 +182,10 @@ class Steps:
         elif self._lead() is not optimizer or not self._close_plain_step(optimizer):
             self._close_step(self.models.assign(optimizer), 0.0, 0.0)
 
+    def _note_dropped(self) -> None:
+        """It counts as a step that a loss scaler has skipped."""
+        self._is_dropped, self._lead = True, _no_optimizer
+
     def _before_scaler_step(self, call: Call) -> None:
         if call.args[0].is_enabled() and not self.managed:
             self.begin_managed(call.args[1] if call.args[1:] else call.kwargs["optimizer"])
@@ -224,6 +229,7 @@ class Steps:
         model, probe = record.model, self._probe
         assert model is not None
         self._lead = _no_optimizer
+        skipped, self._is_dropped = 1.0 if self._is_dropped else skipped, False
         if (self._saw_backward and not self._batches) or device.is_capturing():
             return
         if not self.models.leads(record):

@@ -18,7 +18,7 @@ from ..frames import outwards
 from ..observers.fingerprint import fingerprints
 from ..observers.models import Models, OptimizerRecord, parameters_of
 from ..observers.samples import Samples
-from ..protocol import SkippedUpdate
+from ..protocol import NonfiniteWeights, SkippedUpdate
 
 # Where NaN is more common than this, it is a mistake in the program, and must come to light.
 _MOST_DROPPED, _OF_STEPS = 4, 8
@@ -35,6 +35,7 @@ class SkipSteps:
             probe.orders.nonfinite_skips,
         )
         self._dropped: deque[int] = deque(maxlen=_MOST_DROPPED)  # as `probe.updates` counts
+        self._poisoned: NonfiniteWeights | None = None  # dated from the first of too many drops
         self._buffers = StepBuffers(probe)
         # These are about the step whose backward passes came last.
         self._losses: list[Any] = []
@@ -96,12 +97,15 @@ class SkipSteps:
         if model == self._probe.orders.skipped_model and step in self._named:
             self._probe.fire("loss_is_void")
             return SkippedUpdate(model, step, False, self._samples.of_step())
-        is_common = len(self._dropped) == _MOST_DROPPED and (
-            self._probe.updates - self._dropped[0] < _OF_STEPS
-        )
         is_scalers = hasattr(optimizer, "found_inf")  # a fused optimizer is told, and skips
-        if is_common or is_scalers or not self._drops_left or device.has_finite_gradients(weights):
+        if is_scalers or not self._drops_left or device.has_finite_gradients(weights):
             return None
+        if len(self._dropped) == _MOST_DROPPED:
+            age = self._probe.updates - self._dropped[0]
+            if age < _OF_STEPS:
+                self._poisoned = NonfiniteWeights(model, max(1, step - age))
+                return None
+        self._probe.fire("update_dropped")
         self._drops_left -= 1
         self._dropped.append(self._probe.updates)
         is_source = not all(device.are_finite([loss.abs() for loss in self._losses]))
@@ -124,6 +128,9 @@ class SkipSteps:
 
     def _after_step(self) -> None:
         self._samples.end_step()
+        if poisoned := self._poisoned:
+            self._poisoned = None
+            self._probe.link.send(poisoned)
         if self._drops_left or self._probe.step + 1 in self._named:
             self._buffers.take()
 
