@@ -55,3 +55,21 @@ def test_only_a_save_past_the_failed_model_s_step_is_progress():
     state = RunState().after_rung(Choice("crash-or-hang", 0), failed=(1, 25), resumed=(0, 100))
     saves = [(0, 100), (0, 200), (1, 20), (1, 30), (2, 10)]
     assert [state.is_progress(save) for save in saves] == [False, False, False, True, True]
+
+
+def test_a_save_that_bad_numbers_undid_is_progress_only_once():
+    run = Run()
+    for _ in range(10):
+        decision = run.answer(failure("nonfinite", step=16), saved(15))
+        if isinstance(decision, Stop):
+            break
+        run.state = run.state.after_save(run.policy, (0, 20))
+    assert isinstance(decision, Stop)
+
+
+def test_a_later_stage_need_not_reach_the_steps_of_the_one_before():
+    run = Run()
+    run.answer(failure("crash", step=900), saved(800))
+    run.state = run.state.after_save(run.policy, (0, 1000)).in_next_stage()
+    run.answer(failure("nonfinite", step=25), saved(20))
+    assert run.state.is_progress((0, 30))

@@ -68,7 +68,7 @@ def test_a_finite_loss_with_nan_gradients_is_the_step_that_is_skipped(trial):
 def test_nan_on_most_steps_is_not_hidden(trial):
     trial.script(before="if step > 16 and step % 3: x = x.log()", setup="args.steps = 34")
     summary = trial.run(ONE_PROCESS, 93)
-    assert "already in the data" in summary["explanation"] and not summary["verified"]
+    assert "made by `log`" in summary["explanation"] and not summary["verified"]
 
 
 @pytest.mark.long

@@ -27,13 +27,17 @@ class RunState:
     last_accepted: Job | None = None  # the last job whose arguments the script took
 
     def after_rung(self, choice: Choice, failed: Position, resumed: Position) -> "RunState":
-        """A job can fail below its resume point, and that checkpoint is no progress."""
+        """A job can fail below its resume point, and that checkpoint is no progress.
+
+        Bad numbers can undo a save that was progress. Writing it again is none.
+        """
+        reached = self.progress_from if choice.cause in NUMERIC else None
         return replace(
             self,
             history=self.history.after(choice),
             applied=(*self.applied, choice),
             failed_step=failed[1],
-            progress_from=max(failed, (resumed[0], resumed[1] + 1)),
+            progress_from=max(failed, (resumed[0], resumed[1] + 1), reached or failed),
             numbers_failed=self.numbers_failed or choice.cause in NUMERIC,
         )
 
@@ -46,5 +50,14 @@ class RunState:
         """A good checkpoint past the step that failed refills the budget."""
         if not self.is_progress(saved):
             return self
-        history = self.history.after_progress(policy)
-        return replace(self, history=history, failed_step=None, numbers_failed=False)
+        return replace(
+            self,
+            history=self.history.after_progress(policy),
+            failed_step=None,
+            numbers_failed=False,
+            progress_from=(saved[0], saved[1] + 1),
+        )
+
+    def in_next_stage(self) -> "RunState":
+        """A shell script's next training counts its steps from 0."""
+        return replace(self, progress_from=None) if self.failed_step is None else self

@@ -17,8 +17,8 @@ from mendrun.text import display_path
 _POLL_SECONDS = 0.5
 _WARM_UP_SECONDS = 1.0  # after the first step, so that a job of a few seconds never pays for it
 PLAIN_LOOP = (
-    "mendrun can have only Trainer, Lightning's Trainer or Composer's save, and the job trains in"
-    " another way, such as a training loop of its own"
+    "a rescue needs Trainer, Lightning's Trainer or Composer, and the job trains in another way,"
+    " such as a training loop of its own"
 )
 
 

@@ -78,6 +78,7 @@ class AttemptSaves:
             self._tracker.forget(self._tracker.saves)
             self._tracker.rescues.keep_only([])
             self._workers.bases.clear()
+            self.state = self.state.in_next_stage()
             self.timeline.work = self.timeline.first_step_at = 0.0
 
     def _read_ledger(self) -> None:
