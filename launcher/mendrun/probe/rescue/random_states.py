@@ -91,6 +91,7 @@ class RandomStateFile:
         )
         self._numpy_memory = _memory(self._bits.ctypes.state_address, _MT19937_BYTES)
         self._python_seen = self._numpy_seen = self._python_state = self._numpy_state = b""
+        self._written: tuple[Any, ...] = ()
 
     def keep(self, step: int, slot: int | None = None) -> None:
         if (memory := self._python_memory.raw) != self._python_seen:
@@ -100,10 +101,13 @@ class RandomStateFile:
         python, numpy = self._python_state, self._numpy_state
         cpu = _as_bytes(self._generator.get_state())
         cuda = b"" if self._gpu is None else _as_bytes(device.random_state(self._gpu))
+        if (kept := (step, slot, python, numpy, cpu, cuda)) == self._written:
+            return  # as at most steps' ends: an update draws no random number
         head = _HEAD.pack(step, len(python), len(numpy), len(cpu), len(cuda))
         offset = _SLOT_BYTES * (step % _STEP_SLOTS if slot is None else slot)
-        try:  # noqa: SIM105  (on every step, where `suppress` costs too much)
+        try:
             os.pwritev(self._file, (head, python, numpy, cpu, cuda, _TAIL.pack(step)), offset)
+            self._written = kept
         except OSError:
             pass  # the resume will be inexact, and said to be
 
