@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from mendrun.checkpoints.save import Baseline, Part, Save
-from mendrun.job.job import Resume
+from mendrun.job.job import Observed, Resume
 from mendrun.job.settings import Setting
 from mendrun.monitor.actions import Resumed, ResumedByItself, ResumedInRange
-from mendrun.monitor.remedy_check import KnownSaves
-from mendrun.probe.protocol import AboutToWrite, FileEvent, OptimizerReplaced, Reply
+from mendrun.monitor.remedy_check import RESUME_FAILED, KnownSaves
+from mendrun.probe.protocol import AboutToWrite, FileEvent, OptimizerReplaced, Reply, TrainerStarted
 from monitor.history import JOB, NAN, History, fingerprint
 
 PATH = "/out/ckpt_20.pt"
@@ -26,8 +26,9 @@ def save(step=20, weights=WEIGHTS, **fields):
     return Save(step, parts=[part], **known | fields)
 
 
-def relaunched(saved=None, has_read=True, **resume):
+def relaunched(saved=None, has_read=True, trainings=0, **resume):
     job = replace(JOB, resume=Resume(PATH, (PATH,), 20, **{"told": True, **resume}))
+    job = replace(job, observed=Observed(trainings=trainings))
     reads = [FileEvent("read", 101, 0, 0.0, False, PATH)] * has_read
     paths = {"/out/ckpt_10.pt": 10, PATH: 20}
     run = History(job=job, known=KnownSaves([save(10, OLDER), saved or save()], reads, paths))
@@ -88,7 +89,7 @@ def test_other_weights_are_stopped_before_they_can_be_saved(weights, has_read, w
     run, worker = relaunched(has_read=has_read)
     load(run, worker, weights)
     run.say(worker, AboutToWrite(2, "/out/ckpt_30.pt", {}))
-    assert words in run.alarm.explanation
+    assert words in run.alarm.explanation and RESUME_FAILED in run.alarm.details
     assert (kind(run), run.replies, run.confirmed) == ("none", [], [])
 
 
@@ -106,6 +107,16 @@ def test_a_job_that_cannot_be_told_may_start_again_if_little_is_lost(work, fails
     assert (bool(run.alarm), kind(run), run.workers.position) == (fails, "none", (0, 0))
 
 
+@pytest.mark.parametrize(
+    ("call", "work", "fails"), [(1, 60, False), (1, 3600, True), (2, 60, True)]
+)
+def test_an_earlier_stage_may_start_again_but_not_the_one_that_saved(call, work, fails):
+    run, worker = relaunched(save(work=work), has_read=False, trainings=2, sole=False)
+    run.say(worker, TrainerStarted(call))
+    load(run, worker, UNTRAINED)
+    assert (bool(run.alarm), kind(run), run.confirmed) == (fails, "none", [])
+
+
 def test_a_job_that_cannot_be_told_may_pick_an_older_save():
     run, worker = relaunched(has_read=False, told=False)
     load(run, worker, OLDER)
@@ -117,7 +128,7 @@ def test_a_warm_up_that_comes_again_shows_that_the_loop_has_started_again():
     load(run, worker)
     run.train(worker, [1.0], rate=0.1)
     run.actions += run.monitor.check.settle()
-    assert "0.1, as on step 1" in run.alarm.explanation
+    assert "0.1, as on step 1" in run.alarm.explanation and RESUME_FAILED in run.alarm.details
     assert (kind(run), run.confirmed) == ("none", [])
 
 

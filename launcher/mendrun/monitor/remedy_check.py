@@ -103,7 +103,6 @@ class RemedyCheck(Detector):
 
     def _fail(self, text: str, cure: str, *details: str) -> Iterator[Action]:
         self._has_failed, self._position_is_open = True, False
-        details += (RESUME_FAILED,) if cure in (_LOAD_CURE, _WEIGHTS_CURE, _POSITION_CURE) else ()
         yield Alarm(Diagnosis("user_error", text, cure, details=frozenset(details)))
 
     def _check_first_update(self, worker: Worker, update: FirstUpdate) -> Iterator[Action]:
@@ -189,7 +188,7 @@ class RemedyCheck(Detector):
         if update.model == self._model and self._save is wanted and same is False:
             yield Resumed(None, "none")
             text = f"The job did not resume from {path}: {worker.label} has other weights."
-            yield from self._fail(text, _WEIGHTS_CURE)
+            yield from self._fail(text, _WEIGHTS_CURE, RESUME_FAILED)
         elif update.model != self._model and same and resume and resume.edits:
             text = (
                 f"The job's next model has loaded {path} too, which is the checkpoint of the one"
@@ -259,18 +258,18 @@ class RemedyCheck(Detector):
         text = f"The job did not resume from {display_path(resume.path)}: "
         if has_read:
             text += "it read the checkpoint, but its weights are not the ones that were saved."
-            yield from self._fail(text, _WEIGHTS_CURE)
+            yield from self._fail(text, _WEIGHTS_CURE, RESUME_FAILED)
             return
         text += "it started from step 0." if is_new else "it loaded another state."
         # An earlier stage of the same model is not handed a later one's checkpoint.
         calls = max((worker.trainer_calls for worker in self._workers.ranks), default=0)
         is_early = 0 < calls < self._job.observed.trainings and not (resume.edits or wanted.rescue)
         if (resume.told and not is_early) or resume.drill or not is_new:
-            yield from self._fail(text, _LOAD_CURE, "not_resumed")
+            yield from self._fail(text, _LOAD_CURE, RESUME_FAILED, "not_resumed")
         elif wanted.work > self._max_lost_work:
             limit = duration_text(self._max_lost_work)
             text += f" That would redo more than restarts.max_lost_work ({limit})."
-            yield from self._fail(text, _LOAD_CURE)
+            yield from self._fail(text, _LOAD_CURE, RESUME_FAILED)
         else:
             yield Warn(f"{text} mendrun knows no option that would make it. {_LOAD_CURE}")
 
@@ -303,9 +302,8 @@ class RemedyCheck(Detector):
     def _lost_position(self, save: Save, problem: str, *details: str) -> Iterator[Action]:
         yield Resumed(None, "none")
         text = f"The job loaded {display_path(save.main.path)}, but its loop has started again"
-        yield from self._fail(
-            f"{text}: {problem}. It was stopped before it saved.", _POSITION_CURE, *details
-        )
+        text += f": {problem}. It was stopped before it saved."
+        yield from self._fail(text, _POSITION_CURE, RESUME_FAILED, *details)
 
     def settle(self) -> Iterator[Action]:
         """Nothing has spoken against the position up to the next save, or the attempt's end."""
