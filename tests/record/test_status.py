@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from rich.text import Text
 
 from mendrun.cli import status as command
 from mendrun.cli.main import main
@@ -100,7 +101,7 @@ def test_from_a_login_node_a_supervisor_is_there_for_as_long_as_it_writes(runnin
     assert status("run", "--json")["outcome"] == "killed"
 
 
-def test_a_thousand_ranks_fit_one_screen_with_their_outliers(running, status):
+def test_a_thousand_ranks_fit_one_screen_with_their_outliers(running, status, monkeypatch):
     running.summary.warnings = ["A long warning. " * 50] * 3
     running.save()
     for node in range(125):
@@ -109,7 +110,9 @@ def test_a_thousand_ranks_fit_one_screen_with_their_outliers(running, status):
         own = dict(leads=not node, ranks=ranks, hosts={node: "a"}, slow=Slow(777, "data", 0.7))
         write_live(f"run/node-{node}" if node else "run", **own)
     assert len(status("run", "--json")["ranks"]) == 1000
-    lines = status("run").splitlines()
+    assert status("run").split().count("long") == 50  # nothing is cut from a pipe
+    monkeypatch.setenv("FORCE_COLOR", "1")  # rich then writes as to a terminal
+    lines = Text.from_ansi(status("run")).plain.splitlines()
     assert len(lines) < 24 and max(map(len, lines)) <= 80
     head = next(n for n, line in enumerate(lines) if "compute" in line)
     assert [line.split()[0] for line in lines[head + 1 : head + 3]] == ["777", "123"]

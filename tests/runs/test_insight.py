@@ -43,7 +43,7 @@ def test_a_slow_loader_is_shown_while_the_job_runs_until_its_supervisor_is_gone(
     assert slow["data"] >= 0.15 > fast["data"] and fast["wait"] > slow["wait"]
     assert found["seconds_at_risk"] < found["step"] / found["steps_per_second"]
     assert trial.stderr.count("is slow") == 1 and "getting its data" in trial.stderr
-    assert 'phase="wait",rank="0"' in (trial.dir / "run/metrics.prom").read_text()
+    wait_for(lambda: 'phase="wait",rank="0"' in (trial.dir / "run/metrics.prom").read_text())
     process.kill()
     process.wait()
     wait_for(lambda: status(trial)["outcome"] == "killed")
