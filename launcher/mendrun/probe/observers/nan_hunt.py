@@ -39,6 +39,7 @@ class NanHunt:
         self.stance: Any = None
         self.origins: dict[int, NanOrigin] = {}  # by the address of a tensor's storage
         self.latest: NanOrigin | None = None
+        self.in_gradients: NanOrigin | None = None  # of a NaN in this step's backward passes
         self.generates = False
         probe.hooks.on_import("transformers.generation.utils", self.hook_generation)
         probe.hooks.on_import("torch", self.hook_torch)
@@ -73,6 +74,7 @@ class NanHunt:
 
     def follow_steps(self) -> None:
         """Checking every operation is slow, so it is done only around the step that failed."""
+        self.in_gradients = None
         if self.probe.step >= self.last:
             self.stop()
         elif self.probe.step + 1 >= self.first:
@@ -144,10 +146,13 @@ class NanHunt:
         if computes_nothing(op):
             return
         for tensor in self.floats(result):
-            origin = self.origin_of(op, kind_of(tensor), inputs)
+            kind = kind_of(tensor)
+            origin = self.origin_of(op, kind, inputs)
             self.origins.pop(address(tensor), None)
             if origin:
                 self.origins[address(tensor)] = self.latest = origin
+            if kind == "NaN" and self.torch._C._current_autograd_node() is not None:
+                self.in_gradients = origin
 
     def origin_of(self, op: Any, kind: str | None, given: _Inputs) -> NanOrigin | None:
         inputs = given.origins
@@ -164,10 +169,10 @@ class NanHunt:
         return inputs.get("inf") if kind else None
 
     def received(self, op: Any, in_weights: bool) -> NanOrigin:
-        """A collective fills a weight behind the dispatcher's back, so its trail ends there."""
+        """A collective fills weights and gradients unseen by the dispatcher, so a trail ends."""
         if in_weights and self.latest:
             return self.latest
-        return self.here(op, "received NaN")._replace(in_weights=in_weights)
+        return self.in_gradients or self.here(op, "received NaN")._replace(in_weights=in_weights)
 
     def here(self, op: Any, made: Literal["NaN", "inf", "received NaN"]) -> NanOrigin:
         frames = list(outwards(sys._getframe()))
