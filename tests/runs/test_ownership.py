@@ -38,6 +38,7 @@ TEAR_SAVE_20 = """
 """
 
 
+@pytest.mark.long
 def test_the_saves_of_another_seed_in_the_same_folder_are_left_alone(trial):
     save = 'torch.save(state(), out / f"seed1_step{step}.pt")'
     trial.script(save=save, before=f"{PAUSE_ON_18}\n{KILL_ON_18}")
@@ -62,6 +63,7 @@ def test_the_saves_of_another_seed_in_the_same_folder_are_left_alone(trial):
     ],
     ids=["file", "folder"],
 )
+@pytest.mark.long
 def test_a_copy_that_the_user_makes_meanwhile_is_left_alone(trial, parts, original, copy, copier):
     trial.script(**parts, before=f"{PAUSE_ON_18}\n{KILL_ON_18}")
     process = trial.start_and_pause()
@@ -105,6 +107,7 @@ def test_a_damaged_input_is_named_and_stays(trial, whole, damaged, parts):
     ("folder", "name"),
     [("out/dpo_epoch2_lr1e-4", "ckpt_{step}.pt"), ("runs/70311", "last.pt")],
 )
+@pytest.mark.long
 def test_an_output_folder_with_numbers_in_its_name_is_not_a_checkpoint(trial, folder, name):
     setup = f"""
         out = Path("{folder}")
@@ -120,6 +123,7 @@ def test_an_output_folder_with_numbers_in_its_name_is_not_a_checkpoint(trial, fo
     ("name", "content", "expected"),
     [("last_epoch.txt", "step // 10", "2"), ("latest_job_id", "70311", "70311")],
 )
+@pytest.mark.long
 def test_a_file_that_is_only_named_like_a_pointer_is_not_rewritten(trial, name, content, expected):
     save = f"""
         (out / "{name}").write_text(str({content}))
@@ -131,6 +135,7 @@ def test_a_file_that_is_only_named_like_a_pointer_is_not_rewritten(trial, name, 
     assert (trial.result["started_at"], trial.stdout.split()) == (15, [expected])
 
 
+@pytest.mark.long
 def test_a_pointer_to_a_torn_save_is_turned_back(trial):
     save = """
         (out / "latest").write_text(f"ckpt_{step}.pt")
@@ -142,6 +147,7 @@ def test_a_pointer_to_a_torn_save_is_turned_back(trial):
     assert trial.result["started_at"] == 15
 
 
+@pytest.mark.long
 def test_the_best_model_outlives_a_resumed_job_that_forgot_its_score(trial):
     save = """
         torch.save(state(), out / f"ckpt_{step}.pt")
@@ -185,6 +191,7 @@ SMALL_FILES = """
 """
 
 
+@pytest.mark.long
 def test_thousands_of_small_files_are_not_checkpoints(trial):
     trial.script(before=f"{SMALL_FILES}    {KILL_ON_18}")
     process = trial.start(ONE_PROCESS)
@@ -221,6 +228,7 @@ def test_held_checkpoints_leave_the_job_the_room_that_it_needs(trial):
     trial.run(ONE_PROCESS, 0, [None], launcher=[*own_disk, *MENDRUN])
 
 
+@pytest.mark.long
 def test_the_standby_does_not_empty_a_log_that_is_opened_above_the_imports(trial):
     top = f"""
     import threading

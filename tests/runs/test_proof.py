@@ -79,6 +79,7 @@ def owners(trial):
     return [int(torch.load(path)["model"]["owner"]) for path in saves]
 
 
+@pytest.mark.long
 def test_no_fold_is_given_the_weights_of_another(trial):
     """This script loads its resume option into every fold. mendrun may start over, or stop."""
     folds = FOLDS.replace("LOAD", "if args.resume: step = load(args.resume) - 5")
@@ -89,6 +90,7 @@ def test_no_fold_is_given_the_weights_of_another(trial):
     assert trial.has("fault") and (code, owners(trial)) in [(0, [0, 1, 2]), (93, [0, 1])]
 
 
+@pytest.mark.long
 def test_folds_that_resume_by_themselves_each_go_on(trial):
     folds = FOLDS.replace("LOAD", "if last.exists(): step = load(last)")
     trial.script(options="", resume="", setup=folds)
@@ -97,6 +99,7 @@ def test_folds_that_resume_by_themselves_each_go_on(trial):
     assert owners(trial) == [0, 1, 2]
 
 
+@pytest.mark.long
 def test_a_linear_probe_is_not_a_new_model(trial):
     before = f"""
         if step % 8 == 1 and step > 1:
@@ -136,6 +139,7 @@ def test_two_optimizers_make_one_step(trial):
     assert (first["last_step"], first["steps_lost"], second["last_step"]) == (17, 2, 30)
 
 
+@pytest.mark.long
 def test_find_unused_parameters_is_confirmed(trial):
     trial.script(model="model = nn.Linear(8, 1); model.spare = nn.Parameter(torch.zeros(1))")
     trial.run("--standalone train.py", 0, ["unused_parameters", None])
@@ -143,6 +147,7 @@ def test_find_unused_parameters_is_confirmed(trial):
     assert "find_unused_parameters" in confirmed
 
 
+@pytest.mark.long
 def test_a_thread_may_write_the_saves_under_a_temporary_name(trial):
     top = """
         import copy, threading

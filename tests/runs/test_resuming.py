@@ -102,6 +102,7 @@ def test_a_resume_option_that_wants_the_folder(trial, undisturbed):
     assert recovered(trial, 15, undisturbed)
 
 
+@pytest.mark.long
 def test_a_script_that_ignores_its_resume_flag_is_stopped_before_it_saves(trial):
     import torch
 

@@ -103,6 +103,7 @@ def test_an_unsound_run_is_not_verified(trial, parts):
     ],
     ids=["fork-TERM", "fork-KILL", "program-TERM", "program-KILL"],
 )
+@pytest.mark.long
 def test_a_script_may_end_its_own_helper(trial, start, end):
     before = f"""
         if step == 8:
@@ -169,6 +170,7 @@ def test_an_auxiliary_loss_may_be_nan_beside_finite_weights(trial, update):
     assert trial.result["loss"] < 1
 
 
+@pytest.mark.long
 def test_a_copy_in_the_background_is_waited_for(trial):
     trial.script()
     trial.write("job.sh", "python train.py\n(sleep 3; cp out/ckpt_30.pt backup.pt) &\n")
