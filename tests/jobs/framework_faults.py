@@ -54,7 +54,7 @@ def fault(place):
         marker = OUT / f"struck-{text}-{RANK}"
         if where != [place, str(step)] or rank not in (str(RANK), "all") or marker.exists():
             continue
-        marker.touch()
+        marker.write_text(str(os.getpid()))
         if kind == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if kind in ("stall", "assert"):

@@ -161,8 +161,13 @@ def test_a_job_that_saves_on_the_signal_itself_is_left_to(trial):
 
 
 def test_lightning_goes_on_with_the_right_batch_and_random_state(trial):
-    faults = "raise:evaluation:8:0 raise:forward:12:0 raise:callback:13:0"
-    summary = trial.run(f"exec {RESTART_ON_ERRORS} {LIGHTNING} {faults}")
+    """The first rescue also gets a launcher's SIGTERM, after Lightning has torn itself down."""
+    faults = "raise:evaluation:8:0 wait:save:8:0 raise:forward:12:0 raise:callback:13:0"
+    process = trial.start(f"exec {RESTART_ON_ERRORS} {LIGHTNING} {faults}")
+    marker = trial.dir / "out/struck-wait:save:8:0-0"
+    os.kill(int(wait_for(lambda: marker.exists() and marker.read_text())), signal.SIGTERM)
+    trial.go_on()
+    summary = trial.finish(process)
     assert starts(summary) == [8, 11, 13] and steps_run(trial.dir) == ALL_STEPS
     assert trial.read("out/result.json") == undisturbed(trial, LIGHTNING)
     assert "Changed: weights_only" not in trial.stderr, (

@@ -53,6 +53,7 @@ class Lightning:
         if not self._sees_updates:  # as in old releases
             return
         hooks.wrap(module.Trainer, "_run_stage", before=self._running_stage)
+        hooks.wrap(module._SignalConnector, "teardown", before=self._restoring_handlers)
         hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
         hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
         hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
@@ -77,6 +78,11 @@ class Lightning:
         is_training, self._is_stage_due = self._is_stage_due, False
         loop = LightningLoop(call.args[0].trainer, self._resume.calls) if is_training else None
         self._loop.begin(loop)
+
+    def _restoring_handlers(self, call: Call) -> None:
+        """After an exception too, when the launcher's SIGTERM would cut the rescue short."""
+        if self._loop.rescuer:
+            self._loop.rescuer.signals.postpone(call.args[0]._original_handlers)
 
     def _batch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer)

@@ -66,7 +66,7 @@ class Rescuer:
         }
         for moment, listener in {**self._in_loop, **self._listeners}.items():
             probe.on(moment, listener)
-        self._signals = DeferredSignals(probe, loop)
+        self.signals = DeferredSignals(probe, loop)
         probe.link.send(self._description())
 
     def _description(self) -> protocol.Rescuable:
@@ -123,7 +123,7 @@ class Rescuer:
             return
         if asked is not None and not asked.at_once:
             self._probe.link.send(Rescued(asked.id, problem="its training loop has ended"))
-        if self._signals.is_waiting and error is None:
+        if self.signals.is_waiting and error is None:
             self.wait_for_rescue()
         for moment, listener in self._in_loop.items():
             self._probe.off(moment, listener)
@@ -135,7 +135,7 @@ class Rescuer:
             # The signals stay deferred: a launcher ends the other ranks as soon as one has died.
             self._undos.append(wrap(sys, "exit", before=self._exiting))
         else:
-            self._signals.close()
+            self.signals.close()
         self._probe.link.send(protocol.LoopEnded())
 
     def _printed_traceback(self, call: Call, _: None) -> None:
@@ -172,7 +172,7 @@ class Rescuer:
         self._is_running = False
         for undo in self._undos:
             undo()
-        self._signals.close()
+        self.signals.close()
         self._obey(EndRescue(may_end=True))
         self._probe.link.send(protocol.LoopEnded(is_gone=True))
 
@@ -195,7 +195,7 @@ class Rescuer:
                 else:
                     self.state.thaw()
                 if command.may_end:
-                    self._signals.deliver()
+                    self.signals.deliver()
             self._changed.notify_all()
 
     def _offer(self, asked: AskOffer) -> None:

@@ -44,6 +44,12 @@ class DeferredSignals:
             return previous(number, frame) if callable(previous) else os.kill(os.getpid(), number)
         return None
 
+    def postpone(self, handlers: dict[int, Any]) -> None:
+        """A framework is about to put these back. Those taken out here are put back by `close`."""
+        for number in filter(self._is_installed, self._previous):
+            if handlers.get(number) not in (None, self._receive):
+                self._previous[number] = handlers.pop(number)
+
     @property
     def is_waiting(self) -> bool:
         return bool(self._received)
