@@ -30,6 +30,8 @@ from soak_rescue import soak_rescue
 
 KINDS = ["kill", "kill in the update", "hang", "nan", "torn save", "kill at the restart"]
 SPACING = 20  # steps between faults, so that there is progress after each
+# A dropped update would leave other weights than an undisturbed run's, so each NaN is rolled back.
+FLAGS = "--mend-set hang.timeout=4s --mend-set numerics.max_skipped=0"
 
 FAULTS = """
     faults = json.loads(Path("faults.json").read_text())
@@ -246,7 +248,7 @@ def soak(root, seed, count, style=None):
     command = "train.py" if ranks == 2 else "python train.py"
     try:
         with strangers(trial, style):
-            summary = trial.run(f"{launcher} --mend-set hang.timeout=4s {command} --steps {steps}")
+            summary = trial.run(f"{launcher} {FLAGS} {command} --steps {steps}")
         trial.check_clean()
     finally:
         trial.kill_survivors()
