@@ -10,6 +10,7 @@ ABOVE_THE_IMPORTS = """
     import random
     os.environ["GREETING"] = "set above the imports"
     sys.path.insert(0, "vendor/site-packages")
+    import draws  # as rich does, which Lightning imports
     random.seed(1)
     import library, own
 """
@@ -34,6 +35,7 @@ FACTS = """
 def job(trial):
     (trial.dir / "vendor/site-packages").mkdir(parents=True)
     (trial.dir / "own.py").write_text("VERSION = 1\nopen('ran', 'a').write('x')")
+    (trial.dir / "vendor/site-packages/draws.py").write_text("import random\nrandom.random()")
     library = trial.dir / "vendor/site-packages/library.py"
     library.write_text("import os\nGREETING = os.environ['GREETING']\nos.environ['MINE'] = '1'\n")
     trial.script(top=WAIT_FOR_STANDBY + ABOVE_THE_IMPORTS, before=KILL_WHEN_READY, end=FACTS)
@@ -59,7 +61,7 @@ def test_edited_code_launches_cold_and_says_why(trial, job):
 
 
 @pytest.mark.long
-def test_a_library_that_draws_random_numbers_launches_cold(trial, job):
+def test_a_library_that_draws_random_numbers_after_a_seed_launches_cold(trial, job):
     with (trial.dir / "vendor/site-packages/library.py").open("a") as library:
         library.write("import random\nrandom.random()\n")
     trial.run(job, 0, ["crash", None])

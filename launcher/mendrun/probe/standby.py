@@ -94,6 +94,8 @@ class Replay:
             give_up(self.probe, f"the script replaces its stdout or stderr, then imports {name}")
         self.enter(surroundings)
         env, path, random = dict(os.environ), list(sys.path), random_states()
+        if not (surroundings["random_used"] or "." in name):
+            random.pop("random", None)  # the script had set no seed that a draw could follow
         importlib.import_module(name)
         changed = difference(env, dict(os.environ))
         for variable in changed.keys() & (surroundings["env"].keys() - self.their_env.keys()):

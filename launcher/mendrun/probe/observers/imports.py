@@ -23,17 +23,27 @@ class Imports:
         self.seen: tuple[Any, ...] = ()
         self.surroundings: list[dict[str, Any]] = []
         self.names: dict[str, int] = {}  # in the order of import, each with its surroundings
+        self.first_random: object = None  # until something seeds Python's generator or draws
+        self.is_random_used = False
+        probe.hooks.on_import("random", self.note_random)
         probe.hooks.on_every_import = probe.hooks.guard(self.importing)
         probe.on("stepped", self.report)
 
+    def note_random(self, random: Any) -> None:
+        self.first_random = random.getstate()
+
     def importing(self, name: str) -> None:
+        is_open = self.first_random and "." not in name  # too slow for every submodule
+        if is_open and sys.modules["random"].getstate() != self.first_random:
+            self.first_random, self.is_random_used, self.seen = None, True, ()
         # The raw mapping compares in a microsecond, and this runs thousands of times.
         now = (vars(os.environ)["_data"], sys.path, os.getcwd(), (sys.stdout, sys.stderr))
         if now != self.seen:
             self.seen = (dict(now[0]), list(now[1]), *now[2:])
             env = difference(self.first_env, dict(os.environ))
             entry = {"env": env, "path": list(map(str, sys.path)), "cwd": now[2]}
-            self.surroundings.append({**entry, "redirected": now[3] != self.streams})
+            facts = {"redirected": now[3] != self.streams, "random_used": self.is_random_used}
+            self.surroundings.append({**entry, **facts})
         self.names.pop(name, None)  # an earlier look-up did not import it
         self.names[name] = len(self.surroundings) - 1
 
