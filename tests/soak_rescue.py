@@ -6,6 +6,7 @@ from harness import Trial
 from rescues import RESTART_ON_ERRORS, SCRIPT, TORCHRUN, leftovers, starts, steps_run
 
 SPACING = 16  # steps between faults, so that each rescue counts as progress
+SAVE_STEPS = 50
 FAULTS = [
     "kill:forward", "kill:accumulation", "kill:update", "kill:callback", "hang:forward",
     "raise:forward", "raise:accumulation", "raise:callback",
@@ -13,10 +14,15 @@ FAULTS = [
 
 
 def plan_faults(rng, count, framework):
-    """Faults in an epoch's last step are left out: Lightning would not validate after it."""
+    """Faults in an epoch's last step are left out: Lightning would not validate after it.
+
+    So are those beside a save of Lightning's own, from which it does not resume exactly.
+    """
     faults = []
     for number in range(count):
         step = SPACING * (number + 1) + rng.randint(1, 7 if framework == "lightning" else 5)
+        while framework == "lightning" and step % SAVE_STEPS < 2:
+            step = SPACING * (number + 1) + rng.randint(1, 7)
         faults.append(f"{rng.choice(FAULTS)}:{step}:{rng.randrange(2)}")
     return faults
 
@@ -38,7 +44,7 @@ def soak_rescue(root, seed, count):
     framework = ["trainer", "lightning"][seed % 2]
     faults = plan_faults(rng, count, framework)
     job = f"{SCRIPT} {framework} {{}} --accumulation 2 --steps {SPACING * (count + 2)}"
-    job = f"{job} --save_steps 50"
+    job = f"{job} --save_steps {SAVE_STEPS}"
     flags = f"{RESTART_ON_ERRORS} --mend-set hang.timeout=8s"
     trial, summary = run(
         root / f"seed-{seed}", f"exec {flags} {TORCHRUN} {job.format(' '.join(faults))}"
