@@ -35,14 +35,15 @@ class Imports:
     def importing(self, name: str) -> None:
         is_open = self.first_random and "." not in name  # too slow for every submodule
         if is_open and sys.modules["random"].getstate() != self.first_random:
-            self.first_random, self.is_random_used, self.seen = None, True, ()
+            self.first_random, self.is_random_used = None, True
         # The raw mapping compares in a microsecond, and this runs thousands of times.
-        now = (vars(os.environ)["_data"], sys.path, os.getcwd(), (sys.stdout, sys.stderr))
+        streams = (sys.stdout, sys.stderr)
+        now = (vars(os.environ)["_data"], sys.path, os.getcwd(), streams, self.is_random_used)
         if now != self.seen:
             self.seen = (dict(now[0]), list(now[1]), *now[2:])
             env = difference(self.first_env, dict(os.environ))
             entry = {"env": env, "path": list(map(str, sys.path)), "cwd": now[2]}
-            facts = {"redirected": now[3] != self.streams, "random_used": self.is_random_used}
+            facts = {"redirected": streams != self.streams, "random_used": self.is_random_used}
             self.surroundings.append({**entry, **facts})
         self.names.pop(name, None)  # an earlier look-up did not import it
         self.names[name] = len(self.surroundings) - 1
