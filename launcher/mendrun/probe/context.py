@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from . import device
+from .frames import running_modules
 from .hooks import Hook, Hooks, is_from_signal_handler
 from .link import Link
 from .protocol import Changed, Hello, Orders, ParserOptions, Setup, Value
@@ -23,12 +27,33 @@ class Probe:
         self.updates = 0  # of all models
         self.step = 0  # of the model that was updated last
         self.crashed = False
+        self.startup_seed = 0
+        self.writing_thread = 0
+        self.has_read_resume_point = False
         self._gpu_is_stuck = False
         self.rescue_folder = ""  # while a rescue is written; the ledger has none of its files
         self.rescue_files: set[str] = set()
         self.announced: set[str] = set()
         self.option_names: set[str] = set()  # without their dashes and sections
         self._listeners: dict[str, tuple[Hook, ...]] = {}
+
+    @property
+    def rank(self) -> int:
+        variable = os.environ.get("RANK", "")
+        return distributed_rank() or (int(variable) if variable.isdecimal() else 0)
+
+    @contextmanager
+    def own_writes(self) -> Iterator[None]:
+        """What this thread does to files meanwhile is not the job's doing."""
+        self.writing_thread = get_ident()
+        try:
+            yield
+        finally:
+            self.writing_thread = 0
+
+    def is_resume_point(self, path: str) -> bool:
+        resume = self.orders.resume
+        return resume is not None and (path + os.sep).startswith(resume.path + os.sep)
 
     def on(self, moment: str, listener: Hook) -> None:
         if listener not in self._listeners.get(moment, ()):
@@ -67,9 +92,10 @@ class Probe:
         self.option_names |= names
         self.link.send(message)
 
-    def setup(self) -> Setup:
+    def setup(self, error: BaseException | None = None) -> Setup:
         """Each listener fills in the fields that it knows."""
         fields: dict[str, Any] = {"rank": distributed_rank()}
+        fields["modules"] = running_modules(error) if "torch.nn" in sys.modules else ()
         fields["allocator_variables"] = {k: v for k, v in os.environ.items() if "ALLOC_CONF" in k}
         self.fire("describe", fields)
         return Setup(**fields)

@@ -78,6 +78,13 @@ def random_state(gpu: Any) -> Any:
     return sys.modules["torch"].cuda.default_generators[gpu.index or 0].get_state()
 
 
+def as_bytes(state: Any) -> bytes:
+    """Of a generator's state, which is a tensor on the host."""
+    import ctypes
+
+    return ctypes.string_at(state.data_ptr(), state.numel())
+
+
 def set_random_state(state: Any) -> None:
     cuda = sys.modules["torch"].cuda
     if cuda.is_initialized():

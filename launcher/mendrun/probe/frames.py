@@ -14,6 +14,9 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 COMMANDS = os.path.dirname(sys.executable or "")  # the stubs that pip installs
 PROBE = os.path.dirname(__file__) + os.sep
 
+_IS_FUNCTION = 1  # CO_OPTIMIZED
+_USES_LOCALS = frozenset({"locals", "vars", "exec", "eval"})
+
 Line = tuple[str, int]  # a path, and a line's number
 
 
@@ -32,6 +35,34 @@ def user_frames() -> list[Any]:
     """Outermost first."""
     frames = outwards(sys._getframe())
     return [frame for frame in frames if not is_library(frame.f_code.co_filename)][::-1]
+
+
+def variables_of(frame: Any) -> dict[str, Any]:
+    """A copy. Before Python 3.13, `f_locals` fills a dict of the frame's that keeps tensors alive."""
+    if sys.version_info >= (3, 13) or not frame.f_code.co_flags & _IS_FUNCTION:
+        return dict(frame.f_locals)
+    if frame.f_trace or not _USES_LOCALS.isdisjoint(frame.f_code.co_names):
+        return {}
+    variables = frame.f_locals
+    found = dict(variables)
+    variables.clear()
+    return found
+
+
+def running_modules(error: BaseException | None) -> tuple[str, ...]:
+    """The classes of the modules in a traceback or on the stack, and of a trainer's `loss`."""
+    frames, trace = [], error and error.__traceback__
+    while trace:
+        frames.append(trace.tb_frame)
+        trace = trace.tb_next
+    frames = frames or list(outwards(sys._getframe()))
+    methods = [frame for frame in frames if frame.f_code.co_varnames[:1] == ("self",)]
+    owners = [variables_of(frame).get("self") for frame in methods]
+    losses = [getattr(owner, "__dict__", {}).get("loss") for owner in owners]
+    losses += [each for loss in losses if type(loss) is dict for each in loss.values()]
+    base = getattr(sys.modules["torch.nn"], "Module", ())
+    losses += [each for loss in losses if isinstance(loss, base) for each in loss.children()]
+    return tuple(sorted({type(m).__name__ for m in (*owners, *losses) if isinstance(m, base)}))
 
 
 def locate(frames: list[Line], module: str | None = None) -> CodeLocation:

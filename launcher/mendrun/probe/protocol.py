@@ -28,6 +28,8 @@ ENDING = "ending"  # a file beside them, once mendrun has had a signal that ends
 # Makes faulthandler write a stack without the GIL. Sent only to a process about to be killed.
 STACK_SIGNAL = 61
 
+TRAIL_STEPS = 3  # that are recorded after a save, and at the start of a training
+
 Value = Union[str, int, float, bool, None]  # noqa: UP007  (the job's Python may be 3.9)
 
 
@@ -58,6 +60,10 @@ class Setup(NamedTuple):
     lr_scaled: bool | None = None
     finds_unused: bool | None = None  # None if no DistributedDataParallel was made
     allocator_variables: Mapping[str, str] = {}
+    modules: tuple[str, ...] = ()  # the classes of those that were running, and of a trainer's loss
+    # These two are looked for only after the micro-batch was made smaller.
+    compares_samples: bool = False  # its loss does, across the micro-batch
+    has_batch_norm: bool = False
 
 
 class Fingerprint(NamedTuple):
@@ -71,6 +77,20 @@ class Fingerprint(NamedTuple):
     leading: tuple[float, ...]  # the few values that state.json of version 0.1.0 has
     has_state: bool
     updates: int  # as the optimizer counts them; 0 if it does not
+
+
+class Identity(NamedTuple):
+    """What can be seen of a training as it begins."""
+
+    calls: str = ""  # a digest of the user's functions that led to it, with their loop variables
+    lines: str = ""  # a digest of the source of those calls
+    settings: Mapping[str, str] = {}  # its hyperparameters
+    weights: str = ""  # a digest of some of the initial ones
+    seed: int | None = None  # torch's; None if the script set none
+    variables: Mapping[str, int] = {}  # the integers in those functions
+    folder: str = ""  # where a framework saves
+    is_after_load: bool = False  # the resume point had been read, and may have given any of these
+    remedies: tuple[str, ...] = ()  # as in Orders
 
 
 class LoopStart(NamedTuple):
@@ -195,10 +215,68 @@ class FrameworkSettings(NamedTuple):
     values: Mapping[str, Value]
 
 
-class TrainerStarted(NamedTuple):
-    """A framework's own training loop was called."""
+class TrainingBegins(NamedTuple):
+    """A training is about to make its first update. With an `id`, it waits to be told its number."""
 
-    calls: int
+    id: int | None
+    model: int
+    identity: Identity
+    fingerprints: tuple[Fingerprint, ...] = ()
+    by_framework: bool = False  # its loop was just called, and can still be handed a checkpoint
+
+
+class TrainingEnded(NamedTuple):
+    """A training has come to its end, or has been told to stop by the job's own code."""
+
+    model: int
+    step: int | None  # as its framework counts; None for a hand-written loop
+
+
+class QuitAtNan(NamedTuple):
+    """The script has left its loop at a non-finite loss, before the backward pass."""
+
+    model: int
+
+
+class Sources(NamedTuple):
+    """The user's files that a process has imported or read before its first update."""
+
+    code: tuple[str, ...]
+    inputs: tuple[str, ...]
+
+
+class TrailStep(NamedTuple):
+    """One step as a resumed job must repeat it. It goes in the ledger; a replay's is also sent."""
+
+    pid: int = 0
+    rank: int = 0
+    time: float = 0.0
+    model: int = 0
+    step: int = 0
+    is_write: bool = False  # it is no step, but the state at a write after that one
+    is_save: bool = False  # the job took its model's state for that write
+    follows_write: bool = False  # or else it is one of the first steps of its attempt
+    is_partial: bool = False  # the step never ended
+    on_gpu: bool = False
+    remedies: tuple[str, ...] = ()
+    inputs: Mapping[str, str] = {}  # digests of the first micro-batch's tensors
+    first_sample: Mapping[str, str] = {}  # of their first rows, which a smaller one has too
+    losses: tuple[float, ...] = ()  # one for each micro-batch
+    gradients: tuple[float, ...] = ()  # a sample
+    rates: tuple[float, ...] = ()
+    schedulers: str = ""  # their state, which only the probe reads
+    schedule: str = ""  # in a replay: how they differ from the recorded ones
+    random: Mapping[str, str] = {}  # digests of the generators' states
+    variables: Mapping[str, str] = {}  # the numbers, by `function:name`
+    steering: tuple[str, ...] = ()  # in a replay: those by which the job decides what to do
+    copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
+    loop: str = ""  # the outermost hand-written one that it is in
+    counters: tuple[str, ...] = ()  # that loop's variables
+    can_leave_early: bool = False
+    # Only for a write.
+    weights: str = ""
+    is_mid_pass: bool = False  # a DataLoader has batches left
+    has_new_samples_next: bool = False  # the next step would not have those of step 1 again
 
 
 class JoinsGroup(NamedTuple):
@@ -227,7 +305,7 @@ class FirstUpdate(NamedTuple):
     """A model's first update is done. With an `id`, the process waits for the Reply."""
 
     id: int | None
-    model: int = 0  # numbered as the process began to train them
+    model: int = 0  # numbered as the run began to train them
     shapes: str = ""
     batches: int = 1
     setup: Setup = Setup()
@@ -237,6 +315,9 @@ class FirstUpdate(NamedTuple):
     beside_earlier: bool = False  # an earlier model's optimizer is still alive
     in_loop: bool = False  # a `for` loop of the script makes the optimizer and trains with it
     loop_start: LoopStart | None = None  # only in a job that is to resume
+    weights: str = ""  # from before the update, as a TrailStep has them
+    has_saved_weights: bool = False  # each is one that it loaded from the resume point
+    is_next_stage: bool = False  # an earlier loop has trained these weights too
 
 
 class Step(NamedTuple):
@@ -414,7 +495,6 @@ class Rescuable(NamedTuple):
 
     framework: str
     resume_parameter: str
-    call: int  # which of the script's trainings it is, from 1
     rank: int
     world_size: int
     is_replicated: bool  # this rank holds the whole state
@@ -497,12 +577,12 @@ class Gone(NamedTuple):
 Message = Union[  # noqa: UP007
     StepTime, FetchTime, Peers, ReplicaWeights, ReplicaChecksums, TrackerRun,
     Hello, Answering, Stack, Flushed, Imported, Parked, CannotPark, HookFailed, Changed,
-    ParserOptions, ArgumentsRejected, FrameworkSettings, TrainerStarted, OptimizerCreated,
+    ParserOptions, ArgumentsRejected, FrameworkSettings, TrainingBegins, OptimizerCreated,
     OptimizerReplaced, FirstUpdate, Step, NonfiniteWeights, FinalWeights, LabelsMasked, NanOrigin,
     BadIndex, LoaderWorkers, EmptyPass, AboutToWrite, SaveFinished, SentSignal, Crashed, Exiting,
     Gone, JoinsGroup, LeavesGroup,
     SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
-    SavingCallback,
+    SavingCallback, TrainingEnded, QuitAtNan, Sources, TrailStep,
 ]  # fmt: skip
 
 
@@ -514,10 +594,8 @@ class ResumeOrder(NamedTuple):
 
     path: str
     in_process: bool  # the probe hands it to the framework's training loop
-    sole: bool  # the script trains one model, so the checkpoint is that one's
     # The files that this run wrote and verified, each with its size and modification time.
     verified: Mapping[str, tuple[int, int]] = {}
-    call: int = 0  # for a rescue: which of the script's trainings made it, from 1
 
 
 class Orders(NamedTuple):
@@ -529,6 +607,10 @@ class Orders(NamedTuple):
     record_imports: bool = False
     tracker_runs: tuple[TrackerRun, ...] = ()  # those of earlier attempts, to be continued
     prove: bool = False  # wait at the first update until the supervisor has checked it
+    seed: int = 0  # for the generators that the script does not seed
+    remedies: tuple[str, ...] = ()  # those in force, each as `aspect=digest`
+    random_states: str = ""  # a folder, for those that go with a framework's own saves
+    micro_batch: int = 0  # its size, if a remedy has made it smaller
     args: tuple[str, ...] | None = None
     env: Mapping[str, str | None] = {}
     settings: Mapping[str, Mapping[str, Value]] = {}  # by framework and dotted key
@@ -550,6 +632,7 @@ class Park(NamedTuple):
     """The answer to a standby worker's Hello: import these libraries, and wait."""
 
     recipe: str
+    seed: int = 0
 
 
 class Reply(NamedTuple):
@@ -557,6 +640,13 @@ class Reply(NamedTuple):
 
     id: int
     is_settled: bool = False  # after AboutToWrite: there is no need to ask again
+    # After TrainingBegins.
+    training: int | None = None  # its number in the run
+    resumes: bool = False  # the resume point is its own
+    ends_at: int | None = None  # the framework's step at which it had ended before
+    # After FirstUpdate.
+    schedulers: str = ""  # as they were recorded for this step
+    schedulers_may_lag: bool = False  # or rather at the save, perhaps before their step
 
 
 class DumpStack(NamedTuple):
@@ -639,14 +729,14 @@ class Snapshot(NamedTuple):
     loop_start: LoopStart | None = None
 
 
-LedgerEntry = Union[FileEvent, Snapshot]  # noqa: UP007
+LedgerEntry = Union[FileEvent, Snapshot, TrailStep]  # noqa: UP007
 
 
 # Encoding.
 
 _PARTS = (Dtypes, Setup, Fingerprint, LoopStart, ParserOption, CodeLocation, ResumeOrder, Snapshot)
 _KINDS = {kind.__name__: kind for kind in (*_PARTS, *get_args(Message), *get_args(Command))}
-_KINDS[Collective.__name__] = Collective
+_KINDS.update({kind.__name__: kind for kind in (Collective, Identity)})
 _KIND_KEY = "=kind"  # no variable's name has a "="
 
 _STEP = struct.Struct("<iiqddddIB")
@@ -721,7 +811,7 @@ def encode_file_event(
 def decode_entry(line: bytes) -> LedgerEntry:
     """Raises ValueError or TypeError for a line that is no entry."""
     entry = decode(line)
-    return entry if isinstance(entry, Snapshot) else FileEvent(*entry)
+    return entry if isinstance(entry, (Snapshot, TrailStep)) else FileEvent(*entry)
 
 
 # Files that both sides know by name.

@@ -30,7 +30,11 @@ from .observers.weights import Weights
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
 from .patches.trackers import Mlflow, Wandb
-from .protocol import Exiting, Orders
+from .protocol import Exiting, Orders, Park
+from .training.endings import Endings
+from .training.sources import SourceFiles
+from .training.startup_random import seed_generators
+from .training.trail import Trail
 
 
 def start(folder: str) -> None:
@@ -51,6 +55,8 @@ def start(folder: str) -> None:
     atexit.register(_say_goodbye, probe)
     models = Models(probe)
     _observe(probe, models)
+    if isinstance(answer, Park):
+        seed_generators(probe, answer.seed)
     if protocol.STANDBY in os.environ:
         from .standby import stand_by
 
@@ -63,6 +69,8 @@ def start(folder: str) -> None:
 
 def _observe(probe: Probe, models: Models) -> None:
     steps = Steps(probe, models)
+    trail = Trail(probe, models)
+    Endings(probe, models)
     Weights(probe, models)
     Files(probe, Saves(probe, models))
     for observer in (
@@ -79,11 +87,12 @@ def _observe(probe: Probe, models: Models) -> None:
         Replicas,
         Wandb,
         Mlflow,
+        SourceFiles,
     ):
         observer(probe)
     wait_for_saves(probe)
     for framework in FRAMEWORKS:
-        framework(probe, steps)
+        framework(probe, steps, trail)
 
 
 def _follow(probe: Probe, orders: Orders, models: Models) -> None:
@@ -94,6 +103,11 @@ def _follow(probe: Probe, orders: Orders, models: Models) -> None:
     if orders.args is not None:
         sys.argv[1:] = orders.args
     set_variables(orders.env)
+    seed_generators(probe, orders.seed)
+    if orders.micro_batch:
+        from .training.sample_mixing import SampleMixing
+
+        SampleMixing(probe, orders.micro_batch)
     if orders.precision:
         from .patches.casts import Casts
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ..context import Probe
 from ..observers.steps import Steps
+from ..training.trail import Trail
 from .accelerate import hook_accelerate
 from .composer import Composer
 from .deepspeed import DeepSpeed
@@ -14,7 +15,7 @@ from .megatron import Megatron
 from .trainer import HuggingFaceTrainer
 
 # Called as the process starts, to set hooks that wait for the framework's import.
-Framework = Callable[[Probe, Steps], object]
+Framework = Callable[[Probe, Steps, Trail], object]
 
 FRAMEWORKS: tuple[Framework, ...] = (
     Composer,

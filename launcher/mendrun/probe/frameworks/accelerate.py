@@ -6,10 +6,11 @@ from typing import Any
 
 from ..context import Probe
 from ..observers.steps import Steps
+from ..training.trail import Trail
 from .settings import expose
 
 
-def hook_accelerate(probe: Probe, steps: Steps) -> None:
+def hook_accelerate(probe: Probe, steps: Steps, trail: Trail) -> None:
     def hook(module: Any) -> None:
         expose(probe, module.Accelerator, "Accelerator", "mixed_precision")
 

@@ -9,10 +9,12 @@ from typing import Any
 from ..context import Probe
 from ..hooks import Call
 from ..observers.steps import Steps
-from ..rescue.loop import LoopHooks, TrainingLoop
-from .resume import ResumeArgument
+from ..training.trail import Trail
+from ..rescue.loop import TrainingLoop, own_objects
+from .loop_hooks import LoopHooks
 
 _FILE_NAME = "ep{epoch}-ba{batch}-rank{rank}.pt"
+_SETTINGS = ("device_train_microbatch_size", "scale_schedule_ratio", "train_subset_num_batches")
 # autoresume would beat load_path, and without save_overwrite it refuses newer checkpoints.
 _FULL_RESUME = {
     "autoresume": False,
@@ -26,9 +28,9 @@ _FULL_RESUME = {
 class Composer:
     """Hooks Composer's Trainer."""
 
-    def __init__(self, probe: Probe, steps: Steps) -> None:
-        self._probe, self._loop = probe, LoopHooks(probe, steps.models)
-        self._resume = ResumeArgument(probe, "load_path")
+    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+        self._probe = probe
+        self._loop = LoopHooks(probe, steps.models, trail, "load_path")
         self._is_resumable = False  # only a trainer's first fit is, since it loads as it is made
         probe.hooks.on_import("composer.trainer.trainer", self._hook_trainer)
 
@@ -37,6 +39,7 @@ class Composer:
         hooks.wrap(trainer, "__init__", before=self._constructing)
         hooks.wrap(trainer, "fit", before=self._fitting)
         hooks.wrap_loop(trainer, "_train_loop", self._begin, loop.end)
+        hooks.wrap(trainer, "_train_batch", lambda call: loop.note_batch(call.args[0].state.batch))
         hooks.wrap(trainer, "_train_microbatches", after=loop.before_update)
         hooks.wrap(trainer, "_run_evaluators", after=self._evaluated)
 
@@ -44,7 +47,8 @@ class Composer:
         is_for_evaluation = call.get("eval_dataloader") and call.get("train_dataloader") is None
         self._is_resumable |= not is_for_evaluation
         folder = str(call.get("save_folder") or ".").partition("{")[0]
-        if not is_for_evaluation and self._resume.fill_in(call, folder):
+        settings = {name: call.get(name) for name in _SETTINGS}
+        if not is_for_evaluation and self._loop.called(call, call.get("model"), settings, folder):
             call.kwargs.update(_FULL_RESUME)
 
     def _fitting(self, call: Call) -> None:
@@ -53,7 +57,8 @@ class Composer:
 
     def _begin(self, call: Call) -> None:
         is_resumable, self._is_resumable = self._is_resumable, False
-        self._loop.begin(ComposerLoop(call.args[0], self._resume.calls) if is_resumable else None)
+        self._loop.begin(ComposerLoop(call.args[0]) if is_resumable else None)
+        self._loop.stop_if_ended()
 
     def _evaluated(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0], is_epoch_end=call.args[1].value == "epoch_end")
@@ -83,6 +88,22 @@ class ComposerLoop(TrainingLoop):
             sys.modules["composer.utils"].format_name_with_dist_and_time,
         )
         return str(fill(str(name).replace("{rank}", "0"), state.run_name, state.timestamp))
+
+    @property
+    def step(self) -> int:
+        return self.position()
+
+    @property
+    def is_stopping(self) -> bool:
+        state = self.trainer.state
+        return state.max_duration is not None and bool(state.timestamp >= state.max_duration)
+
+    def stop(self, has_begun: bool) -> None:
+        if not self.is_stopping:
+            self.trainer.state.stop_training()
+
+    def objects(self) -> dict[str, Any]:
+        return own_objects(self.trainer.state.callbacks if self.trainer else (), ("composer.",))
 
     def position(self) -> int:
         return int(self.trainer.state.timestamp.batch.value)

@@ -9,6 +9,7 @@ from typing import Any
 from ..context import Probe
 from ..hooks import Call
 from ..observers.steps import Steps
+from ..training.trail import Trail
 from .settings import edited, flatten, settle
 
 SCALER_STATE = ("loss_scaler", "dynamic_loss_scale", "loss_scale_config")
@@ -17,7 +18,7 @@ SCALER_STATE = ("loss_scaler", "dynamic_loss_scale", "loss_scale_config")
 class DeepSpeed:
     """Hooks DeepSpeed's config and its engine."""
 
-    def __init__(self, probe: Probe, steps: Steps) -> None:
+    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
         self.probe, self.steps = probe, steps
         self.scaler_state: dict[str, Any] = {}
         probe.hooks.on_import("deepspeed.runtime.config", self.hook_config)

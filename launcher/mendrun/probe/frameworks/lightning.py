@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import sys
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from ..context import Probe
 from ..hooks import Call
 from ..observers.steps import Steps
-from ..rescue.loop import AT_FIRST_BATCH, AT_ITERATOR, LoopHooks, TrainingLoop
-from .resume import ResumeArgument
+from ..training.trail import Trail
+from ..rescue.kept_states import as_texts, from_texts, keep_states, kept_states
+from ..rescue.loop import AT_FIRST_BATCH, AT_ITERATOR, TrainingLoop, own_objects
+from .loop_hooks import LoopHooks
 from .settings import expose
 
 # Lightning saves no random state, so a rescue adds each rank's under this key.
 _RANDOM = "mendrun_random_states"
+_SETTINGS = ("max_epochs", "max_steps", "accumulate_grad_batches", "gradient_clip_val")
 _EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
 
 
 class Lightning:
     """Hooks Fabric, Trainer and the loop over an epoch's batches."""
 
-    def __init__(self, probe: Probe, steps: Steps) -> None:
-        self._probe, self._loop = probe, LoopHooks(probe, steps.models)
-        self._resume = ResumeArgument(probe, "ckpt_path")
+    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+        self._probe = probe
+        self._loop = LoopHooks(probe, steps.models, trail, "ckpt_path")
         self._is_stage_due = self._sees_updates = False
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
         for package in ("lightning.fabric", "lightning_fabric"):
@@ -56,6 +61,9 @@ class Lightning:
         hooks.wrap(module._SignalConnector, "teardown", before=self._restoring_handlers)
         hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
         hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
+        hooks.wrap(module._FitLoop, "on_run_start", after=self._training_began)
+        hooks.wrap(module.Trainer, "save_checkpoint", before=self._saving)
+        hooks.wrap(module.Strategy, "on_train_batch_start", before=self._batch_begins)
         hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
         hooks.wrap(module._TrainingEpochLoop, "on_advance_end", after=self._batch_ended)
 
@@ -68,7 +76,11 @@ class Lightning:
             self._probe.hooks.wrap(fetcher, "__iter__", before=self._iterating)
 
     def _fit(self, call: Call) -> None:
-        self._resume.fill_in(call, call.args[0].default_root_dir)
+        trainer, model = call.args[0], call.get("model")
+        settings = {name: getattr(trainer, name, None) for name in _SETTINGS}
+        settings.update(vars(model).get("_hparams") or {})
+        folder = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
+        self._loop.called(call, model, settings, str(folder))
 
     def _running_stage(self, call: Call) -> None:
         self._is_stage_due = call.args[0].state.fn == "fit"
@@ -76,13 +88,16 @@ class Lightning:
     def _begin(self, call: Call) -> None:
         """A search for the learning rate or the batch size runs this loop too, by itself."""
         is_training, self._is_stage_due = self._is_stage_due, False
-        loop = LightningLoop(call.args[0].trainer, self._resume.calls) if is_training else None
+        loop = LightningLoop(call.args[0].trainer) if is_training else None
         self._loop.begin(loop)
 
     def _restoring_handlers(self, call: Call) -> None:
         """After an exception too, when the launcher's SIGTERM would cut the rescue short."""
         if self._loop.rescuer:
             self._loop.rescuer.signals.postpone(call.args[0]._original_handlers)
+
+    def _batch_begins(self, call: Call) -> None:
+        self._loop.note_batch(call.args[1])
 
     def _batch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer)
@@ -101,30 +116,58 @@ class Lightning:
         else:
             self._note_first_batch()
 
-    def _restoring(self, call: Call) -> None:
-        connector = call.args[0]
-        ranks, trainer = connector._loaded_checkpoint.get(_RANDOM, ()), connector.trainer
-        if len(ranks) == trainer.world_size and trainer.state.fn == "fit":
-            from ..rescue.random_states import RandomState
+    def _saving(self, call: Call) -> None:
+        """Lightning saves no random state, so each rank keeps its own beside the run's record."""
+        trainer, rescuer = call.args[0], self._loop.rescuer
+        if rescuer and rescuer.loop.trainer is trainer:
+            counters = trainer.fit_loop.state_dict()
+            with self._probe.own_writes():
+                keep_states(self._states_file(trainer, counters), rescuer.random_states_now())
 
-            slots = ranks[trainer.global_rank].items()
-            self._loaded = {slot: RandomState.from_text(state) for slot, state in slots}
+    def _states_file(self, trainer: Any, counters: dict[str, Any]) -> str:
+        """The counters tell a save at a batch's end from one at the epoch's, of the same step."""
+        batches = counters["epoch_loop.batch_progress"]["total"]
+        epochs = counters["epoch_progress"]["total"]["processed"]
+        name = f"{self._loop.training.training}-{batches['processed']}-{epochs}"
+        return os.path.join(self._probe.orders.random_states, str(trainer.global_rank), name)
+
+    def _restoring(self, call: Call) -> None:
+        checkpoint, trainer = call.args[0]._loaded_checkpoint, call.args[0].trainer
+        ranks, counters = checkpoint.get(_RANDOM, ()), checkpoint.get("loops", {}).get("fit_loop")
+        if trainer.state.fn != "fit" or not counters:
+            return
+        if len(ranks) == trainer.world_size:
+            self._loaded = from_texts(ranks[trainer.global_rank])
+        elif self._probe.orders.resume and self._loop.training.resumes:
+            self._loaded = kept_states(self._states_file(trainer, counters))
+            _close_batch(counters)
+
+    def _training_began(self, call: Call, _: None) -> None:
+        if self._loaded:  # the next epoch's first hooks may draw, and so may what follows the last
+            self._loaded[0].restore()
+        self._loop.stop_if_ended()
 
     def _go_to_saved_batch(self, epoch_loop: Any, fetcher: Any) -> None:
         """By itself, Lightning would fill the rest of the epoch with its first batches again."""
         states, self._loaded = self._loaded, {}
-        done, loaders = epoch_loop.batch_progress.current.ready, fetcher.combined_loader
+        progress, loaders = epoch_loop.batch_progress, fetcher.combined_loader
+        done = progress.current.ready
         is_plain = not loaders._state_dicts() and hasattr(fetcher, "prefetch_batches")
-        if is_plain and done < (fetcher.length or 0) and AT_FIRST_BATCH in states:
+        if is_plain and not done:  # a new epoch, whose iterator was made before the state was back
+            iter(fetcher)
+            return self._note_first_batch()
+        is_over = progress.is_last_batch or done >= (fetcher.length or math.inf)
+        if is_plain and not is_over and AT_FIRST_BATCH in states:
             if AT_ITERATOR in states:  # or else the script had it made before the loop began
                 states[AT_ITERATOR].restore()
                 iter(fetcher)
+            else:
+                fetcher.fetched -= done
             states[AT_FIRST_BATCH].restore()
             self._note_first_batch()
-            fetcher.fetched = 0
-            while fetcher.fetched < done:
-                next(fetcher)
-        states[0].restore()
+            for _ in islice(iter(fetcher.__next__, None), done):
+                pass
+        return states[0].restore()
 
     def _note_first_batch(self) -> None:
         if self._loop.rescuer:
@@ -136,8 +179,8 @@ class LightningLoop(TrainingLoop):
 
     name, resume_parameter = "Lightning's Trainer", "ckpt_path"
 
-    def __init__(self, trainer: Any, call: int) -> None:
-        super().__init__(trainer, call)
+    def __init__(self, trainer: Any) -> None:
+        super().__init__(trainer)
         self._progress = dict(_progress_of(trainer.fit_loop))
         self._counters = [vars(c) for each in self._progress.values() for c in _parts_of(each)]
         self._batches = trainer.fit_loop.epoch_loop.batch_progress.total
@@ -157,6 +200,24 @@ class LightningLoop(TrainingLoop):
             getattr(trainer.checkpoint_callback, "dirpath", "") or trainer.default_root_dir
         )
         return "." if "://" in folder else folder
+
+    @property
+    def step(self) -> int:
+        return int(self.trainer.global_step)
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.trainer.should_stop and self.trainer.fit_loop._can_stop_early)
+
+    def stop(self, has_begun: bool) -> None:
+        # An epoch that has run out ends by itself, with its validation and its callbacks.
+        if not (has_begun and self.trainer.fit_loop.epoch_loop._is_training_done):
+            self.trainer.should_stop = True
+
+    def objects(self) -> dict[str, Any]:
+        trainer = self.trainer
+        candidates = [*trainer.callbacks, trainer.lightning_module] if trainer else []
+        return own_objects(candidates, ("lightning.", "pytorch_lightning."))
 
     def position(self) -> tuple[int, int, list[dict[str, Any]]]:
         stepped = self.trainer.fit_loop.epoch_loop._batches_that_stepped
@@ -188,7 +249,7 @@ class LightningLoop(TrainingLoop):
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
         self._put_back(checkpoint, position)
         states = random or self.gather_random_states()
-        checkpoint[_RANDOM] = [{slot: s.as_text() for slot, s in slots.items()} for slots in states]
+        checkpoint[_RANDOM] = list(map(as_texts, states))
         name = f"epoch={checkpoint['epoch']}-step={checkpoint['global_step']}.ckpt"
         if not (is_alone or self.is_replicated()):
             trainer.strategy.save_checkpoint(checkpoint, os.path.join(folder, name))
@@ -203,12 +264,17 @@ class LightningLoop(TrainingLoop):
             for part, counters in zip(_parts_of(progress), saved):  # noqa: B905
                 vars(part).update({k: v for k, v in counters.items() if isinstance(v, int)})
             loops[key] = progress.state_dict()
-        # From inside a batch's callbacks, Lightning would resume without the end of its epoch.
-        total, current = (loops["epoch_loop.batch_progress"][key] for key in ("total", "current"))
-        is_open = total["completed"] < total["processed"]
-        total["completed"], current["completed"] = total["processed"], current["processed"]
-        loops["epoch_loop.state_dict"]["_batches_that_stepped"] = position[1] + is_open
+        loops["epoch_loop.state_dict"]["_batches_that_stepped"] = position[1]
+        _close_batch(loops)
         checkpoint["epoch"] = loops["epoch_progress"]["current"]["processed"]
+
+
+def _close_batch(counters: dict[str, Any]) -> None:
+    """From inside a batch's callbacks, Lightning would resume without the end of its epoch."""
+    total, current = (counters["epoch_loop.batch_progress"][key] for key in ("total", "current"))
+    is_open = total["completed"] < total["processed"]
+    total["completed"], current["completed"] = total["processed"], current["processed"]
+    counters["epoch_loop.state_dict"]["_batches_that_stepped"] += is_open
 
 
 def _progress_of(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from typing import Any
 
@@ -11,10 +12,11 @@ from ..context import Probe
 from ..frames import outwards
 from ..hooks import Call
 from ..observers.steps import Steps
+from ..training.trail import Trail
 from ..protocol import SavingCallback
-from ..rescue.loop import LoopHooks
-from .resume import ResumeArgument
+from .loop_hooks import LoopHooks
 from .settings import edited, flatten, settle
+from .trainer_rescue import TrainerLoop, no_batches
 
 TRAINER_SETTINGS = (
     "fp16",
@@ -27,16 +29,21 @@ TRAINER_SETTINGS = (
     "output_dir",
     "deepspeed",
 )
+# Arguments that differ between ranks, nodes or launches of one training, or change no weight.
+_NOT_TRAINING = re.compile(
+    r"^_|rank|log|tqdm|report|hub|resume|overwrite|^save_|^dataloader_|^ddp_|^seed$|timeout|^do_"
+)
 _STEP_END = "_maybe_log_save_evaluate"
 
 
 class HuggingFaceTrainer:
     """Hooks TrainingArguments and Trainer."""
 
-    def __init__(self, probe: Probe, steps: Steps) -> None:
+    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
         self.probe = probe
-        self.resume = ResumeArgument(probe, "resume_from_checkpoint")
-        self.loop = LoopHooks(probe, steps.models)
+        self.loop = LoopHooks(probe, steps.models, trail, "resume_from_checkpoint")
+        self.is_resume_prepared = False
+        self.is_trial = False
         self.starting: Any = None  # the trainer whose loop is about to begin
         self.saved_in = ""  # the checkpoint that `on_save` callbacks are told of
         self.hooked_classes: set[type] = set()
@@ -63,28 +70,42 @@ class HuggingFaceTrainer:
         self.probe.hooks.wrap_loop(module.Trainer, "train", self.train, self.end_loop)
         wrap(module.CallbackHandler, "on_train_begin", after=self.begin_loop)
         wrap(module.CallbackHandler, "on_save", self.before_on_save, self.after_on_save)
+        wrap(module.Trainer, "get_batch_samples", after=self.note_batches)
         wrap(module.Trainer, "_load_scaler", before=self.skip_saved_scaler)
         wrap(module.TrainerState, "load_from_json", after=self.forget_saved_batch_size)
 
     def train(self, call: Call) -> None:
-        self.resume.fill_in(call, call.args[0].args.output_dir)
-        self.starting = call.args[0] if call.get("trial") is None else None
-        if self.probe.orders.resume and self.resume.calls == 1:
+        trainer = call.args[0]
+        settings = {k: v for k, v in vars(trainer.args).items() if not _NOT_TRAINING.search(k)}
+        self.loop.called(call, trainer.model, settings, str(trainer.args.output_dir))
+        self.starting, self.is_trial = trainer, call.get("trial") is not None
+        if self.probe.orders.resume and not self.is_resume_prepared:
+            self.is_resume_prepared = True
             serialization = sys.modules["torch.serialization"]
             self.probe.hooks.wrap(serialization, "default_restore_location", before=plain_cpu)
             self.accept_loaded_adapter(sys.modules["transformers.trainer"].Trainer)
 
     def begin_loop(self, *_: Any) -> None:
         trainer = self.starting
-        if trainer is None or self.probe.orders.rescue_signals is None:
+        if trainer is None:
             return
         owner = next(each for each in type(trainer).__mro__ if _STEP_END in vars(each))
         if owner not in self.hooked_classes:  # a subclass's own may never call its parent's
             self.hooked_classes.add(owner)
             self.probe.hooks.wrap(owner, _STEP_END, after=self.end_step)
-        from .trainer_rescue import TrainerLoop
+        loop = TrainerLoop(trainer, self.probe)
+        self.loop.begin(loop, can_resume=not self.is_trial)
+        resume = self.probe.orders.resume
+        if resume and resume.in_process and self.loop.training.resumes:
+            loop.restore_callbacks()
+            if self.loop.stop_if_ended():  # what the script does next may draw random numbers
+                trainer._load_rng_state(resume.path)
+        else:
+            self.loop.stop_if_ended()
 
-        self.loop.begin(TrainerLoop(trainer, self.resume.calls, self.probe))
+    def note_batches(self, call: Call, result: Any) -> None:
+        if result[0]:
+            self.loop.note_batch(result[0][0])
 
     def before_on_save(self, call: Call) -> None:
         name = f"checkpoint-{call.get('state').global_step}"
@@ -104,7 +125,9 @@ class HuggingFaceTrainer:
         self.loop.after_step(call.args[0], is_epoch_end=True)
 
     def end_loop(self, error: BaseException | None) -> None:
-        self.starting = None
+        trainer, self.starting = self.starting, None
+        if trainer is not None and vars(trainer).get("get_batch_samples") is no_batches:
+            del trainer.get_batch_samples
         self.loop.end(error)
 
     def accept_loaded_adapter(self, trainer: Any) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from .. import device
 from ..context import Probe
 from ..rescue.alone import for_this_thread
-from ..rescue.loop import TrainingLoop
+from ..rescue.loop import TrainingLoop, own_objects
 
 
 class TrainerLoop(TrainingLoop):
@@ -23,8 +23,8 @@ class TrainerLoop(TrainingLoop):
 
     name, resume_parameter = "Trainer", "resume_from_checkpoint"
 
-    def __init__(self, trainer: Any, call: int, probe: Probe) -> None:
-        super().__init__(trainer, call)
+    def __init__(self, trainer: Any, probe: Probe) -> None:
+        super().__init__(trainer)
         self._probe, self._step = probe, -1
 
     @property
@@ -38,6 +38,31 @@ class TrainerLoop(TrainingLoop):
     @property
     def folder(self) -> str:
         return str(self.trainer.args.output_dir)
+
+    @property
+    def step(self) -> int:
+        return int(self.trainer.state.global_step)
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.trainer.control.should_training_stop)
+
+    def stop(self, has_begun: bool) -> None:
+        self.trainer.control.should_training_stop = True
+        if not has_begun:  # it looks at that flag only after a step's batches
+            self.trainer.get_batch_samples = no_batches
+
+    def objects(self) -> dict[str, Any]:
+        callbacks = self.trainer.callback_handler.callbacks if self.trainer else ()
+        return own_objects(callbacks, ("transformers.",))
+
+    def restore_callbacks(self) -> None:
+        """A checkpoint has early stopping's count, which Trainer by default does not load."""
+        saved = self.trainer.state.stateful_callbacks or {}
+        for callback in self.trainer.callback_handler.callbacks:
+            state = saved.get(type(callback).__name__)
+            if isinstance(state, dict):
+                vars(callback).update(state.get("attributes", {}))
 
     def position(self) -> tuple[int, bool]:
         """Its step, and whether it is there for the second time, as after an epoch."""
@@ -116,6 +141,10 @@ class TrainerLoop(TrainingLoop):
             for path in sorted(made, reverse=True):
                 with suppress(OSError):
                     _move_or_remove(path, checkpoint + path[len(home) :])
+
+
+def no_batches(*_: Any) -> tuple[list[Any], None]:
+    return [], None
 
 
 def _move_or_remove(path: str, target: str) -> None:

@@ -39,7 +39,7 @@ class Crashes:
         probe.fire("crash")
         if isinstance(error, IndexError):
             probe.hooks.guard(inspect_traceback)(probe, error.__traceback__)
-        probe.link.send(Crashed(text, probe.setup()))
+        probe.link.send(Crashed(text, probe.setup(error)))
 
 
 def traceback_text(error: BaseException) -> str:

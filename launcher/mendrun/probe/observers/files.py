@@ -10,6 +10,7 @@ import os
 import stat
 import sys
 import time
+from _thread import get_ident
 from typing import Any
 
 from .. import protocol
@@ -54,7 +55,7 @@ class Files:
         probe.hooks.on_import("transformers.tokenization_utils_base", self._hook_tokenizers)
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
-            if event in handlers:
+            if event in handlers and probe.writing_thread != get_ident():
                 handlers[event](*args)
 
         sys.addaudithook(audit)
@@ -123,16 +124,25 @@ class Files:
             elif isinstance(source, _PATH_TYPES):
                 self._record("unreadable", _full_path(source), str(error).partition("\n")[0][:200])
 
+        def note_content(call: Call, loaded: Any) -> None:
+            source = call.get(parameter)
+            source = source if isinstance(source, _PATH_TYPES) else getattr(source, "name", None)
+            if isinstance(source, _PATH_TYPES) and self._probe.is_resume_point(_full_path(source)):
+                self._probe.fire("loaded_resume_point", loaded)
+
         guarded = self._probe.hooks.guard(note)
+        guarded_content = self._probe.hooks.guard(note_content)
 
         @functools.wraps(load)
         def watched(*args: Any, **kwargs: Any) -> Any:
             guarded(Call(load, args, kwargs), None)
             try:
-                return load(*args, **kwargs)
+                loaded = load(*args, **kwargs)
             except Exception as error:
                 guarded(Call(load, args, kwargs), error)
                 raise
+            guarded_content(Call(load, args, kwargs), loaded)
+            return loaded
 
         return watched
 
@@ -144,6 +154,8 @@ class Files:
         if not flags & (os.O_WRONLY | os.O_RDWR):
             if not self._probe.updates and has_tensor_suffix(os.fsdecode(file)):
                 self._read(_full_path(file))
+            if not self._probe.updates:
+                self._probe.fire("opened", file)
             return
         path = _full_path(file)
         if path.startswith(_SYSTEM_FOLDERS) or "/__pycache__/" in path:
@@ -169,6 +181,7 @@ class Files:
         if holds_tensors:
             saves.writing_tensors(path, saved)
         if action != "data":
+            saves.may_be_saving()
             saves.ask_before_writing(path, holds_tensors)
         saves.about_to_change(path)
         if os.access(path, os.F_OK):
@@ -197,6 +210,7 @@ class Files:
             self._saves.writing_tensors(target)
         elif self._saves.is_saving:
             self._saves.also_wrote(target)
+        self._saves.may_be_saving()
         self._saves.ask_before_writing(target, has_tensor_suffix(target))
         self._saves.about_to_change(source)
         self._saves.about_to_change(target)
@@ -233,6 +247,7 @@ class Files:
     def _read(self, path: str) -> None:
         if len(self._reads) >= _MOST_READS or self._saves.in_background or not os.path.isfile(path):
             return
+        self._probe.has_read_resume_point |= self._probe.is_resume_point(path)
         self._probe.fire("read", path)
         if path not in self._reads:
             self._reads.add(path)

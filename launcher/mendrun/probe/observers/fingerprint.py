@@ -3,38 +3,17 @@
 from __future__ import annotations
 
 import sys
-import time
 from binascii import crc32
 from typing import Any
 
 from .. import device
 from ..protocol import Fingerprint
+from ..training.digests import spread
 from .models import OptimizerRecord, parameters_of
 
 _VALUES = 512
 _SAMPLED_TENSORS = 128
 _LEADING_TENSORS, _LEADING_VALUES = 8, 4
-
-
-class Allowance:
-    """Limits fingerprints that may turn out useless, for a job that gives cause on every step."""
-
-    _MOST, _REFILL_SECONDS = 20.0, 30.0
-
-    def __init__(self) -> None:
-        self.refill()
-
-    def refill(self) -> None:
-        self._left, self._counted_at = self._MOST, time.monotonic()
-
-    def take(self) -> bool:
-        now = time.monotonic()
-        self._left = min(self._MOST, self._left + (now - self._counted_at) / self._REFILL_SECONDS)
-        self._counted_at = now
-        if self._left < 1:
-            return False
-        self._left -= 1
-        return True
 
 
 def fingerprints(records: list[OptimizerRecord]) -> tuple[Fingerprint, ...]:
@@ -51,7 +30,7 @@ def _fingerprint(number: int, optimizer: Any) -> Fingerprint | None:
     tensors = device.readable(parameters_of(optimizer))
     if not tensors or device.is_capturing():
         return None
-    sampled = _spread(tensors, _SAMPLED_TENSORS)
+    sampled = spread(tensors, _SAMPLED_TENSORS)
     each = max(1, _VALUES // len(sampled))
     values = [_row(t)[:: max(1, len(_row(t)) // each)][:each] for t in sampled]
     first = device.readable(parameters_of(optimizer)[:_LEADING_TENSORS])
@@ -66,13 +45,6 @@ def _fingerprint(number: int, optimizer: Any) -> Fingerprint | None:
         any(map(_is_filled, getattr(optimizer, "state", {}).values())),
         updates_of(optimizer),
     )
-
-
-def _spread(items: list[Any], most: int) -> list[Any]:
-    """The first, the last and evenly between."""
-    if len(items) <= most:
-        return items
-    return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]
 
 
 def _row(tensor: Any) -> Any:

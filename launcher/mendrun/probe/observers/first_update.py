@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..allowance import Allowance
 from ..context import Probe
 from ..frames import Line, user_frames
 from ..hooks import Call
 from ..protocol import Fingerprint, FirstUpdate, LoopStart
-from .fingerprint import Allowance, fingerprints, shapes_of
-from .models import Models, OptimizerRecord
+from ..training.identity import weights_digest
+from ..training.loaded_weights import LoadedWeights
+from .fingerprint import fingerprints, shapes_of
+from .models import Model, Models, OptimizerRecord, parameters_of
 
 
 class FirstUpdates:
@@ -21,7 +24,8 @@ class FirstUpdates:
         self._last_read: str | None = None
         self._gave_empty_state = False  # since the last file was read
         self._at_backward: tuple[Fingerprint, ...] = ()
-        self._looks: dict[int, FirstUpdate] = {}
+        self._looks: dict[Model, FirstUpdate] = {}
+        self._loaded = LoadedWeights(probe)
         probe.hooks.on_import("torch", self._hook_torch)
         probe.on("read", self._note_read)
 
@@ -51,7 +55,7 @@ class FirstUpdates:
     def look(self, record: OptimizerRecord, is_late: bool = False) -> None:
         model = record.model
         assert model is not None
-        if model.number in self._looks:
+        if model in self._looks:
             return
         in_loop = any(loop.is_running() for loop in record.loops)
         if not in_loop:  # a loop over folds or trials is not one of epochs
@@ -61,7 +65,9 @@ class FirstUpdates:
         if not is_late:
             own = [each for each in records if each.model in (None, model)]
             early = fingerprints(own) if self._allowance.take() else ()
-        self._looks[model.number] = FirstUpdate(
+        self._models.announce(record, early)
+        parameters = parameters_of(record.optimizer()) if early and not is_late else []
+        self._looks[model] = FirstUpdate(
             None,
             model.number,
             shapes_of(record.optimizer()),
@@ -71,6 +77,9 @@ class FirstUpdates:
             beside_earlier=any(each.model not in (None, model) for each in records),
             in_loop=in_loop,
             loop_start=self._loop_start(model.update_stack),
+            weights=weights_digest(parameters),
+            has_saved_weights=self._loaded.has_all(parameters),
+            is_next_stage=model.is_next_stage,
         )
 
     def _loop_start(self, stack: list[Line]) -> LoopStart | None:
@@ -85,7 +94,7 @@ class FirstUpdates:
         probe = self._probe
         self.look(record, is_late=True)
         assert record.model is not None
-        update = self._looks.pop(record.model.number)
+        update = self._looks.pop(record.model)
         is_first = not probe.updates
         has_read = update.loaded_from is not None and update.optimizer_loaded
         waits = (probe.orders.prove or has_read) and (is_first or update.fingerprints)
@@ -93,5 +102,6 @@ class FirstUpdates:
         probe.link.send(update._replace(id=request, batches=batches, setup=probe.setup()))
         if is_first:
             probe.fire("first_update")
-        if request is not None:
-            probe.link.wait_for_reply(request)
+        reply = None if request is None else probe.link.wait_for_reply(request)
+        if reply and reply.schedulers:
+            probe.fire("check_schedulers", record.model, reply.schedulers, reply.schedulers_may_lag)

@@ -62,6 +62,7 @@ class Loaders:
 
     def yielded(self, call: Call, _: Any) -> None:
         self.batches += 1
+        self.probe.fire("batch_loaded", call)
         self.open_pass = None
 
     def close_pass(self) -> None:

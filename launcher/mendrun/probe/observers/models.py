@@ -6,19 +6,23 @@ update, as a GAN's are. Folds, trials and a throwaway linear probe each make a m
 
 from __future__ import annotations
 
-import itertools
 import sys
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from ..allowance import Allowance
 from ..context import Probe
 from ..frames import ForLoop, Line, enclosing_loops
 from ..hooks import Call
-from ..protocol import OptimizerCreated, OptimizerReplaced
+from ..protocol import Fingerprint, Identity, OptimizerCreated, OptimizerReplaced, Reply
+from ..training.identity import announce_training, describe_training
+from ..training.loops import Loop
+from ..training.position import current_stack
 
 # After this many updates in a row, an optimizer is no longer taking turns with the lead.
 _MOST_TURNS = 100
+_MOST_GROUPS = 8
 
 
 class Model:
@@ -30,7 +34,11 @@ class Model:
         self.step = 0
         self.lead: Any = lambda: None  # a weak reference to an OptimizerRecord
         self.is_reported = False
+        self.is_announced = False  # until then, its number is only this process's guess
+        self.is_next_stage = False  # an earlier loop has trained its weights too
         self.update_stack: list[Line] = []  # the user's, at its first update
+        self.outer_loops: list[Loop] = []  # over folds or trials
+        self.loop: Loop | None = None  # the outermost of its own, at its last recorded step
 
 
 class OptimizerRecord:
@@ -40,6 +48,8 @@ class OptimizerRecord:
         self.number = number
         self.optimizer = weakref.ref(optimizer)
         self.loops: list[ForLoop] = enclosing_loops()
+        self.identity = Identity()  # of the training that it would begin
+        self.outer_loops: list[Loop] = []
         self.model: Model | None = None
         self.storages: dict[int, Any] = {}
         self.turns = 0  # updates since the lead's last one
@@ -66,7 +76,9 @@ class Models:
         self.records: weakref.WeakKeyDictionary[Any, OptimizerRecord] = weakref.WeakKeyDictionary()
         self._storages: dict[int, Any] = {}  # of the current model
         self._optimizers_made = 0
-        self._numbers = itertools.count()
+        self._next_number = 0
+        self._awaited: Model | None = None  # a framework's, until its first update
+        self._descriptions = Allowance(most=200, refill_seconds=1)
         probe.hooks.on_import("torch", self._hook_torch)
         probe.on("rejoined", self._forget_models)
 
@@ -74,14 +86,58 @@ class Models:
         self._probe.hooks.wrap(torch.optim.Optimizer, "__init__", after=self._made)
 
     def _made(self, call: Call, _: None) -> None:
-        self.record_of(call.args[0])
+        record = self.record_of(call.args[0])
+        if self._awaited is None and self._descriptions.take():
+            self._describe(record)
         if not self.has_optimizer:
             self.has_optimizer = True
             self._probe.link.send(OptimizerCreated())
 
+    def _describe(self, record: OptimizerRecord) -> None:
+        """Now, since a resume will write over its weights and its settings."""
+        optimizer: Any = record.optimizer()
+        settings = {"the optimizer": type(optimizer), **optimizer.defaults}
+        for index, group in enumerate(optimizer.param_groups[:_MOST_GROUPS]):
+            own = {key: value for key, value in group.items() if key != "params"}
+            settings.update({f"{k} of group {index}" if index else k: v for k, v in own.items()})
+        record.identity = describe_training(self._probe, parameters_of(optimizer), settings)
+        record.outer_loops = current_stack(with_variables=False).loops()
+        self._probe.fire("training_may_begin")
+
+    def announce(self, record: OptimizerRecord, fingerprints: tuple[Fingerprint, ...]) -> None:
+        """Before the first update of its model."""
+        model = record.model
+        if model is not None and not model.is_announced:
+            model.outer_loops = record.outer_loops
+            self._take_number(
+                model, announce_training(self._probe, model.number, record.identity, fingerprints)
+            )
+
+    def begin_training(self, module: Any, settings: dict[str, Any], folder: str) -> Reply:
+        """A framework's loop is called. That is a new training, whatever it trains."""
+        model = self._new_model()
+        parameters = list(module.parameters()) if hasattr(module, "parameters") else []
+        storages = weak_storages(parameters).keys() if self.current else {}.keys()
+        model.is_next_stage = not storages.isdisjoint(self._storages)
+        for record in self.records.values():
+            record.model = record.model if storages.isdisjoint(record.storages) else None
+        identity = describe_training(self._probe, parameters, settings, folder)
+        reply = announce_training(self._probe, model.number, identity, by_framework=True)
+        self._take_number(model, reply)
+        self._awaited = model
+        return reply
+
+    def end_training(self) -> None:
+        self._awaited = None
+
+    def _take_number(self, model: Model, reply: Reply) -> None:
+        assert reply.training is not None
+        model.number, model.is_announced = reply.training, True
+        self._next_number = max(self._next_number, model.number + 1)
+
     def _forget_models(self) -> None:
         """A forked child that trains does not go on with its parent's models."""
-        self.current, self._storages, self._numbers = None, {}, itertools.count()
+        self.current, self._storages, self._next_number = None, {}, 0
         for record in self.records.values():
             record.model = None
 
@@ -104,7 +160,11 @@ class Models:
         return record
 
     def _model_for(self, record: OptimizerRecord) -> Model:
-        current = self.current
+        current, awaited, self._awaited = self.current, self._awaited, None
+        if awaited:
+            awaited.made_before = self._optimizers_made
+            self.current, self._storages = awaited, record.storages
+            return awaited
         if current and not self._storages.keys().isdisjoint(record.storages):
             return current
         for other in list(self.records.values()):
@@ -115,7 +175,8 @@ class Models:
         return self._new_model()
 
     def _new_model(self) -> Model:
-        return Model(next(self._numbers), self._optimizers_made)
+        self._next_number += 1
+        return Model(self._next_number - 1, self._optimizers_made)
 
     def _join(self, record: OptimizerRecord, model: Model) -> None:
         record.model = model
@@ -175,6 +236,7 @@ def weak_storages(parameters: Iterable[Any]) -> dict[int, Any]:
 
     torch = sys.modules["torch"]
     tensors = (getattr(parameter, "_local_tensor", parameter) for parameter in parameters)
+    tensors = (t for t in tensors if not torch.nn.parameter.is_lazy(t))
     plain = (t for t in tensors if t.layout is torch.strided and torch._C._has_storage(t))
     references = [StorageWeakRef(tensor.untyped_storage()) for tensor in plain]
     return {reference.cdata: reference for reference in references}

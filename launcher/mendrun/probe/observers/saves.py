@@ -11,10 +11,11 @@ from itertools import islice
 from typing import Any
 
 from .. import protocol
-from ..context import Probe, distributed_rank
+from ..allowance import Allowance
+from ..context import Probe
 from ..hooks import Call
 from ..protocol import AboutToWrite, Fingerprint, SaveFinished, Snapshot
-from .fingerprint import Allowance, fingerprints
+from .fingerprint import fingerprints
 from .models import Model, Models, OptimizerRecord
 
 _HOLD_SECONDS = 2.0
@@ -40,6 +41,7 @@ class Saves:
         self._is_considered = False
         self._written: set[str] = set()
         self._last: Snapshot | None = None
+        self._saved_model: Model | None = None  # that one's
         self._unheld: set[str] = set()  # with their folders, until the supervisor has answered
         self._hold_request = 0
         self._questions = 0
@@ -94,6 +96,13 @@ class Saves:
         if self._begin() and len(self._modules) < _MOST_MODULES:
             self._modules.append(weakref.ref(module))
             self._is_considered = False
+            self._probe.fire("may_be_saving", False)
+
+    def may_be_saving(self) -> None:
+        """The job writes a file, or gives one its name."""
+        if self._begin():
+            model = self._last and self._last.updates == self._updates and self._saved_model
+            self._probe.fire("may_be_saving", bool(self._noted or self._modules), model or None)
 
     def _took_optimizer(self, call: Call, _: Any) -> None:
         """Another thread or process may write this state much later, so note it now."""
@@ -144,9 +153,10 @@ class Saves:
             probe.on("updating", self._note_again)
             probe.on("about_to_update", self._note_again)
         self._noted += records
-        rank = distributed_rank() or _number(os.environ.get("RANK", ""))
+        self._saved_model = model
+        probe.fire("may_be_saving", took_state, model)
         self._last = Snapshot(
-            probe.pid, probe.updates, time.time(), rank, model.number, model.step, took_state
+            probe.pid, probe.updates, time.time(), probe.rank, model.number, model.step, took_state
         )
         if records:
             probe.fire("locating_loop", model)
@@ -202,6 +212,8 @@ class Saves:
         most = _TENSOR_QUESTIONS if holds_tensors else _QUESTIONS
         is_due = probe.orders.resume and probe.updates and not probe.rescue_folder
         if is_due and self._questions < most:
+            if not self.in_background:
+                probe.fire("replay_wanted")
             request = probe.link.new_id()
             is_current = self._updates == probe.updates
             probe.link.send(AboutToWrite(request, path, self._counters if is_current else {}))
@@ -218,10 +230,6 @@ def _counters_in(saved: Any) -> dict[str, int]:
         if counters := {key: level[key] for key in keys if type(level[key]) is int}:
             return counters
     return {}
-
-
-def _number(text: str) -> int:
-    return int(text) if text.isdecimal() else 0
 
 
 def _torch_module() -> Any:

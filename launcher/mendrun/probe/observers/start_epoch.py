@@ -7,15 +7,13 @@ Many scripts load a checkpoint, but take their first epoch from an option of its
 from __future__ import annotations
 
 import ast
-import functools
 import re
-import sys
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from ..frames import Line, user_frames
+from ..frames import Line, user_frames, variables_of
 from ..protocol import LoopStart
-from ..source import parse
+from ..training.loops import loops_in
 
 _START = re.compile(r"(?:[\w.]+\.)?(\w+)( \+ 1)?")
 
@@ -60,14 +58,9 @@ def _loops(stack: list[Line]) -> list[_Loop]:
     return [
         _Loop(depth, node)
         for depth, (path, line) in enumerate(stack)
-        for node in _loops_in(path)
+        for node in loops_in(path)
         if node.lineno < line <= (node.end_lineno or 0)
     ]
-
-
-@functools.lru_cache(maxsize=64)
-def _loops_in(path: str) -> list[ast.For | ast.While]:
-    return [node for node in ast.walk(parse(path)) if isinstance(node, (ast.For, ast.While))]
 
 
 def _is_below(here: list[Line], at_update: list[Line]) -> bool:
@@ -75,14 +68,5 @@ def _is_below(here: list[Line], at_update: list[Line]) -> bool:
 
 
 def _variable(frame: Any, name: str) -> Any:
-    """Before Python 3.13, `f_locals` fills the dict of `locals()`, which keeps tensors alive."""
-    if name not in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars):
-        return frame.f_globals.get(name)
-    if sys.version_info >= (3, 13):
-        return frame.f_locals.get(name)
-    if frame.f_trace or "locals" in frame.f_code.co_names:
-        return None
-    variables = frame.f_locals
-    value = variables.get(name)
-    variables.clear()
-    return value
+    is_local = name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars)
+    return (variables_of(frame) if is_local else frame.f_globals).get(name)

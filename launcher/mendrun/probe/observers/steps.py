@@ -122,8 +122,10 @@ class Steps:
         if self._batches == 1:
             self._probe.fire("backward", root, unscaled is not None)
         self._probe.fire("micro_batch", root)
+        loss = root if unscaled is None else unscaled
+        self._probe.fire("loss", loss, may_be_loss)
         if may_be_loss and root.numel() == 1:
-            self._note_loss(root, root if unscaled is None else unscaled)
+            self._note_loss(root, loss)
         if not self._probe.updates and self._bare_weights is None:
             self._bare_weights = _trained_by(root)
         if not self.models.has_optimizer:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..context import Probe, distributed_rank
-from ..observers.models import Models, innermost
+from ..context import distributed_rank
+from ..observers.models import innermost
 
 # The slots of a rank's random states. Slot 0 has the state at the step that is saved.
 AT_ITERATOR, AT_FIRST_BATCH = 4, 5
@@ -23,8 +23,8 @@ class TrainingLoop(ABC):
     own_random_states: Callable[[], Any]
     callbacks: tuple[str, ...] = ()  # those that were seen to add files to the job's own saves
 
-    def __init__(self, trainer: Any, call: int) -> None:
-        self._trainer, self.call = weakref.ref(trainer), call
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = weakref.ref(trainer)
         self.rank = distributed_rank() or 0
         is_alone = distributed_rank() is None
         self.world_size: int = 1 if is_alone else sys.modules["torch.distributed"].get_world_size()
@@ -46,6 +46,24 @@ class TrainingLoop(ABC):
     @abstractmethod
     def folder(self) -> str:
         """Where the framework puts its checkpoints."""
+
+    @property
+    @abstractmethod
+    def step(self) -> int:
+        """As the framework counts."""
+
+    @property
+    @abstractmethod
+    def is_stopping(self) -> bool:
+        """Whether it will make no further step."""
+
+    @abstractmethod
+    def stop(self, has_begun: bool) -> None:
+        """Have it make no further step, as a callback would."""
+
+    @abstractmethod
+    def objects(self) -> dict[str, Any]:
+        """Those of the job's own that may hold state, such as its callbacks."""
 
     @abstractmethod
     def position(self) -> Any:
@@ -93,36 +111,7 @@ class TrainingLoop(ABC):
         return self.world_size == 1
 
 
-class LoopHooks:
-    """What a framework's hooks call. Each does nothing where rescue is off."""
-
-    def __init__(self, probe: Probe, models: Models) -> None:
-        self._probe, self._models = probe, models
-        self.rescuer: Any = None
-
-    def begin(self, loop: TrainingLoop | None) -> None:
-        """The loop has loaded its checkpoint, if it had one. None is one that cannot be resumed."""
-        self._probe.fire("loop_replaced")
-        self.rescuer = None
-        if loop and self._probe.orders.rescue_signals is not None:
-            from .rescuer import Rescuer
-
-            self._probe.rejoin()
-            self.rescuer = Rescuer(self._probe, self._models, loop)
-
-    def before_update(self, *_: Any) -> None:
-        """For an optimizer that is given a closure: that has returned."""
-        if self.rescuer:
-            self.rescuer.state.before_update()
-
-    def after_step(self, trainer: Any, is_epoch_end: bool = False) -> None:
-        if self.rescuer and self.rescuer.loop.trainer is trainer:
-            self.rescuer.after_step(is_epoch_end)
-
-    def wait_for_rescue(self, *_: Any) -> None:
-        if self.rescuer:
-            self.rescuer.wait_for_rescue()
-
-    def end(self, error: BaseException | None) -> None:
-        if self.rescuer:
-            self.rescuer.after_loop(error)
+def own_objects(candidates: Iterable[Any], frameworks: tuple[str, ...]) -> dict[str, Any]:
+    """Without the framework's own, whose state is in its checkpoints or changes no result."""
+    own = [each for each in candidates if not type(each).__module__.startswith(frameworks)]
+    return {f":{type(each).__name__}": each for each in own}

@@ -22,6 +22,7 @@ from ..hooks import Call, is_from_signal_handler
 from ..observers.fingerprint import fingerprints
 from ..observers.models import Models
 from ..protocol import AskOffer, EndRescue, Offered, Rescued, WriteRescue
+from ..training.trail import Trail
 from .alone import without_other_ranks
 from .loop import TrainingLoop
 from .random_states import RandomStateFile, RankStates, Slots, read_slots
@@ -29,13 +30,15 @@ from .signals import DeferredSignals
 from .whole_state import NotWhole, StepEnd, WholeState
 
 _POLL_SECONDS = 0.5
+_TRAIL_SECONDS = 5.0
 _OPTIMIZER_BYTES = 12  # for each trained weight: Adam's two moments, and a copy in fp32
 
 
 class Rescuer:
     """Lives until the process starts another loop, since the code after a loop can fail too."""
 
-    def __init__(self, probe: Probe, models: Models, loop: TrainingLoop) -> None:
+    def __init__(self, probe: Probe, models: Models, loop: TrainingLoop, trail: Trail) -> None:
+        self._trail = trail
         self._probe, self._models, self.loop = probe, models, loop
         self.state = WholeState(probe, loop)
         self.random = RandomStateFile(
@@ -47,9 +50,10 @@ class Rescuer:
         self._asked: AskOffer | None = None  # the rescue that is under way
         self._order: WriteRescue | None = None
         self._is_running, self._is_released = True, False
+        self._is_delivery_due = False
         self._frozen: StepEnd | None = None
         self._busy = threading.Lock()  # while a thread of this class's works
-        self._earlier_model = models.current  # a resume of it in this loop could not be proven
+        self._lacks_trail = False  # it has saved at an agreed step, and begun no other since
         self._error: BaseException | None = None
         self._undos: list[Callable[[], None]] = []
         self._in_loop: dict[str, Any] = {
@@ -76,7 +80,7 @@ class Rescuer:
             size += each * getattr(weight, "ds_numel", weight.numel())
         folder = os.path.abspath(loop.folder)
         return protocol.Rescuable(
-            loop.name, loop.resume_parameter, loop.call, loop.rank, loop.world_size,
+            loop.name, loop.resume_parameter, loop.rank, loop.world_size,
             loop.is_replicated(), folder, size,
         )  # fmt: skip
 
@@ -107,9 +111,26 @@ class Rescuer:
         if order is not None and order.id == asked.id and order.step_end == self._step_ends:
             self._probe.link.send(protocol.BeganRescue(order.id))
             with self._busy:
+                self._trail.note_write(is_save=True)
+                self._lacks_trail = True
+                self._probe.on("loss", self._note_trail)
                 self._probe.link.send(self._write(order, self.state.last))
             # If one rank's write has failed, its next collective would not match the others'.
             self._wait_until(lambda: self._asked is not asked)
+
+    def _note_trail(self, *_: Any) -> None:
+        """After a signal, the job has run on as far as its next loss, which the resume repeats."""
+        self._probe.off("loss", self._note_trail)
+        if self.signals.is_waiting:
+            self._trail.end_early()
+        self._deliver_signals(has_trail=True)
+
+    def _deliver_signals(self, has_trail: bool) -> None:
+        with self._changed:
+            self._lacks_trail &= not has_trail
+            if self._is_delivery_due and not self._lacks_trail:
+                self._is_delivery_due = False
+                self.signals.deliver()
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
         with self._changed:
@@ -123,6 +144,7 @@ class Rescuer:
             return
         if asked is not None and not asked.at_once:
             self._probe.link.send(Rescued(asked.id, problem="its training loop has ended"))
+        self._deliver_signals(has_trail=True)
         if self.signals.is_waiting and error is None:
             self.wait_for_rescue()
         for moment, listener in self._in_loop.items():
@@ -170,6 +192,8 @@ class Rescuer:
         for moment, listener in listeners.items():
             self._probe.off(moment, listener)
         self._is_running = False
+        self._trail.objects = None
+        self._trail.drop_batch()
         for undo in self._undos:
             undo()
         self.signals.close()
@@ -195,7 +219,12 @@ class Rescuer:
                 else:
                     self.state.thaw()
                 if command.may_end:
-                    self.signals.deliver()
+                    self._is_delivery_due = True
+                    self._deliver_signals(has_trail=not self._is_running)
+                    if self._lacks_trail:  # an evaluation may come first
+                        timer = threading.Timer(_TRAIL_SECONDS, self._deliver_signals, [True])
+                        timer.daemon = True
+                        timer.start()
             self._changed.notify_all()
 
     def _offer(self, asked: AskOffer) -> None:
@@ -225,6 +254,7 @@ class Rescuer:
             self._frozen = end = self.state.freeze(may_wait=self._is_running)
             with device.own_streams(self.state.gpus):
                 self.state.check_weights()
+                self._probe.hooks.guard(self._trail.note_failure)(end.step)
         except (NotWhole, RuntimeError) as why:
             return Offered(asked.id, problem=_first_line(why))
         return Offered(asked.id, end.step, error=_digest(self._error))
@@ -243,8 +273,8 @@ class Rescuer:
         model = self._models.current
         probe.rescue_folder, probe.rescue_files = order.folder + os.sep, set()
         try:
-            if model is None or model is self._earlier_model:
-                return Rescued(order.id, problem="an earlier loop has trained this model too")
+            if model is None:
+                return Rescued(order.id, problem="it has made no step yet")
             loop.callbacks = order.callbacks
             random, unknown = self._random_states(order, end) if order.is_alone else (None, ())
             with without_other_ranks(loop.world_size if order.is_alone else 1):
@@ -260,6 +290,11 @@ class Rescuer:
             return Rescued(order.id, problem=f"{type(error).__name__}: {_first_line(error)}")
         finally:
             probe.rescue_folder = ""
+
+    def random_states_now(self) -> Slots:
+        """For a save of the job's own, in the training thread."""
+        self.random.keep(self._probe.step)
+        return read_slots(self.random.path, self._probe.step)
 
     def _own_random_states(self, step: int | None = None) -> Slots:
         step = self._probe.step if step is None else step

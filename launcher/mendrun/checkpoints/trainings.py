@@ -1,0 +1,128 @@
+"""The trainings that a run has seen: each one's identity, how far it came, and its trails."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from mendrun.checkpoints.collect import Timeline
+from mendrun.probe.protocol import TRAIL_STEPS, Identity, TrailStep
+
+_MOST_TRAININGS = 128
+_RECENT_TRAILS = 6  # beside those of the saves that mendrun could choose
+_MOST_RANKS = 8  # of one node
+
+
+@dataclass
+class Trail:
+    """What the ranks recorded at a write after one step, and in the steps that followed it."""
+
+    step: int
+    work: float = 0.0  # the seconds of training up to it
+    writes: dict[int, TrailStep] = field(default_factory=dict)  # by rank
+    steps: dict[int, list[TrailStep]] = field(default_factory=dict)
+    is_open: bool = True  # only the attempt that made the write may add to it
+
+    def add(self, entry: TrailStep, number: int) -> None:
+        own = self.steps.setdefault(entry.rank, [])
+        index = number - self.step - 1
+        if index == len(own) or (index == len(own) - 1 and own[-1].is_partial):
+            own[index:] = [entry]
+
+
+@dataclass
+class KnownTraining:
+    """One model's run through one loop, such as a fold, a trial or a stage."""
+
+    number: int
+    identities: dict[int, Identity] = field(default_factory=dict)  # by rank
+    first_weights: str = ""  # a digest of those before its first update
+    opening: Trail | None = None  # its first steps
+    trails: list[Trail] = field(default_factory=list)
+    loop: str = ""  # the hand-written one that it was last seen to step in
+    reached: int = 0  # the furthest step of any attempt
+    work: float = 0.0  # the seconds of training up to there
+    has_left_loop: bool = False  # it wrote from outside that loop, which it may yet enter again
+    has_ended: bool = False
+    ends_at: int | None = None  # its framework's step at that end
+
+    def trail_at(self, step: int) -> Trail | None:
+        return next((trail for trail in self.trails if trail.step == step), None)
+
+    def trail_with(self, weights: str) -> Trail | None:
+        """The newest write at which the model had these weights."""
+        matching = (t for t in self.trails[::-1] for w in t.writes.values() if w.weights == weights)
+        return next(matching, None) if weights else None
+
+
+@dataclass
+class Trainings:
+    """All of a run's on this node, with what its launches have in common."""
+
+    known: dict[int, KnownTraining] = field(default_factory=dict)
+    seed: int = field(default_factory=lambda: secrets.randbits(62))  # of the start-up random state
+    # Digests of what the job was launched with when its newest trail was recorded.
+    files: dict[str, str] = field(default_factory=dict)
+    code: list[str] = field(default_factory=list)  # those of the files that are source
+    variables: dict[str, str] = field(default_factory=dict)
+    is_interrupted: bool = False  # a signal has come, so a loop that is left has not ended
+
+    def begin_attempt(self) -> None:
+        self.is_interrupted = False
+        for training in self.known.values():
+            for trail in filter(None, (training.opening, *training.trails)):
+                trail.is_open = False
+        if not self.known:  # a port that the script draws must not be the busy one again
+            self.seed = secrets.randbits(62)
+
+    def clear(self) -> None:
+        self.known.clear()
+        self.files, self.code, self.variables = {}, [], {}
+
+    def register(self, number: int, rank: int, identity: Identity) -> KnownTraining:
+        training = self.known.setdefault(number, KnownTraining(number))
+        training.identities.setdefault(rank, identity)
+        if len(self.known) > _MOST_TRAININGS:  # throwaway models go first
+            others = [each for each in self.known.values() if each is not training]
+            del self.known[min(others, key=lambda each: each.reached > 0).number]
+        return training
+
+    def adopt(self, others: Collection[KnownTraining]) -> None:
+        """A node that has missed some of the run learns of its trainings from another."""
+        for training in others:
+            self.known.setdefault(training.number, training)
+
+    def see(self, entry: TrailStep, timeline: Timeline, saved_steps: Collection[int]) -> None:
+        training = self.known.get(entry.model)
+        if training is None or entry.pid in timeline.helpers:
+            return
+        if entry.rank not in sorted(training.identities)[:_MOST_RANKS]:
+            return
+        base = timeline.bases.get(entry.model, 0)
+        if entry.is_write:
+            self._see_write(training, entry, base + entry.step, timeline.work_at(entry.time))
+            old = training.trails[:-_RECENT_TRAILS]
+            training.trails[: len(old)] = [trail for trail in old if trail.step in saved_steps]
+        else:
+            self._see_step(training, entry, base)
+
+    def _see_write(self, training: KnownTraining, entry: TrailStep, step: int, work: float) -> None:
+        training.trails = [each for each in training.trails if each.is_open or each.step < step]
+        trail = training.trail_at(step)
+        if trail is None:
+            trail = Trail(step, work)
+            training.trails.append(trail)
+        has_left = bool(training.loop) and not entry.loop
+        training.has_left_loop = has_left and not self.is_interrupted
+        # What is written after the loop does not describe the save that was made inside it.
+        if not (entry.rank in trail.writes and has_left):
+            trail.writes[entry.rank] = entry
+
+    def _see_step(self, training: KnownTraining, entry: TrailStep, base: int) -> None:
+        number = base + entry.step
+        training.loop, training.has_left_loop = entry.loop, False
+        if number == 1 and training.opening is None:
+            training.opening = Trail(0)
+        for trail in filter(None, (training.opening, *training.trails)):
+            is_recording = entry.rank in trail.writes or trail is training.opening
+            if trail.is_open and is_recording and 0 < number - trail.step <= TRAIL_STEPS:
+                trail.add(entry, number)

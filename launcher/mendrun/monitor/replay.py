@@ -1,0 +1,277 @@
+"""Compares the first steps of a resumed training with those that were recorded after its save."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal
+
+from mendrun.checkpoints.trainings import KnownTraining, Trail
+from mendrun.probe.protocol import TrailStep
+
+# Relative. Other CPUs round otherwise, and a GPU adds in no fixed order.
+_LOSS_NOISE = {False: 1e-5, True: 1e-2}
+_GRADIENT_NOISE = {False: 1e-3, True: 0.1}
+# Between micro-batch sizes. Beyond the noise, a mean over tokens weighs its samples otherwise.
+_SPLIT_NOISE, _SPLIT_LIMIT, _SPLIT_GRADIENT_LIMIT = 1e-3, 0.05, 0.3
+_CHANGE_SAMPLES = frozenset({"batch", "data", "nodes"})
+_CHANGE_NUMBERS = _CHANGE_SAMPLES | {"arithmetic"}
+
+# "course": another schedule, or steps passed over. "objective": a remedy has changed the loss.
+Kind = Literal["course", "objective", "samples", "state"]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One way in which the resumed job is not the one that was saved."""
+
+    kind: Kind
+    text: str
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One rank's first steps since a resume, beside what that rank had recorded."""
+
+    training: KnownTraining
+    trail: Trail
+    rank: int
+    steps: Sequence[TrailStep]  # at least one
+
+    def differences(self) -> Iterator[Difference]:
+        """The gravest first."""
+        is_unforeseeable = "settings" in self._changed  # a rule's own arguments may do anything
+        for difference in (*self._in_course(), *self._in_steps(), *self._in_state()):
+            is_excused = is_unforeseeable and difference.kind != "objective"
+            yield Difference("state", difference.text) if is_excused else difference
+
+    @property
+    def shows_sameness(self) -> bool:
+        """Whether a recorded step could be compared, so that no difference means none."""
+        if not self._recorded:
+            return False
+        before, now = self._recorded[0], self.steps[0]
+        if self._changed & _CHANGE_SAMPLES:
+            return self._can_compare_split(before, now)
+        has_losses = bool(before.losses and now.losses) and "arithmetic" not in self._changed
+        return has_losses or not before.inputs.keys().isdisjoint(now.inputs)
+
+    @property
+    def shows_position(self) -> bool:
+        """Whether the loop is known to be where it was. The same samples come in every epoch."""
+        if not self._recorded or self._changed & _CHANGE_SAMPLES:
+            return False
+        return self._counter() is None
+
+    # What was recorded.
+
+    @property
+    def _recorded(self) -> list[TrailStep]:
+        """Up to a bad step, which the rollback is meant not to repeat."""
+        steps = self.trail.steps.get(self.rank, ())
+        return list(takewhile(lambda s: all(map(math.isfinite, (*s.losses, *s.gradients))), steps))
+
+    @property
+    def _before(self) -> TrailStep | None:
+        """The state at the first step after the save, or else at the save itself."""
+        steps = [step for step in self.trail.steps.get(self.rank, ())[:1] if step.random]
+        return next(iter(steps), self.trail.writes.get(self.rank))
+
+    @property
+    def _first(self) -> TrailStep | None:
+        """The training's very first step."""
+        opening = self.training.opening
+        steps = opening.steps.get(self.rank, ()) if opening and self.trail.step else ()
+        return next(iter(steps), None)
+
+    @property
+    def _changed(self) -> frozenset[str]:
+        """The aspects that remedies have changed since."""
+        then, now = set(self._before.remedies if self._before else ()), self.steps[0].remedies
+        return frozenset(each.partition("=")[0] for each in then.symmetric_difference(now))
+
+    # The course of the training.
+
+    def _counter(self) -> tuple[str, int, int] | None:
+        """A variable of the outermost loop that is not as it was, with both of its values."""
+        before, now = self._before, self.steps[0]
+        for name in now.counters if before and name_of_loop(before) == name_of_loop(now) else ():
+            assert before is not None
+            old, new = _integer(before.variables.get(name)), _integer(now.variables.get(name))
+            if old is not None and new is not None and old != new:
+                return name, old, new
+        return None
+
+    def _in_course(self) -> Iterator[Difference]:
+        before, now, counter = self._before, self.steps[0], self._counter()
+        is_behind = False
+        if before and counter and not self._changed & {"batch", "nodes"}:
+            name, old, new = counter
+            where = f"`{_shown(name)}` is {new}, where it was {old}"
+            is_behind = new < old
+            if self._has_started_again(name):
+                yield Difference("course", f"its loop has started again: {where}")
+            elif new > old + (before.is_write and not before.is_mid_pass):
+                yield Difference("course", f"it passes over steps: {where}")
+        if "nodes" in self._changed:
+            return
+        kind: Kind = "state" if is_behind else "course"  # steps that are redone have their own rate
+        for index, (then, step) in enumerate(zip(self._recorded, self.steps, strict=False)):
+            for old_rate, rate in zip(then.rates, step.rates, strict=False):
+                if not math.isclose(old_rate, rate, rel_tol=1e-9):
+                    number = self.trail.step + index + 1
+                    text = f"its learning rate on step {number} is {rate:g}, not {old_rate:g}"
+                    yield Difference(kind, text)
+                    return
+        if now.schedule:
+            yield Difference(kind, now.schedule)
+
+    def _has_started_again(self, counter: str) -> bool:
+        """None of the script's integers shows the resume, and its loop will make every pass."""
+        first, now = self._first, self.steps[0]
+        if first is None or now.can_leave_early or counter not in first.variables:
+            return False
+        return all(
+            first.variables.get(name, value if "." in name else None) == value
+            for name, value in now.variables.items()
+            if _integer(value) is not None
+        )
+
+    # The steps.
+
+    def _in_steps(self) -> Iterator[Difference]:
+        if self._changed & _CHANGE_SAMPLES:
+            yield from self._in_split_batch()
+            return
+        if not self._recorded:
+            yield from self._without_trail()
+        pairs = list(enumerate(zip(self._recorded, self.steps, strict=False), self.trail.step + 1))
+        for number, (before, now) in pairs:
+            if _differ(before.inputs, now.inputs):
+                yield Difference("samples", f"step {number} has other samples than before")
+                return
+        if self._before and not self._before.is_write:
+            if name := self._generator_in_use(self._before.random, is_equal=False):
+                yield Difference("state", f"its random numbers are others than before ({name})")
+                return
+        for number, (before, now) in [] if self._changed & _CHANGE_NUMBERS else pairs:
+            if text := _other_numbers(before, now, with_gradients=now is self.steps[0]):
+                yield Difference("state", f"step {number} has {text}")
+                return
+
+    def _generator_in_use(self, states: Mapping[str, str], is_equal: bool) -> str:
+        """One that each step draws from. A DataLoader draws once a pass, to no effect."""
+        for name, state in self.steps[0].random.items():
+            seen = {step.random.get(name) for step in self.steps}
+            is_in_use = 1 < len(self.steps) == len(seen)
+            if is_in_use and name in states and (states[name] == state) == is_equal:
+                return _shown(name)
+        return ""
+
+    def _without_trail(self) -> Iterator[Difference]:
+        """With no step after the save, only what has gone back to step 1 can be seen."""
+        first, write, now = self._first, self.trail.writes.get(self.rank), self.steps[0]
+        if first is None or write is None:
+            return
+        moved = {name: s for name, s in first.random.items() if write.random.get(name, s) != s}
+        if name := self._generator_in_use(moved, is_equal=True):
+            yield Difference("state", f"its random numbers are those of step 1 again ({name})")
+        is_repeat = _same(first.inputs, now.inputs) and not _same(first.inputs, self.steps[-1].inputs)
+        if is_repeat and self._expects_new_samples(first, write):
+            yield Difference("samples", "it has the samples of step 1 again")
+
+    def _expects_new_samples(self, first: TrailStep, write: TrailStep) -> bool:
+        """What followed the earlier saves tells best, unless this one is inside a pass."""
+        earlier = [step for t in self.training.trails for step in t.steps.get(self.rank, ())[:1]]
+        earlier = [step for step in earlier if step.inputs]
+        if write.is_mid_pass or not earlier:
+            return write.has_new_samples_next
+        return write.has_new_samples_next or all(_differ(first.inputs, s.inputs) for s in earlier)
+
+    # A smaller micro-batch.
+
+    def _can_compare_split(self, before: TrailStep, now: TrailStep) -> bool:
+        """Dropout draws other masks for other shapes, and then any loss may come of it."""
+        is_alike = self._changed == {"batch"} and _same(before.first_sample, now.first_sample)
+        has_all = bool(before.losses and now.losses) and not before.is_partial
+        return is_alike and has_all and not now.draws_in_step
+
+    def _in_split_batch(self) -> Iterator[Difference]:
+        before, now = next(iter(self._recorded), None), self.steps[0]
+        if before is None or not self._can_compare_split(before, now):
+            if "batch" in self._changed and now.draws_in_step:
+                yield Difference("state", "a smaller micro-batch draws other random numbers")
+            return
+        # The loss may have been divided by the accumulation before the backward pass, or not yet.
+        old, new = sum(before.losses), sum(now.losses)
+        means = old / len(before.losses), new / len(now.losses)
+        old, new = min((old, new), means, key=lambda pair: _distance(pair[:1], pair[1:]))
+        off = _distance([old], [new])
+        gradient_off = _distance(before.gradients, now.gradients)
+        text = f"step {self.trail.step + 1} has a loss of {new:.4g}, and had {old:.4g} before"
+        if off <= _SPLIT_LIMIT and gradient_off > _SPLIT_GRADIENT_LIMIT:
+            text = f"the gradient of step {self.trail.step + 1} is off by {gradient_off:.0%}"
+        if off > _SPLIT_LIMIT or gradient_off > _SPLIT_GRADIENT_LIMIT:
+            yield Difference("objective", text)
+        elif off > max(_SPLIT_NOISE, _LOSS_NOISE[now.on_gpu]):
+            yield Difference("state", f"with the smaller micro-batch, {text}")
+
+    # The job's other state.
+
+    def _in_state(self) -> Iterator[Difference]:
+        before, first, now = self._before, self._first, self.steps[0]
+        if before is None or first is None:
+            return
+        for name in self._forgotten(before, first):
+            old, new = before.variables[name], now.variables[name]
+            yield Difference("state", f"`{_shown(name)}` is {new}, where it was {old}")
+        for name, old in () if "arithmetic" in self._changed else before.copies.items():
+            if now.copies.get(name, old) != old != first.copies.get(name, old):
+                yield Difference("state", f"the weights in `{_shown(name)}` are not restored")
+
+    def _forgotten(self, before: TrailStep, first: TrailStep) -> Iterator[str]:
+        """Variables that steer the job, had moved on, and are not back."""
+        now = self.steps[0]
+        for name in set(now.steering).difference(now.counters).intersection(before.variables):
+            old, new, start = before.variables[name], now.variables[name], first.variables.get(name)
+            # A float may be a time, and a step may count on between a save and its backward pass.
+            is_exact = _integer(old) is not None and not (before.is_write or self._changed)
+            if start is not None and start != old != new and (new == start or is_exact):
+                yield name
+
+
+def name_of_loop(step: TrailStep) -> tuple[str, ...]:
+    """By its variables, which an edit elsewhere in the script leaves as they are."""
+    return step.counters
+
+
+def _other_numbers(before: TrailStep, now: TrailStep, with_gradients: bool) -> str:
+    """The gradients are averaged over the ranks, and so speak for those that recorded nothing."""
+    on_gpu = before.on_gpu or now.on_gpu
+    for old, new in zip(before.losses, now.losses, strict=False):
+        if not math.isclose(old, new, rel_tol=_LOSS_NOISE[on_gpu], abs_tol=1e-12):
+            return f"a loss of {new:.6g}, and had {old:.6g} before"
+    is_off = _distance(before.gradients, now.gradients) > _GRADIENT_NOISE[on_gpu]
+    return "other gradients than before" if with_gradients and is_off else ""
+
+
+def _distance(one: Sequence[float], other: Sequence[float]) -> float:
+    """Relative to the larger; 0 if they cannot be compared."""
+    size = max(math.hypot(*one), math.hypot(*other))
+    return math.dist(one, other) / size if len(one) == len(other) and size else 0.0
+
+
+def _differ(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    return any(other.get(name, digest) != digest for name, digest in one.items())
+
+
+def _same(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    return not (one.keys().isdisjoint(other) or _differ(one, other))
+
+
+def _integer(text: str | None) -> int | None:
+    return int(text) if text and text.lstrip("-").isdecimal() else None
+
+
+def _shown(name: str) -> str:
+    return name.rpartition(":")[2]

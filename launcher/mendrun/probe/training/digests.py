@@ -1,0 +1,140 @@
+"""Digests and samples of tensors, which are read from a GPU without waiting for it."""
+
+from __future__ import annotations
+
+import struct
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from .. import device
+from .variables import bytes_digest
+
+_MOST_ELEMENTS = 2048  # of one tensor; a larger one is sampled
+_MOST_TENSORS, _MOST_OBJECTS = 8, 64
+
+
+class LateValues:
+    """Collects groups of small tensors by name, and gives their values once they are all there."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, list[Any]] = {}
+        self._late: device.LateIntegers | None = None
+
+    def add_digest(self, name: str, tensors: Sequence[Any]) -> None:
+        self._groups[name] = [_checksum(tensor).view(1) for tensor in tensors]
+
+    def add_floats(self, name: str, tensor: Any) -> None:
+        torch = sys.modules["torch"]
+        bits = tensor.detach().reshape(-1).to(torch.float64).clone().view(torch.int64)
+        self._groups.setdefault(name, []).append(bits)
+
+    def _on_gpu(self) -> list[Any]:
+        return [each for group in self._groups.values() for each in group if each.is_cuda]
+
+    def read(self, wait: bool = False) -> dict[str, list[int]] | None:
+        """None while some are on their way."""
+        on_gpu = self._on_gpu()
+        if wait or not on_gpu:
+            copied: list[int] | None = device.read(on_gpu, "int64")
+        else:
+            self._late = self._late or device.LateIntegers([n for each in on_gpu for n in each])
+            copied = self._late.read()
+        if copied is None:
+            return None
+        late = iter(copied)
+        return {
+            name: [
+                value
+                for each in group
+                for value in (islice(late, len(each)) if each.is_cuda else each.tolist())
+            ]
+            for name, group in self._groups.items()
+        }
+
+
+def as_digest(values: Sequence[int]) -> str:
+    return bytes_digest(repr(values).encode()) if values else ""
+
+
+def as_floats(values: Sequence[int]) -> tuple[float, ...]:
+    return struct.unpack(f"{len(values)}d", struct.pack(f"{len(values)}q", *values))
+
+
+def digest_now(tensors: Sequence[Any]) -> str:
+    """It waits for the GPU, so it is only for the start of a training."""
+    return as_digest(device.read([_checksum(tensor) for tensor in tensors], "int64"))
+
+
+def spread(items: Sequence[Any], most: int = _MOST_TENSORS) -> list[Any]:
+    """The first, the last and evenly between."""
+    if len(items) <= most:
+        return list(items)
+    return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]
+
+
+def sample(tensor: Any, most: int) -> Any:
+    """At most that many elements from all over it, without a copy of the whole."""
+    tensor = tensor.detach()
+    while tensor.numel() > most and not tensor.is_contiguous() and max(tensor.shape) > 1:
+        longest = max(range(tensor.dim()), key=tensor.size)
+        every = min(tensor.size(longest), -(-tensor.numel() // most))
+        tensor = tensor[(slice(None),) * longest + (slice(None, None, every),)]
+    flat = tensor.reshape(-1)
+    return flat[:: (len(flat) // most) | 1][:most].contiguous()  # an odd stride meets each column
+
+
+def _checksum(tensor: Any) -> Any:
+    """A sum of integers is exact in any order, and the factors make their places count."""
+    torch, values = sys.modules["torch"], sample(tensor, _MOST_ELEMENTS)
+    bits = values.view(getattr(torch, f"int{8 * values.element_size()}")).to(torch.int64)
+    return (bits * torch.arange(1, 2 * len(bits), 2, device=bits.device)).sum()
+
+
+class Inputs:
+    """The tensors of one batch. It only refers to them, which costs next to nothing."""
+
+    def __init__(self, batch: Any) -> None:
+        self._tensors = [(each, each._version) for each in islice(_tensors(batch), _MOST_TENSORS)]
+
+    def __bool__(self) -> bool:
+        return bool(self._tensors)
+
+    def unchanged(self) -> dict[str, Any]:
+        """By their places and dtypes. One that the job has since changed in place is left out."""
+        return {
+            f"{place}:{tensor.dtype}": tensor
+            for place, (tensor, version) in enumerate(self._tensors)
+            if tensor._version == version and _is_plain(tensor)
+        }
+
+
+def _tensors(batch: Any) -> Iterator[Any]:
+    tensor, queue = sys.modules["torch"].Tensor, [batch]
+    for each in islice(queue, _MOST_OBJECTS):
+        kind = type(each)
+        if kind is tensor:
+            if each.grad_fn is None and not each.is_inference():
+                yield each
+        elif issubclass(kind, dict):  # by key, since a collator may take its keys from a set
+            items = islice(dict.items(each), _MOST_OBJECTS)
+            queue += [value for _, value in sorted(items, key=lambda item: str(item[0]))]
+        elif issubclass(kind, (list, tuple)):
+            queue += islice(each, _MOST_OBJECTS)
+        elif issubclass(kind, Mapping) or hasattr(kind, "__dataclass_fields__"):
+            with suppress(TypeError):  # its own methods could load or compute something
+                queue.append(vars(each))
+
+
+def _is_plain(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    return bool(
+        tensor.layout is torch.strided
+        and (tensor.is_cpu or tensor.is_cuda)
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_complex())
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and tensor.numel()
+        and tensor.untyped_storage().nbytes()
+    )

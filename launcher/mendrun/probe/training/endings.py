@@ -1,0 +1,57 @@
+"""Sees how a hand-written loop was left: for good before a crash, or at a NaN that it found."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .. import device
+from ..context import Probe
+from ..observers.models import Models
+from ..protocol import QuitAtNan, TrainingEnded
+from .position import Stack, current_stack, stack_of
+from .variables import Variables
+
+
+class Endings:
+    """A script that tests its loss before the backward pass shows the NaN only in a variable."""
+
+    def __init__(self, probe: Probe, models: Models) -> None:
+        self._probe, self._models = probe, models
+        self._losses: set[str] = set()  # the variables that held a loss at a backward pass
+        self._is_told = False
+        probe.on("uncaught", self._crashed)
+        probe.on("variables_read", self._see_variables)
+        probe.on("first_update", self._watch_exit)
+
+    def _crashed(self, error: BaseException) -> None:
+        model = self._models.current
+        if model and model.loop and isinstance(error, Exception) and not error.__context__:
+            loops = stack_of(error).loops()
+            if not any(loop.node is model.loop.node for loop in loops):
+                self._probe.link.send(TrainingEnded(model.number, None))
+
+    def _see_variables(self, stack: Stack, variables: Variables) -> None:
+        model = self._models.current
+        if model is None or not model.step:
+            self._losses = set(variables.tensors)
+        elif model.loop and not any(loop.node is model.loop.node for loop in stack.loops()):
+            self._check(variables.tensors)
+
+    def _watch_exit(self) -> None:
+        self._probe.hooks.wrap(sys, "exit", before=lambda _: self._check(current_stack().variables))
+        self._probe.on("exit", self._check_globals)
+
+    def _check_globals(self) -> None:
+        main = vars(sys.modules["__main__"])
+        self._check({f"<module>:{name}": value for name, value in main.items()})
+
+    def _check(self, named: dict[str, Any]) -> None:
+        model = self._models.current
+        if self._is_told or not (model and model.loop and model.loop.quits_at_nan):
+            return
+        losses = Variables({name: named.get(name) for name in self._losses}).tensors.values()
+        gpu = next((loss.device for loss in losses if loss.is_cuda), None)
+        if self._probe.can_read(gpu) and not all(device.are_finite([x.abs() for x in losses])):
+            self._is_told = True
+            self._probe.link.send(QuitAtNan(model.number))

@@ -1,0 +1,140 @@
+"""Finds the loops that a stack is inside, and what their source says of their variables."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..source import parse
+
+_NAN_TEST = re.compile(r"isnan|isinf|isfinite")
+_EXIT_CALLS = ("exit", "_exit", "quit")
+
+
+class Loop(NamedTuple):
+    """A `for` or `while` statement that is running."""
+
+    function: str
+    node: ast.For | ast.While
+
+    @property
+    def counters(self) -> list[str]:
+        """The names that it binds, or that its condition tests."""
+        node = self.node
+        head = node.target if isinstance(node, ast.For) else node.test
+        return [f"{self.function}:{name}" for name in _dotted_names(head)]
+
+    @property
+    def can_leave_early(self) -> bool:
+        return _leaves(self.node.body)
+
+    @property
+    def quits_at_nan(self) -> bool:
+        branches = (node for node in ast.walk(self.node) if isinstance(node, ast.If))
+        return any(_NAN_TEST.search(ast.unparse(b.test)) and _leaves(b.body) for b in branches)
+
+
+def loops_at(code: Any, line: int) -> list[Loop]:
+    """Outermost first. A file is parsed only if the bytecode shows a loop around that line."""
+    if not any(line in lines for lines in _repeated_lines(code)):
+        return []
+    is_module = code.co_name == "<module>"
+    return [
+        Loop(code.co_name, node)
+        for node in loops_in(code.co_filename)
+        if node.lineno < line <= (node.end_lineno or 0)
+        and (is_module or node.lineno > code.co_firstlineno)
+    ]
+
+
+@functools.lru_cache(maxsize=256)
+def _repeated_lines(code: Any) -> list[range]:
+    """The lines between each backward jump and its target."""
+    import dis
+
+    starts = [(offset, line) for offset, line in dis.findlinestarts(code) if line]
+    found = []
+    for each in dis.get_instructions(code):
+        if "JUMP" in each.opname and each.argval < each.offset:
+            lines = [line for offset, line in starts if each.argval <= offset <= each.offset]
+            found += [range(min(lines), max(lines) + 1)] if lines else []
+    return found
+
+
+@functools.lru_cache(maxsize=64)
+def loops_in(path: str) -> list[ast.For | ast.While]:
+    return [node for node in ast.walk(parse(path)) if isinstance(node, (ast.For, ast.While))]
+
+
+@functools.lru_cache(maxsize=64)
+def steering_names(path: str) -> frozenset[str]:
+    """The names by which a file decides to stop, to keep a best model or to change the rate."""
+    nodes = list(ast.walk(parse(path)))
+    found: set[str] = set()
+    for node in nodes:
+        if isinstance(node, (ast.Return, ast.Assign)) and _is_verdict(node):
+            found |= _compared(node)
+    branches = [node for node in nodes if isinstance(node, ast.If)]
+    for _ in range(2):  # a best score steers through the count of epochs since it
+        for branch in branches:
+            body = [*branch.body, *branch.orelse]
+            if _leaves(body) or any(_steers(name, found) for name in _changed_or_called(body)):
+                found |= _compared(branch.test)
+    return frozenset(found)
+
+
+def _is_verdict(node: ast.Return | ast.Assign) -> bool:
+    """As in `return self.waited > 3` or `is_best = loss < best`."""
+    return isinstance(node.value, (ast.Compare, ast.BoolOp))
+
+
+def _steers(name: str, known: set[str]) -> bool:
+    return name in known or name == "lr" or "stop" in name or "save" in name
+
+
+def _compared(root: ast.AST) -> set[str]:
+    """Apart from tests such as `step % 100 == 0`, which only set a rhythm."""
+    tests = [node for node in ast.walk(root) if isinstance(node, ast.Compare)]
+    tests = [test for test in tests if not any(isinstance(n, ast.Mod) for n in ast.walk(test))]
+    return {name for test in tests for node in ast.walk(test) if (name := _last_name(node))}
+
+
+def _changed_or_called(body: Iterable[ast.AST]) -> Iterator[str]:
+    for node in _walk(body):
+        if isinstance(node, ast.Call):
+            yield _last_name(node.func)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            yield _last_name(node)
+
+
+def _leaves(body: Iterable[ast.AST]) -> bool:
+    return any(
+        isinstance(node, (ast.Break, ast.Return))
+        or (isinstance(node, ast.Name) and node.id == "SystemExit")
+        or (isinstance(node, ast.Call) and _last_name(node.func) in _EXIT_CALLS)
+        for node in _walk(body)
+    )
+
+
+def _walk(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (node for statement in body for node in ast.walk(statement))
+
+
+def _last_name(node: ast.AST) -> str:
+    """`best` for `best`, `self.best` and `state["best"]`."""
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        return str(node.slice.value)
+    return getattr(node, "id", "") or getattr(node, "attr", "")
+
+
+def _dotted_names(root: ast.AST) -> Iterator[str]:
+    if isinstance(root, ast.Name):
+        yield root.id
+    elif isinstance(owner := getattr(root, "value", None), ast.Name) and _last_name(root):
+        yield f"{owner.id}.{_last_name(root)}"
+    else:
+        for child in ast.iter_child_nodes(root):
+            yield from _dotted_names(child)

@@ -1,0 +1,39 @@
+"""Reports the user's code and input files, by which a rerun knows whether the job has changed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from ..context import Probe
+from ..frames import is_library
+from ..observers.imports import file_of
+from ..protocol import Sources
+
+_MOST_FILES = 256
+_NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/")
+
+
+class SourceFiles:
+    """Collects the files that are read before the first update."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._inputs: dict[str, None] = {}
+        probe.on("opened", self._note)
+        probe.on("read", self._note)
+        probe.on("first_update", self._report)
+
+    def _note(self, file: Any) -> None:
+        path = os.fsdecode(file)
+        is_input = not (is_library(path) or path.endswith(".pyc") or path.startswith(_NO_INPUTS))
+        if is_input and len(self._inputs) < _MOST_FILES:
+            self._inputs[os.path.abspath(path)] = None
+
+    def _report(self) -> None:
+        self._probe.off("read", self._note)
+        files = filter(None, map(file_of, list(sys.modules)))
+        code = [os.path.abspath(file) for file in files if not is_library(file)][:_MOST_FILES]
+        inputs = [path for path in self._inputs if path not in code]
+        self._probe.link.send(Sources(tuple(code), tuple(inputs)))

@@ -1,0 +1,314 @@
+"""Records the trail: a training's first steps, and the steps after each thing that it writes.
+
+Any write may be a save, in a format that mendrun cannot read. Other steps cost nothing here.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from .. import device, protocol
+from ..allowance import Allowance
+from ..context import Probe
+from ..frames import user_frames
+from ..observers.models import Model, Models, OptimizerRecord, parameters_of
+from ..protocol import TRAIL_STEPS, TrailStep
+from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
+from .first_input import FirstInput
+from .identity import sampled_weights
+from .loops import steering_names
+from .position import DataPosition, Stack, current_stack
+from .schedules import Schedules
+from .variables import Variables, global_generators
+
+_MOST_LOSSES, _MOST_RATES, _GRADIENT_VALUES = 512, 16, 8
+_MOST_THROWAWAY_STEPS = 100
+
+
+class Draft:
+    """A TrailStep whose numbers may still be on a GPU."""
+
+    def __init__(self) -> None:
+        self.fields: dict[str, Any] = {}
+        self.values = LateValues()
+        self.passes = 0
+        self.has_inputs = False
+        self.stack = Stack([], {})
+
+    def finished(self, wait: bool) -> TrailStep | None:
+        values = self.values.read(wait)
+        if values is None:
+            return None
+
+        def digests(kind: str) -> dict[str, str]:
+            names = (name for name in values if name.startswith(f"{kind} "))
+            return {name.partition(" ")[2]: as_digest(values[name]) for name in names}
+
+        return TrailStep(
+            inputs=digests("input"),
+            first_sample=digests("sample"),
+            copies=digests("copy"),
+            weights=as_digest(values.get("weights", ())),
+            losses=as_floats(values.get("losses", ())),
+            gradients=as_floats(values.get("gradients", ())),
+            **self.fields,
+        )
+
+
+class Trail:
+    """Listens to the steps only while it records."""
+
+    def __init__(self, probe: Probe, models: Models) -> None:
+        self._probe = probe
+        self._models = models
+        self._schedules = Schedules(probe)
+        self._data = DataPosition(probe)
+        self._first_input = FirstInput(probe)
+        self._saves = Allowance(most=200, refill_seconds=1)
+        self._other_writes = Allowance()
+        self._draft = Draft()
+        self._unread: list[Draft] = []
+        self._until: dict[Model, int] = {}  # the last step to record after a write
+        self._opening_steps = TRAIL_STEPS  # still to record, since a training may have begun
+        self._marked: tuple[Any, ...] = ()
+        self._random_at_start: dict[str, str] = {}
+        self._drew_at_start = False
+        self._gpu: Any = None
+        # A framework gives these, since its loop's own variables are its business.
+        self.objects: Callable[[], dict[str, Any]] | None = None
+        self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
+        self._listeners: dict[str, Any] = {
+            "loss": self._note_pass,
+            "updating": self._note_update,
+            "stepped": self._end_step,
+        }
+        probe.hooks.on_import("torch", lambda _: self._listen())
+        probe.on("training_may_begin", self._begin_training)
+        probe.on("may_be_saving", self.note_write)
+        probe.on("check_schedulers", self._check_schedulers)
+        probe.on("replay_wanted", self._send_replay)
+        probe.on("crash", self._send_finished)
+        probe.on("exit", self._finish)
+
+    def _begin_training(self) -> None:
+        self._random_at_start = global_generators()
+        self._opening_steps = TRAIL_STEPS
+        self._draft = Draft()
+        self._first_input.take()
+        self._listen()
+
+    def _listen(self) -> None:
+        for moment, listener in self._listeners.items():
+            self._probe.on(moment, listener)
+        if self.objects is None and not self._draft.passes:
+            self._first_input.watch()
+
+    # One step.
+
+    def note_batch(self, batch: Any) -> None:
+        """From a framework, on every step: any may be the one under way at a failure."""
+        if self._batch is None or self._batch[0] != self._probe.updates:
+            self._batch = (self._probe.updates, Inputs(batch))
+
+    def drop_batch(self) -> None:
+        self._batch = None
+
+    def _note_inputs(self, draft: Draft) -> None:
+        batch = self._first_input.take()
+        if self._batch and self._batch[0] == self._probe.updates:
+            batch = self._batch[1]
+        for name, tensor in batch.unchanged().items() if batch else ():
+            draft.values.add_digest(f"input {name}", [tensor])
+            draft.values.add_digest(f"sample {name}", [tensor[0] if tensor.dim() else tensor])
+            draft.has_inputs = True
+
+    def _note_pass(self, loss: Any, may_be_loss: bool) -> None:
+        draft = self._draft
+        draft.passes += 1
+        if draft.passes == 1:
+            self._gpu = loss.device if loss.is_cuda else None
+            self._note_inputs(draft)
+            self._data.note_step()
+            self._look(draft, may_be_replay=self._opening_steps == TRAIL_STEPS)
+        if may_be_loss and draft.passes <= _MOST_LOSSES and loss.numel() == 1:
+            for readable in device.readable([loss]):
+                draft.values.add_floats("losses", readable)
+
+    def _look(self, draft: Draft, may_be_replay: bool = False) -> None:
+        """Note the variables and the random state."""
+        stack = current_stack() if self.objects is None else Stack([], self.objects())
+        optimizers = _optimizers(self._models.records.values())
+        named = {**stack.variables, **self._schedules.by_metric(optimizers)}
+        trained = [each for optimizer in optimizers for each in parameters_of(optimizer)]
+        variables = Variables(named, trained)
+        for name, tensors in variables.copies.items():
+            draft.values.add_digest(f"copy {name}", tensors)
+        random = {**variables.generators, **global_generators(self._gpu)}
+        draft.fields.update(variables=variables.numbers, random=random)
+        draft.stack = Stack(stack.places, {})
+        self._probe.fire("variables_read", stack, variables)
+        if may_be_replay and self._probe.orders.prove:
+            draft.fields["steering"] = _steering(stack, named, variables)
+
+    def _note_update(self, optimizer: Any) -> None:
+        draft = self._draft
+        if "rates" in draft.fields or device.is_capturing():
+            return
+        rates = [group.get("lr") for group in optimizer.param_groups[:_MOST_RATES]]
+        draft.fields["rates"] = tuple(float(rate) for rate in rates if isinstance(rate, float))
+        gradients = [each.grad for each in parameters_of(optimizer) if each.grad is not None]
+        for gradient in device.readable(spread(gradients)):
+            draft.values.add_floats("gradients", sample(gradient, _GRADIENT_VALUES))
+
+    def _end_step(self) -> None:
+        model, draft, self._draft = self._models.current, self._draft, Draft()
+        assert model is not None
+        follows_write = model.step <= self._until.get(model, 0)
+        if draft.passes and (follows_write or model.step <= TRAIL_STEPS):
+            if model.step == 1:
+                self._drew_at_start = self._has_drawn(draft)
+            self._complete(draft, model, model.step, follows_write=follows_write)
+        self._opening_steps = max(0, self._opening_steps - 1)
+        # A model that is left never comes to its last step, but a throwaway one may come between.
+        recent = [each for each in self._until if each.number <= model.number and each.lead()]
+        self._until = {each: self._until[each] for each in recent if each.step < self._until[each]}
+        self._send_finished()
+        is_owed = model in self._until or (self._until and model.step < _MOST_THROWAWAY_STEPS)
+        if is_owed or self._opening_steps:
+            self._listen()
+        else:
+            self._first_input.take()
+            for moment, listener in self._listeners.items():
+                self._probe.off(moment, listener)
+
+    def _has_drawn(self, draft: Draft) -> bool:
+        now = draft.fields["random"]
+        return any(now.get(name) != state for name, state in self._random_at_start.items())
+
+    def _complete(self, draft: Draft, model: Model, step: int, **fields: Any) -> None:
+        probe, loops = self._probe, draft.stack.loops(model.outer_loops)
+        if loops:
+            model.loop = model.loop if fields.get("is_write") else loops[0]
+            draft.fields.update(
+                loop=draft.stack.name_of(loops[0]),
+                counters=tuple(loops[0].counters),
+                can_leave_early=loops[0].can_leave_early,
+            )
+        draft.fields.update(
+            pid=probe.pid,
+            rank=probe.rank,
+            time=time.time(),
+            model=model.number,
+            step=step,
+            remedies=probe.orders.remedies,
+            on_gpu=self._gpu is not None,
+            schedulers=self._schedules.state(_optimizers(self._models.of(model))),
+            **fields,
+        )
+        self._unread.append(draft)
+
+    def _check_schedulers(self, model: Model, recorded: str, may_lag: bool) -> None:
+        optimizers = _optimizers(self._models.of(model))
+        self._draft.fields["schedule"] = self._schedules.difference(optimizers, recorded, may_lag)
+
+    # Writes and rescues.
+
+    def note_write(self, is_save: bool, model: Model | None = None) -> None:
+        """Note the state now, in case no step follows, and record those that do."""
+        model = model or self._models.current
+        if model is None or device.is_capturing():
+            return
+        lines = [frame.f_lineno for frame in user_frames()] if is_save else None
+        moment = (model, model.step, lines)
+        if self._marked == moment or (self._marked[:2] == moment[:2] and not is_save):
+            return
+        if (self._saves if is_save else self._other_writes).take():
+            self._marked = moment
+            self._until[model] = model.step + TRAIL_STEPS
+            self._mark(model, model.step, is_save)
+            self._send_finished()
+            self._listen()
+
+    def _mark(self, model: Model, step: int, is_save: bool) -> None:
+        draft, lead, data = Draft(), model.lead(), self._data
+        self._look(draft)
+        parameters = parameters_of(lead and lead.optimizer())
+        draft.values.add_digest("weights", sampled_weights(parameters))
+        left = data.batches_left()
+        is_reordered = data.is_shuffled if data.has_loader else self._drew_at_start
+        self._complete(
+            draft,
+            model,
+            step,
+            is_write=True,
+            is_save=is_save,
+            is_mid_pass=0 < left < math.inf,
+            has_new_samples_next=bool(left or is_reordered),
+        )
+
+    def note_failure(self, step: int) -> None:
+        """For a rescue of that step, from another thread. The step under way is its trail."""
+        model, draft = self._models.current, Draft()
+        if model is not None:
+            self._mark(model, step, is_save=True)
+            self._note_inputs(draft)
+            if draft.has_inputs and model.step == step:
+                self._complete(draft, model, step + 1, follows_write=True, is_partial=True)
+            self._send_finished(wait=True)
+
+    def end_early(self) -> None:
+        """The process is about to end, in a step that is being recorded."""
+        model, draft, self._draft = self._models.current, self._draft, Draft()
+        if model is not None and draft.passes:
+            self._complete(draft, model, model.step + 1, follows_write=True, is_partial=True)
+            self._send_finished(wait=True)
+
+    # Sending.
+
+    def _send_replay(self) -> None:
+        """The job is about to write, and must not before its replay has been judged."""
+        if any(self._is_replay(draft) for draft in self._unread):
+            self._send_finished(wait=True)
+
+    def _is_replay(self, draft: Draft) -> bool:
+        fields = draft.fields
+        is_whole_step = not (fields.get("is_write") or fields.get("is_partial"))
+        return self._probe.orders.prove and is_whole_step and fields["step"] <= TRAIL_STEPS
+
+    def _send_finished(self, wait: bool = False) -> None:
+        probe, drafts, self._unread = self._probe, self._unread, []
+        with suppress(RuntimeError):  # after a CUDA error there is nothing to read
+            while drafts and (step := drafts[0].finished(wait)):
+                probe.link.append_to_ledger(b"\n" + protocol.encode(step))
+                if self._is_replay(drafts.pop(0)):
+                    probe.link.send(step)
+            self._unread[:0] = drafts
+        (probe.on if self._unread else probe.off)("stepped", self._send_finished)
+
+    def _finish(self) -> None:
+        if self._unread and self._probe.can_read(self._gpu):
+            self._send_finished(wait=True)
+
+
+def _optimizers(records: Iterable[OptimizerRecord]) -> list[Any]:
+    return [each for record in list(records) if (each := record.optimizer()) is not None]
+
+
+def _steering(stack: Stack, named: dict[str, Any], variables: Variables) -> tuple[str, ...]:
+    """The variables by which the job's own code decides what it trains or keeps."""
+    in_stack = {code.co_name: code.co_filename for code, _ in stack.places}
+    found = []
+    for name in variables.numbers:
+        owner, _, member = name.partition(".")
+        files = [in_stack.get(owner.partition(":")[0])]
+        if member:
+            module = sys.modules.get(type(named.get(owner)).__module__)
+            files.append(getattr(module, "__file__", None))
+        last = member or owner.partition(":")[2]
+        found += [name] if any(file and last in steering_names(file) for file in files) else []
+    return tuple(found)

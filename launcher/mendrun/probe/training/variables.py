@@ -1,0 +1,131 @@
+"""Reads a training's variables: its numbers, its random generators and its copies of the weights.
+
+It looks at the given names and one level inside them, and runs none of the job's own code.
+"""
+
+from __future__ import annotations
+
+import _random
+import marshal
+import sys
+from binascii import crc32
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .. import device
+
+_MOST_NUMBERS, _MOST_INSIDE, _MOST_COPIES = 400, 100, 8
+_OPAQUE = (type, ModuleType, FunctionType)
+
+
+class Variables:
+    """What one look found, by names such as `main:stopper.best`."""
+
+    def __init__(self, named: Mapping[str, Any], trained: Collection[Any] = ()) -> None:
+        """Other tensors that are shaped as the `trained` weights count as a copy of them."""
+        self._torch = sys.modules["torch"]
+        self._trained = set(map(id, trained))
+        self._shapes = {each.shape for each in trained}
+        self.numbers: dict[str, str] = {}
+        self.generators: dict[str, str] = {}
+        self.copies: dict[str, list[Any]] = {}  # the first and the last tensor of each
+        self.tensors: dict[str, Any] = {}  # scalars with a gradient, such as the loss
+        self._seen: set[int] = set()
+        inner = [self._take(name, value) and (name, value) for name, value in named.items()]
+        for name, owner in filter(None, inner):
+            for key, value in _members(owner):
+                self._take(f"{name}.{key}", value)
+
+    def _take(self, name: str, value: Any) -> bool:
+        """Returns whether its members are worth a look."""
+        kind, torch = type(value), self._torch
+        if issubclass(kind, _OPAQUE) or kind is str or value is None:
+            return False
+        if kind is torch.Tensor and value.requires_grad and not value.dim():
+            self.tensors[name] = value
+        elif (text := number_text(value)) is not None:
+            if len(self.numbers) < _MOST_NUMBERS:
+                self.numbers[name] = text
+        elif state := generator_state(value):
+            self.generators[name] = state
+        elif id(value) not in self._seen:
+            self._seen.add(id(value))
+            self._take_copy(name, value)
+            return True
+        return False
+
+    def _take_copy(self, name: str, value: Any) -> None:
+        if not self._shapes or len(self.copies) >= _MOST_COPIES:
+            return
+        kind, torch = type(value), self._torch
+        ends: list[Any] = []
+        if issubclass(kind, torch.nn.Module):
+            ends = list(torch.nn.Module.parameters(value))
+        elif issubclass(kind, dict) and dict.__len__(value) >= len(self._trained):
+            ends = [next(iter(dict.values(value))), next(reversed(dict.values(value)))]
+        elif kind is list and len(value) >= len(self._trained):
+            ends = value
+        ends = [each for each in (*ends[:1], *ends[-1:]) if issubclass(type(each), torch.Tensor)]
+        ends = [each for each in ends if not torch.nn.parameter.is_lazy(each)]
+        if ends and ends[0].shape in self._shapes and self._trained.isdisjoint(map(id, ends)):
+            self.copies[name] = device.readable(ends)
+
+
+def _members(owner: Any) -> Iterator[tuple[str, Any]]:
+    try:
+        is_dict = issubclass(type(owner), dict)
+        members = owner if is_dict else object.__getattribute__(owner, "__dict__")
+    except AttributeError:
+        return
+    for key, value in list(islice(dict.items(members), _MOST_INSIDE)):
+        if type(key) is str and not key.startswith("__"):
+            yield key, value
+
+
+def number_text(value: Any) -> str | None:
+    """None for anything but a number that is free to read."""
+    kind = type(value)
+    if kind is bool or (kind is int and abs(value) < 2**63):
+        return repr(value)
+    if kind is sys.modules["torch"].Tensor:
+        is_free = value.is_cpu and not value.dim() and not value.is_complex()
+        return repr(value.item()) if is_free else None
+    is_numpy = "numpy" in sys.modules and issubclass(kind, sys.modules["numpy"].number)
+    return repr(value.item()) if is_numpy else repr(value) if kind is float else None
+
+
+def generator_state(value: Any) -> str:
+    """A digest of a random generator's state; empty for any other object."""
+    kind, numpy = type(value), sys.modules.get("numpy.random")
+    if kind is sys.modules["torch"].Generator:
+        return bytes_digest(device.as_bytes(value.get_state()))
+    if issubclass(kind, _random.Random):
+        return bytes_digest(marshal.dumps(_random.Random.getstate(value), 2))
+    if numpy and kind is getattr(numpy, "RandomState", None):
+        return _numpy_digest(value.get_state(legacy=False))
+    if numpy and kind is getattr(numpy, "Generator", None):
+        return _numpy_digest(value.bit_generator.state)
+    return ""
+
+
+def _numpy_digest(state: dict[str, Any]) -> str:
+    parts = (getattr(each, "tobytes", each.__repr__)() for each in state["state"].values())
+    return bytes_digest(b"".join(p if isinstance(p, bytes) else p.encode() for p in parts))
+
+
+def global_generators(gpu: Any = None) -> dict[str, str]:
+    modules = sys.modules
+    found = {"torch": generator_state(modules["torch"].default_generator)}
+    if "random" in modules:
+        found["random"] = generator_state(modules["random"].random.__self__)
+    if hasattr(modules.get("numpy.random"), "mtrand"):
+        found["numpy.random"] = generator_state(modules["numpy.random"].mtrand._rand)
+    if gpu is not None:
+        found["torch.cuda"] = bytes_digest(device.as_bytes(device.random_state(gpu)))
+    return found
+
+
+def bytes_digest(data: bytes) -> str:
+    return f"{crc32(data):08x}"
