@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from forked.recording import ProbeTrial
+from forked.trial import ForkedTrial, WarmProcesses
 from harness import Trial
 from mendrun.hardware.gpus import find_gpus
 
@@ -30,3 +32,27 @@ def trial(tmp_path):
         trial.check_clean()
     finally:
         trial.kill_survivors()
+
+
+@pytest.fixture(scope="session")
+def warm_processes():
+    warm = WarmProcesses()
+    yield warm
+    warm.close()
+
+
+@pytest.fixture
+def forked_trial(tmp_path, warm_processes):
+    """A `trial` for `exec python SCRIPT.py`, in which no launch waits for imports."""
+    trial = ForkedTrial(tmp_path, warm_processes)
+    try:
+        yield trial
+        trial.check_clean()
+    finally:
+        trial.kill_survivors()
+
+
+@pytest.fixture
+def probe(forked_trial):
+    """Runs a script with the real probe and no supervisor, and records what the probe sends."""
+    return ProbeTrial(forked_trial)

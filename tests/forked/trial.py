@@ -1,0 +1,77 @@
+"""A Trial whose mendrun, guard and script are forks of warm processes."""
+
+import os
+import shlex
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from forked.client import WarmProcess, is_python_script
+from harness import MENDRUN, Trial
+
+
+class WarmProcesses:
+    """The two warm processes, for the mendrun that is installed in `python`."""
+
+    def __init__(self, python=sys.executable):
+        env = Trial(Path()).env
+        del env["TRIAL"], env["MENDRUN_DIR"]
+        self.job = WarmProcess(python, "warm_job", env)
+        self.supervisor = WarmProcess(python, "warm_supervisor", env, self.job.address)
+
+    def close(self):
+        self.supervisor.close()
+        self.job.close()
+
+
+class ForkedTrial(Trial):
+    """Forks `mendrun exec python SCRIPT.py`, and `python SCRIPT.py` by itself."""
+
+    def __init__(self, folder, warm):
+        super().__init__(folder)
+        self._warm = warm
+
+    def start(self, arguments, launcher=MENDRUN, env=(), **streams):
+        words = shlex.split(arguments)
+        if launcher == MENDRUN:
+            warm, command = self._warm.supervisor, ["mendrun", *words]
+        else:
+            warm, command = self._warm.job, [*launcher, *words]
+        if streams or not (launcher == MENDRUN or is_python_script(command)):
+            return super().start(arguments, launcher, env, **streams)
+        with (
+            open(os.devnull, "rb") as nothing,
+            (self.dir / "stdout").open("wb") as out,
+            (self.dir / "stderr").open("wb") as err,
+        ):
+            return warm.fork(command, self.dir, self.env | dict(env), [nothing, out, err])
+
+    def undisturbed(self, arguments="train.py", env=(), fired=("fault", "paused")):
+        """Runs the script without mendrun, and returns the trial that it ran in.
+
+        That is a new folder with this trial's inputs. The files named in `fired` are there
+        already, so the script's `once()` is false and its faults do not strike.
+        """
+        folder = tempfile.mkdtemp(prefix=f"{self.dir.name}-undisturbed-", dir=self.dir.parent)
+        plain = ForkedTrial(Path(folder), self._warm)
+        for name, content in {**dict.fromkeys(fired, b""), **self.inputs}.items():
+            (plain.dir / name).parent.mkdir(parents=True, exist_ok=True)
+            (plain.dir / name).write_bytes(content)
+        try:
+            plain.run(arguments, launcher=["python"], env=env)
+        finally:
+            plain.kill_survivors()
+        return plain
+
+    def survivors(self):
+        """A fork shows the warm process's variables, so it is known by its folder."""
+        found = super().survivors()
+        for warm in (self._warm.job, self._warm.supervisor):
+            for process in psutil.Process(warm.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    if Path(process.cwd()).is_relative_to(self.dir.resolve()):
+                        found.append(process)
+        return found

@@ -1,0 +1,33 @@
+"""The warm process that has imported mendrun, and becomes the `mendrun` command in each fork.
+
+One thing is replaced: the guard of `python SCRIPT.py` is a fork of the warm job process, so the
+script is the guard's child as usual. Any other command starts cold.
+"""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from importlib import import_module
+from types import SimpleNamespace
+
+from forked import server
+from forked.client import Fork, is_python_script
+
+
+def main():
+    """Returns the command's code and globals, in a fork."""
+    sys.path.pop(0)
+    listening, jobs = sys.argv[1:]
+    import_module("mendrun.cli.launch")
+    starter = {**vars(subprocess), "Popen": partial(_start_guard, jobs)}
+    import_module("mendrun.process.tree").subprocess = SimpleNamespace(**starter)
+    sys.argv = server.serve(int(listening))["command"]
+    return "from mendrun.cli.main import main; raise SystemExit(main())", {}
+
+
+def _start_guard(jobs, command, *, env, stdout, stderr, **options):
+    _python, _flags, _guard, supervisor, _folder, *job = command
+    if not is_python_script(job):
+        return subprocess.Popen(command, env=env, stdout=stdout, stderr=stderr, **options)
+    return Fork(jobs, command, os.getcwd(), env, [0, stdout, stderr, int(supervisor)])
