@@ -39,6 +39,7 @@ format: $(VENV)/.development
 
 soak: $(VENV)/.development
 	$(BIN)/python tests/soak.py --faults 200
+	$(BIN)/python tests/differential_soak.py --seeds 200
 
 bench: $(VENV)/.development
 	benchmarks/install-peers .venv-peers

@@ -14,15 +14,10 @@ FAULTS = [
 
 
 def plan_faults(rng, count, framework):
-    """Faults in an epoch's last step are left out: Lightning would not validate after it.
-
-    So are those beside a save of Lightning's own, from which it does not resume exactly.
-    """
+    """Faults in an epoch's last step are left out: Lightning would not validate after it."""
     faults = []
     for number in range(count):
         step = SPACING * (number + 1) + rng.randint(1, 7 if framework == "lightning" else 5)
-        while framework == "lightning" and step % SAVE_STEPS < 2:
-            step = SPACING * (number + 1) + rng.randint(1, 7)
         faults.append(f"{rng.choice(FAULTS)}:{step}:{rng.randrange(2)}")
     return faults
 
