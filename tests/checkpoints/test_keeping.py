@@ -197,13 +197,36 @@ def test_a_save_that_is_written_in_the_background_is_held_once_it_is_whole(run):
     assert list(run.stored("held")) == ["ckpt_20.pt"] and run.fail().step == 20
 
 
-def test_nothing_is_kept_inside_the_output_folder(tmp_path):
+@pytest.mark.parametrize("name", ["last.pt", "step_10/model.pt", "last/model.pt"])
+@pytest.mark.parametrize("is_one_mount", [True, False])
+def test_nothing_is_made_outside_the_folders_that_were_given(
+    tmp_path, monkeypatch, name, is_one_mount
+):
+    monkeypatch.setattr("mendrun.checkpoints.hold._is_one_mount", lambda *_: is_one_mount)
     run = Run(tmp_path, "out/run")
-    run.job.save(10)
-    assert len(list(run.out.rglob("*.safetensors"))) == 1
-    assert len(list(tmp_path.glob(".mendrun-kept/run/held/*/step_10"))) == 1
+    run.job.save(10, name)
+    home = run.folder if is_one_mount else run.out / ".mendrun-kept/run"
+    assert len(list(home.glob("held/*/*"))) == 1
+    run.job.save(20, name.replace("10", "20"), math.nan)
+    assert run.fail().step == 10 and list(home.glob("set-aside/*/*"))
+    for is_shared in (False, True):
+        run.tracker.store.rescue_folder(run.out, "ab", is_shared)
+    assert os.listdir(tmp_path) == ["out"]
+
+
+def test_an_output_folder_that_is_a_checkpoint_keeps_its_copies_inside(tmp_path, monkeypatch):
+    monkeypatch.setattr("mendrun.checkpoints.hold._is_one_mount", lambda *_: False)
+    run = Run(tmp_path)
+    run.tracker.layout.output_folders.clear()
+    run.job.save(10, "adapter_model.safetensors", then=lambda: write_config(run.job))
+    assert run.tracker.saves[-1].main.path == run.out
+    assert sorted(os.listdir(tmp_path)) == ["out", "run"] and ".mendrun-kept" in run.names()
     run.tracker.release_all()
-    assert not (tmp_path / ".mendrun-kept").exists()
+    assert ".mendrun-kept" not in run.names()
+
+
+def write_config(job):
+    job.write("adapter_config.json", b"{}")
 
 
 def test_without_hard_links_it_says_what_is_lost_and_still_resumes(run, monkeypatch):
@@ -215,7 +238,7 @@ def test_without_hard_links_it_says_what_is_lost_and_still_resumes(run, monkeypa
     assert "cannot bring it back" in run.warnings[0] and run.fail().step == 10
 
 
-def test_a_link_that_may_not_reach_the_run_folder_is_made_beside_the_output(run, monkeypatch):
+def test_a_link_that_may_not_reach_the_run_folder_is_made_in_the_output(run, monkeypatch):
     def link(source, target, real=os.link):
         if run.folder in target.parents:
             raise OSError(errno.EXDEV, "Invalid cross-device link")
@@ -223,7 +246,7 @@ def test_a_link_that_may_not_reach_the_run_folder_is_made_beside_the_output(run,
 
     monkeypatch.setattr(os, "link", link)
     run.job.save(10)
-    assert not run.warnings and list(run.out.parent.glob(".mendrun-kept/run/held/*/*"))
+    assert not run.warnings and list(run.out.glob(".mendrun-kept/run/held/*/*"))
 
 
 def test_a_bad_save_that_cannot_be_moved_is_reported_and_passed_over(run, monkeypatch):

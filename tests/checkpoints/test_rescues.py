@@ -65,9 +65,9 @@ def test_a_name_that_is_taken_is_left_alone(rescues, tmp_path, make):
     assert save.main.in_place and not (home / "weights.pt").exists()
 
 
-def test_nodes_with_their_own_run_folders_choose_one_folder_outside_the_output(tmp_path):
+def test_nodes_with_their_own_run_folders_choose_one_folder_in_the_output(tmp_path):
     for name in ("out", "run-0", "run-1"):
         (tmp_path / name).mkdir()
     stores = [HoldStore(tmp_path / f"run-{node}") for node in (0, 1)]
     (folder,) = {store.rescue_folder(tmp_path / "out", "ab", True) for store in stores}
-    assert folder.is_dir() and not any((tmp_path / "out").iterdir())
+    assert folder.is_dir() and folder.is_relative_to(tmp_path / "out/.mendrun-kept")

@@ -1,20 +1,22 @@
-"""Where checkpoints are held and set aside: outside the output tree, on the same filesystem."""
+"""Where checkpoints are held and set aside: on their own filesystem, in a folder of the job's."""
 
 import errno
 import os
 import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from mendrun.checkpoints.layout import KEPT_FOLDER
+from mendrun.checkpoints.rescues import existing_folder
 from mendrun.checkpoints.save import Part
 from mendrun.checkpoints.space import free_bytes
 from mendrun.probe.protocol import held_marker
 
 # Holding is given up when it could leave the job's next save without room.
 _ROOM_FACTOR = 1.5
-_KEPT = ".mendrun-kept"
 _NO_FILE = ".mendrun-no-such-file"
 
 
@@ -29,6 +31,8 @@ class HoldStore:
         self.markers = run_folder / "held-inodes"
         self._run_folder = run_folder
         self._links: Counter[str] = Counter()  # to each marked inode
+        # The job's folder that a checkpoint lies in. The tracker knows it better.
+        self.folder_around: Callable[[Path], Path] = lambda path: path.parent
 
     def hold(self, part: Part, purpose: str = "held") -> None:
         """Hard-link every file, and tell the probe not to let the job write through the links."""
@@ -44,7 +48,7 @@ class HoldStore:
 
     def _link_somewhere(self, part: Part, purpose: str) -> None:
         """A link may not leave a project's quota either, which nothing but trying shows."""
-        *preferred, last = self._homes(part.path.parent.resolve())
+        *preferred, last = self._homes(self.folder_around(part.path))
         for home in preferred:
             try:
                 return self._link(part, home / purpose)
@@ -111,7 +115,7 @@ class HoldStore:
 
     def slot(self, path: Path, purpose: str) -> Path:
         """A fresh place for something, under its own name."""
-        *preferred, last = self._homes(path.parent.resolve())
+        *preferred, last = self._homes(self.folder_around(path))
         for home in preferred:
             with suppress(OSError):
                 return _fresh_folder(home / purpose) / path.name
@@ -119,11 +123,7 @@ class HoldStore:
 
     def rescue_folder(self, output: Path, name: str, is_shared: bool) -> Path:
         """Nodes have run folders of their own, so they share one that `output` alone decides."""
-        output = output.resolve()
-        homes = self._homes(output)
-        if is_shared:
-            homes = [home.parent for home in homes if home.parent.name == _KEPT]
-            homes.append(output / _KEPT)
+        homes = [output.resolve() / KEPT_FOLDER] if is_shared else self._homes(output)
         *preferred, last = [home / "rescue" / name for home in homes]
         for folder in preferred:
             with suppress(OSError):
@@ -131,17 +131,14 @@ class HoldStore:
         return _private_folder(last)
 
     def contains(self, path: Path) -> bool:
-        is_ours = path.is_relative_to(self._run_folder) or _KEPT in path.parts
+        is_ours = path.is_relative_to(self._run_folder) or KEPT_FOLDER in path.parts
         return is_ours and not {"held", "set-aside"}.isdisjoint(path.parts)
 
     def _homes(self, output: Path) -> list[Path]:
-        """Scripts search their output folder, hidden subfolders too, so it is the last resort."""
+        """The best first. None is beside the output folder, whose parent may be anybody's."""
         run = self._run_folder.resolve()
-        own = [run] if _is_one_mount(run, output) else []
-        beside = output.parent / _KEPT / run.name
-        outside = [beside] if _is_one_mount(output.parent, output) else []
-        inside = own or [output / _KEPT / run.name]
-        return [*([] if run.is_relative_to(output) else own), *outside, *inside]
+        inside = output.resolve() / KEPT_FOLDER / run.name
+        return [run, inside] if _is_one_mount(run, existing_folder(output)) else [inside]
 
 
 def has_room_for(part: Part) -> bool:

@@ -18,6 +18,7 @@ from mendrun.checkpoints.save import Part, Save, series, stamp_of, stamp_of_file
 from mendrun.policy.programs import Spellings
 from mendrun.probe.protocol import has_tensor_suffix
 
+KEPT_FOLDER = ".mendrun-kept"
 # Files of formats that can be loaded only as a whole folder.
 _FOLDER_FORMAT = re.compile(
     r".*\.distcp|.*_(model|optim)_states\.pt|random_states_\d+\.pkl|trainer_state\.json"
@@ -51,6 +52,23 @@ class Layout:
     def is_output_folder(self, folder: Path) -> bool:
         """Or one that holds the output folder or the working folder."""
         return any(each.is_relative_to(folder) for each in (Path.cwd(), *self.output_folders))
+
+    def folder_around(self, path: Path) -> Path:
+        """The job's folder that a checkpoint lies in, and that will outlast it."""
+        folder = path if path.is_dir() and not path.is_symlink() else path.parent
+        while self._is_one_saves_folder(folder):
+            folder = folder.parent
+        return folder
+
+    def _is_one_saves_folder(self, folder: Path) -> bool:
+        """Whether the job may rotate it away, from a parent that is the job's too."""
+        if self.is_output_folder(folder):
+            return False
+        use = self._ledger.folder(folder)
+        is_made_for_a_save = use is not None and use.created and use.first_updates > 0
+        is_parent_used = folder.parent in self.output_folders or self._ledger.folder(folder.parent)
+        is_named = _matches(self._spellings.step_folders, folder.name)
+        return is_named or bool(is_made_for_a_save and is_parent_used)
 
     def is_side_file(self, path: Path) -> bool:
         """Such as best.pt: the job's, but not where it would go on from."""
@@ -150,6 +168,7 @@ def part_at(path: Path) -> Part:
 
 def list_files(folder: Path) -> list[str]:
     files = (Path(inner, name) for inner, _, names in os.walk(folder) for name in names)
+    files = (file for file in files if KEPT_FOLDER not in file.parts[len(folder.parts) :])
     wanted = (file for file in files if not (_LOG.search(file.name) or file.is_symlink()))
     return [str(file.relative_to(folder)) for file in islice(wanted, _MOST_LISTED)]
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
-from mendrun.checkpoints.layout import part_at
+from mendrun.checkpoints.layout import KEPT_FOLDER, part_at
 from mendrun.checkpoints.ledger import Ledger
 from mendrun.checkpoints.save import Part, Save
 from mendrun.checkpoints.verdict import Verdict
@@ -41,7 +41,7 @@ class Rescues:
         self.leave_folder(folder)
         shutil.rmtree(folder, ignore_errors=True)
         for parent in list(folder.parents)[:3]:
-            if parent.name == "rescue" or ".mendrun-kept" in parent.parts:
+            if parent.name == "rescue" or KEPT_FOLDER in parent.parts:
                 with suppress(OSError):
                     parent.rmdir()
 

@@ -66,6 +66,7 @@ class CheckpointTracker:
         holding: bool = True,
     ) -> None:
         self.ledger, self.layout, self.store, self.verifier = ledger, layout, store, verifier
+        store.folder_around = layout.folder_around
         self.saves: list[Save] = []
         self.pending: dict[Save, Pending] = {}
         self.past_paths: dict[str, int | None] = {}

@@ -27,6 +27,7 @@ from .observers.saves import Saves
 from .observers.stacks import Stacks
 from .observers.steps import Steps
 from .observers.weights import Weights
+from .patches.listings import hide_kept_checkpoints
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
 from .patches.trackers import Mlflow, Wandb
@@ -91,6 +92,7 @@ def _observe(probe: Probe, models: Models) -> None:
     ):
         observer(probe)
     wait_for_saves(probe)
+    hide_kept_checkpoints()
     for framework in FRAMEWORKS:
         framework(probe, steps, trail)
 

@@ -53,7 +53,6 @@ def as_seen_here(best: Candidate, usable: list[Save], job: Job, services: Servic
         if (own.step, own.main.path.name) == (save.step, save.main.path.name):
             return own if own in usable else None
     folders = [*job_folders(job, services), *services.tracker.rescues.homes]
-    folders += [folder.resolve().parent / ".mendrun-kept" for folder in folders]
     home = Piece(best.rescue.home if best.rescue else "/")  # this node may move it there
     is_outside = outside_job(replace(best, pieces=(*best.pieces, home)), folders, cluster.name)
     return save if save.main.stamp and not is_outside else None

@@ -79,7 +79,7 @@ class RescueStages:
         if loop is None:
             return StageResult()
         try:
-            output = existing_folder(Path(loop.folder))
+            output = Path(loop.folder)
             self._folder = self._services.tracker.store.rescue_folder(output, order.name, is_shared)
             self._rescues.folders.append(self._folder)
             self._rescues.homes |= {self._folder.parent, Path(loop.folder)}
