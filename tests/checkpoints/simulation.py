@@ -154,10 +154,11 @@ class Run:
         close_saves(self.tracker, self.wait)
         forget_deleted(self.tracker)
 
-    def roll_back(self, before=None):
+    def roll_back(self, before=None, rescue=None):
         """Choose and restore a save, and launch the job again from it."""
         close_saves(self.tracker, self.wait)
         choice = choose(self.tracker, before, self.wait)
+        choice.rescue = rescue
         self.moves = list(restore(self.tracker, choice))
         self.tracker.kept.keep()
         if choice.good is None:
@@ -168,6 +169,13 @@ class Run:
     def fail(self, before=None):
         self.job_died()
         return self.roll_back(before)
+
+    def stop(self):
+        """The job dies, and is not launched again."""
+        self.job_died()
+        close_saves(self.tracker, self.wait)
+        self.moves = list(restore(self.tracker, choose(self.tracker, None, self.wait), False))
+        self.store()
 
     def names(self):
         return sorted(os.listdir(self.out))

@@ -51,6 +51,7 @@ class Written:
     is_held: bool = False  # mendrun has had the chance, and no reason to let go of it
     is_stored: bool = False  # state.json has its stamps
     is_rotated: bool = False  # the job has at least begun to remove it
+    best: bytes | None = None  # what best.pt held once it was complete
 
     def is_in(self, found):
         return all(found.get(path) == data for path, data in self.files.items())
@@ -69,6 +70,7 @@ class History:
         self.run = Run(folder, ranks=2 if self.layout == "ranks" else 1)
         self.out, self.serials = self.run.out, itertools.count(1)
         self.saves = []  # those that the current attempt builds on, oldest first
+        self.has_best = False
         self.foreign = {}  # the stranger's files
         self.was_moved = False  # to a rerun, a checkpoint that the user renamed was deleted
         self.log = [f"{self.layout}, renames={self.renames}, keeps={self.keeps}"]
@@ -141,7 +143,9 @@ class History:
         self.pause()
         self.point_at(self.name.format(job.step))
         if self.chance(0.2):
+            self.has_best = True
             job.write("best.pt", tensors(job.step, serial=next(self.serials)), "copy")
+        save.best = contents(self.out).get(self.out / "best.pt")
         self.rotate(self.keeps)
         job.train(job.step + 1)
         save.is_held = True
@@ -300,6 +304,8 @@ class History:
         self.check_files(found, before)
         self.check_choice(chosen, least, before)
         self.saves = [save for save in self.saves if chosen and save.step <= chosen.step]
+        if chosen:
+            self.saves[-1].best = contents(self.out).get(self.out / "best.pt")
         for save in self.saves:
             save.is_held = save.step == chosen.step and save.is_complete
         self.note_stored()
@@ -308,6 +314,10 @@ class History:
         """Only the newest good save is held. An older one counts while it is in its place."""
         good = [save for save in self.saves if save.is_good and save.is_complete]
         good = [save for save in good if save.step < (before or math.inf)]
+        if self.has_best:  # a save that the job was not seen to leave may lack its best.pt
+            good = [save for save in good if save.is_held and (save.is_stored or not is_rerun)]
+            if self.intrusion or good[-1:] != [s for s in self.saves if s.is_good][-1:]:
+                return None
         may_be_held = not (is_rerun and self.was_moved)
         for save in reversed(good):
             is_held = save.is_held and may_be_held and (save.is_stored or not is_rerun)
@@ -342,6 +352,8 @@ class History:
             is_excused |= self.layout == "with JSON" and self.intrusion > 0
             assert is_excused, "the chosen save is not whole, or not in place"
             assert all(now[path] == save.files[path] for path in used)
+        if save.is_held and not self.intrusion:
+            assert now.get(self.out / "best.pt") == save.best, "best.pt is another step's"
         self.check_nothing_misleads(save, chosen.main.path, before)
 
     def check_nothing_misleads(self, save, path, before):

@@ -5,14 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Container
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
-from mendrun.checkpoints.save import Save, series, shape, stamp_of_file
+from mendrun.checkpoints.save import Part, Save, series, shape, stamp_of_file
+from mendrun.checkpoints.side_files import kind_of
 from mendrun.checkpoints.tracker import CheckpointTracker
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.probe.protocol import has_tensor_suffix
 
 Wait = Callable[[Future[Verdict], Path], Verdict]
+
+# These say by themselves when their own files are all there.
+_COMPLETE_FORMATS = ("trainer", "deepspeed", "dcp")
+_ONE_CALL_FORMATS = (*_COMPLETE_FORMATS, "lightning", "accelerate")
+NO_WHOLE_STATE = "it held both weights and optimizer state"
 
 
 @dataclass
@@ -21,6 +28,8 @@ class CheckpointChoice:
 
     good: Save | None = None
     rejected: list[tuple[Save, str]] = field(default_factory=list)
+    # The resume point, where it is better than `good`.
+    rescue: Save | None = field(default=None, kw_only=True)
 
 
 def close_saves(tracker: CheckpointTracker, wait: Wait) -> list[Save]:
@@ -36,7 +45,10 @@ def close_saves(tracker: CheckpointTracker, wait: Wait) -> list[Save]:
     for save in closed:
         pending = tracker.pending[save]
         checks = pending.checks
-        if checks is None or (save.in_background and not (save.parts and save.main.is_steady)):
+        is_steady = save.parts and all(
+            p.is_steady for p in (save.main, *tracker.sides.parts_of(save))
+        )
+        if checks is None or (save.in_background and not is_steady):
             tracker.reopen(save)
             checks = tracker.check(pending)
         for part, check in checks.items():
@@ -44,8 +56,12 @@ def close_saves(tracker: CheckpointTracker, wait: Wait) -> list[Save]:
         tracker.settle(pending)
         earlier = _earlier_in_series(save, tracker.saves)
         is_cut_short = pending.is_cut_short or bool(pending.writers)
-        save.finished |= not is_cut_short and all(save.writers >= e.writers for e in earlier)
-        save.lacks = "" if save.finished else _missing_file(save, earlier)
+        save.finished |= not is_cut_short and all(save.writers >= e.writers for e in earlier[-2:])
+        save.lacks = "" if save.finished else _missing_file(save, earlier[-2:])
+        if not (save.finished or save.lacks):
+            save.lacks = _missing_side_file(tracker, save, earlier)
+        if is_cut_short and not save.finished:
+            _doubt_first_save(tracker, save, earlier)
         if is_cut_short and not save.finished and _has_temporary_name(tracker, save):
             save.lacks = "it was given its name"
     return [save for save in closed if save.holds_state]
@@ -55,7 +71,7 @@ def _earlier_in_series(save: Save, saves: list[Save]) -> list[Save]:
     kinds = {series(part.path) for part in save.parts}
     whole = [s for s in saves if s is not save and s.files and s.ours and s.is_sound]
     same = [other for other in whole if series(other.main.path) in kinds]
-    return ([other for other in same if other.finished] or same)[-2:]
+    return [other for other in same if other.finished] or same
 
 
 def _has_temporary_name(tracker: CheckpointTracker, save: Save) -> bool:
@@ -72,11 +88,48 @@ def _missing_file(save: Save, earlier: list[Save]) -> str:
 
     A format that says itself when it is complete has been judged by the verifier.
     """
-    if not earlier or save.verdict.format in ("trainer", "deepspeed", "dcp"):
+    if not earlier or save.verdict.format in _COMPLETE_FORMATS:
         return ""
     counts = [Counter(_needed_shapes(other)) for other in earlier]
     written = Counter(shape(file) for file in save.files)
     return next(iter((counts[0] & counts[-1]) - written), "")
+
+
+def _missing_side_file(tracker: CheckpointTracker, save: Save, earlier: list[Save]) -> str:
+    """For a save whose writer was killed: a side file that came with every save since its first."""
+    written = set(map(kind_of, save.files))
+    missing = _regular_kinds(tracker, earlier) - written
+    if not missing:
+        return ""
+    # One that the job has gone past, in the order of its last save, was left out on purpose.
+    rest = takewhile(lambda file: kind_of(file) not in written, reversed(earlier[-1].files))
+    return next((shape(file) for file in rest if kind_of(file) in missing), "")
+
+
+def _regular_kinds(tracker: CheckpointTracker, saves: list[Save]) -> set[str]:
+    """Those of side files that no save of these has left out, once it had begun to be written."""
+    known = tracker.sides.kinds()
+    seen: set[str] = set()
+    skipped: set[str] = set()
+    for save in saves:
+        kinds = known.intersection(map(kind_of, save.files))
+        skipped |= seen - kinds
+        seen |= kinds
+    return seen - skipped
+
+
+def _doubt_first_save(tracker: CheckpointTracker, save: Save, earlier: list[Save]) -> None:
+    """With nothing to compare it with, only a whole state is trusted from a killed writer."""
+    is_vouched_for = any(not other.may_lack_files or other.resumed_well for other in earlier)
+    save.may_lack_files = not (is_vouched_for or save.verdict.format in _ONE_CALL_FORMATS)
+    if not (save.may_lack_files and save.is_sound) or save.verdict.lacks:
+        return
+    others = [s for s in tracker.saves if s is not save and s.model == save.model and s.is_sound]
+    has_weights = any(part.verdict and part.verdict.has_weights for part in save.parts)
+    # Beside a fuller save, it is an export of the weights, and is not chosen.
+    is_export = not save.has_optimizer and any(other.has_optimizer for other in others)
+    if not (is_export or (has_weights and save.has_optimizer)):
+        save.lacks = NO_WHOLE_STATE
 
 
 def _needed_shapes(save: Save) -> list[str]:
@@ -125,17 +178,26 @@ def choose(
             continue
         elif save.is_sound and save.main.is_named_state and save.has_optimizer >= any_optimizer:
             choice.good = save
-            return choice
+            break
         elif not is_late and (save.is_sound or _is_unreadable_state(save)):
             fallbacks.append(save)
-    choice.good = max(fallbacks, key=lambda save: save.main.is_named_state, default=None)
+    fallback = max(fallbacks, key=lambda save: save.main.is_named_state, default=None)
+    choice.good = choice.good or fallback
+    read_parts(tracker, [version.part for version in tracker.sides.versions], wait)
     return choice
 
 
 def read_unread(tracker: CheckpointTracker, save: Save, wait: Wait) -> None:
-    for part in save.parts:
-        if part.verdict is None and not part.is_companion and part.is_steady:
-            part.verdict = wait(tracker.verify(part), part.path)
+    if read_parts(tracker, tracker.parts_with_sides(save), wait):
+        tracker.judge_side_files(save)
+
+
+def read_parts(tracker: CheckpointTracker, parts: list[Part], wait: Wait) -> bool:
+    """Get the verdicts that are still missing. Returns whether any was."""
+    unread = [p for p in parts if p.verdict is None and not p.is_companion and p.is_steady]
+    for part in unread:
+        part.verdict = wait(tracker.verify(part), part.path)
+    return bool(unread)
 
 
 def _is_unreadable_state(save: Save) -> bool:
@@ -160,4 +222,19 @@ def _can_restore(tracker: CheckpointTracker, save: Save) -> bool:
             now = stamp_of_file(part.path / name)
             if now not in (None, part.stamp[name]) and not tracker.owns(part.path / name):
                 return False
-    return bool(save.parts)
+    return bool(save.parts) and not _has_lost_side_file(tracker, save)
+
+
+def _has_lost_side_file(tracker: CheckpointTracker, save: Save) -> bool:
+    """Whether the job has written over a file that comes with every save, and no copy is held."""
+    later = tracker.saves[tracker.saves.index(save) + 1 :]
+    rewritten = {file for other in later for file in other.files}.intersection(save.files)
+    kept = [part for part in tracker.parts_with_sides(save) if part.is_steady]
+    lost = rewritten - {part.path for part in kept}
+    if not lost:
+        return False
+    own = [*_earlier_in_series(save, tracker.saves), save]
+    # One that is also written between saves is a best.pt, which the training does not build on.
+    alone = {kind_of(file) for other in later if not other.parts for file in other.files}
+    regular = _regular_kinds(tracker, sorted(own, key=tracker.saves.index)) - alone
+    return not regular.isdisjoint(map(kind_of, lost))

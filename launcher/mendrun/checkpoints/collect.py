@@ -71,6 +71,12 @@ class SaveCollector:
         """As far as the ledger shows: some process has written since a later update."""
         return any(batch.updates > save.updates for batch in self._batches.values())
 
+    def date_of(self, event: FileEvent) -> float:
+        """What a process does at the step of a save, such as a rotation, belongs to that save."""
+        batch = self._batches.get(event.pid)
+        save = batch.save if batch and batch.updates == event.updates else None
+        return save.began if save else event.time
+
     def forget(self, save: Save) -> None:
         self._adopted = {key: each for key, each in self._adopted.items() if each is not save}
         self.tensors.pop(save, None)

@@ -34,36 +34,43 @@ class HoldStore:
         # The job's folder that a checkpoint lies in. The tracker knows it better.
         self.folder_around: Callable[[Path], Path] = lambda path: path.parent
 
-    def hold(self, part: Part, purpose: str = "held") -> None:
+    def hold(self, part: Part, purpose: str = "held", source: Path | None = None) -> None:
         """Hard-link every file, and tell the probe not to let the job write through the links."""
         try:
             if not has_room_for(part):
                 raise CannotHold("the disk is nearly full")
             self.markers.mkdir(exist_ok=True, mode=0o700)
-            self._link_somewhere(part, purpose)
+            self._link_somewhere(part, purpose, source or part.path)
         except OSError as error:
             self.release(part)
             if part.in_place:  # or else the job has rotated it away meanwhile
                 raise CannotHold(f"it cannot be hard-linked ({error.strerror or error})") from error
 
-    def _link_somewhere(self, part: Part, purpose: str) -> None:
+    def _link_somewhere(self, part: Part, purpose: str, source: Path) -> None:
         """A link may not leave a project's quota either, which nothing but trying shows."""
         *preferred, last = self._homes(self.folder_around(part.path))
         for home in preferred:
             try:
-                return self._link(part, home / purpose)
+                return self._link(part, home / purpose, source)
             except OSError:
                 self.release(part)
-        return self._link(part, last / purpose)
+        return self._link(part, last / purpose, source)
 
-    def _link(self, part: Part, home: Path) -> None:
+    def _link(self, part: Part, home: Path, source: Path) -> None:
         part.held = held = _fresh_folder(home) / part.path.name
         for name in part.stamp:
             (held / name).parent.mkdir(parents=True, exist_ok=True)
-            os.link((part.path / name).resolve(), held / name)
+            os.link((source / name).resolve(), held / name)
             marker = held_marker(str(self.markers), (held / name).stat())
             Path(marker).touch()
             self._links[marker] += 1
+
+    def count_links(self, part: Part) -> None:
+        """An earlier mendrun holds it, and another part may hold the same file."""
+        for name in part.stamp if part.held else ():
+            with suppress(OSError):
+                status = os.stat(Path(part.held or "", name))
+                self._links[held_marker(str(self.markers), status)] += 1
 
     def release(self, part: Part) -> None:
         held = self.unmark(part)

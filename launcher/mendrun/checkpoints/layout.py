@@ -80,9 +80,30 @@ class Layout:
         folder, _, name = path.rpartition(os.sep)
         return self._is_side_shape(os.path.basename(folder), _DIGITS.sub("0", name))
 
+    def _is_beside_state(self, file: Path) -> bool:
+        """An output folder may be called `ema` too."""
+        if not self.may_be_side_file(str(file)):
+            return False
+        is_named = _matches(self._spellings.not_checkpoints, file.name)
+        return is_named or not self.is_output_folder(file.parent)
+
+    def side_parts_of(self, save: Save, tensors: set[Path]) -> list[Part]:
+        """Its files such as best.pt, and those such as best.json that were written with them."""
+        files = [file for file in save.files if self._is_beside_state(file)]
+        files = [f for f in files if not (f.is_symlink() or self._ledger.was_removed_by_job(f))]
+        parts = [
+            Part(
+                f, stamp_of(f, ["."]), is_companion=not (f in tensors or has_tensor_suffix(f.name))
+            )
+            for f in files
+            if not _LOG.search(f.name)
+        ]
+        parts = sorted((part for part in parts if part.stamp), key=lambda part: part.is_companion)
+        return parts[:_MOST_FILE_PARTS]
+
     def parts_of(self, save: Save, tensors: set[Path]) -> list[Part]:
         """`tensors` are those of the save's files that are known to hold some."""
-        files = [file for file in save.files if not self.may_be_side_file(str(file))]
+        files = [file for file in save.files if not self._is_beside_state(file)]
         files = [f for f in files if not (f.is_symlink() or self._ledger.was_removed_by_job(f))]
         holding = [file for file in files if file in tensors or has_tensor_suffix(file.name)]
         homes = {file.parent: None for file in holding}

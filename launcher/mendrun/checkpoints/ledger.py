@@ -77,7 +77,7 @@ class Ledger:
             self._remove(path)
             if not event.pid:  # mendrun's own
                 del self._removed[path]
-        elif len(self.reads) < _MOST_READS or action == "unreadable":
+        elif action == "unreadable" or (action == "read" and len(self.reads) < _MOST_READS):
             self.reads[_MOST_READS:] = []
             self.reads.append(event)
 

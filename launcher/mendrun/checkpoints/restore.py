@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mendrun.checkpoints.choose import CheckpointChoice
+from mendrun.checkpoints.choose import NO_WHOLE_STATE, CheckpointChoice
 from mendrun.checkpoints.pointers import (
     name_in,
     names,
@@ -16,6 +16,8 @@ from mendrun.checkpoints.pointers import (
     write_pointer,
 )
 from mendrun.checkpoints.save import Part, Save, series, stamp_of_file
+from mendrun.checkpoints.side_files import kind_of
+from mendrun.checkpoints.side_plan import SideChange, plan_side_files
 from mendrun.checkpoints.tracker import CheckpointTracker
 from mendrun.probe.protocol import has_tensor_suffix
 
@@ -61,11 +63,16 @@ class NotChanged:
 Move = SetAside | PutBack | Repointed | NotChanged
 
 
-def restore(tracker: CheckpointTracker, choice: CheckpointChoice) -> Iterator[Move]:
-    """Each move is yielded once it is made."""
+def restore(
+    tracker: CheckpointTracker, choice: CheckpointChoice, goes_on: bool = True
+) -> Iterator[Move]:
+    """Each move is yielded once it is made. `goes_on` says whether the job is launched again."""
     good, known = choice.good, [save for save in tracker.saves if save.parts]
     # What the user started from is moved only to make way for something better.
     rejected = [(save, reason) for save, reason in choice.rejected if save.ours or good]
+    # Weights alone may be all that the script meant to save, and the result of its run.
+    rejected = [(s, reason) for s, reason in rejected if goes_on or s.lacks != NO_WHOLE_STATE]
+    changes = plan_side_files(tracker, replace(choice, rejected=rejected), goes_on)
     if good:
         yield from _tried(
             "put the files beside the checkpoint back", _replace_companions(tracker, good)
@@ -74,6 +81,8 @@ def restore(tracker: CheckpointTracker, choice: CheckpointChoice) -> Iterator[Mo
         yield from _tried(
             f"set the save of step {save.step} aside", _set_aside(tracker, save, reason)
         )
+    for change in changes:
+        yield from _tried(f"take {change.path.name} back", _take_back(tracker, change))
     if good:
         yield from _tried("clear an unfinished save away", _clear_later_folders(tracker, good))
         for part in good.parts:
@@ -108,6 +117,38 @@ def _set_aside(tracker: CheckpointTracker, save: Save, reason: str) -> Iterator[
             _remove_if_empty(tracker, part, own)
             yield SetAside(part.path, target, reason, save.step)
     tracker.forget([save])
+
+
+def _take_back(tracker: CheckpointTracker, change: SideChange) -> Iterator[Move]:
+    """Give a side file the content that it had at the resume point."""
+    path = change.path
+    is_moved = bool(change.reason) and tracker.ledger.owns(path)
+    if is_moved:
+        yield SetAside(path, tracker.store.set_aside(path, ["."]), change.reason)
+    tracker.sides.drop(change.undone)
+    if change.wanted:
+        change.wanted.removed_at = None
+        yield from _put_back(tracker, change.wanted.part, change.wanted.step)
+    elif is_moved:
+        _remove_if_empty(tracker, Part(path, {".": (0, 0)}), ["."])
+        yield from _mend_links(tracker, path)
+
+
+def _mend_links(tracker: CheckpointTracker, gone: Path) -> Iterator[Move]:
+    """A link such as best.pt to best_25.pt leads to the version before it, or else goes too."""
+    kin = [v.part.path for v in tracker.sides.versions if kind_of(v.part.path) == kind_of(gone)]
+    for link in tracker.ledger.files_in(gone.parent)[-_MOST_POINTERS:]:
+        old = os.readlink(link) if link.is_symlink() and tracker.ledger.owns(link) else ""
+        if gone not in targets(link, old):
+            continue
+        if kin:
+            backup = tracker.store.back_up(link)
+            new = str(kin[-1]) if os.path.isabs(old) else os.path.relpath(kin[-1], link.parent)
+            write_pointer(link, new)
+            yield Repointed(link, old, new, backup)
+        else:
+            target = tracker.store.set_aside(link, ["."])
+            yield SetAside(link, target, "it names no checkpoint that is left")
 
 
 def _is_movable(tracker: CheckpointTracker, save: Save, part: Part, name: str) -> bool:

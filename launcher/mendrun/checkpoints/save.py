@@ -127,6 +127,8 @@ class Save:
     pointers: dict[str, str] = field(default_factory=dict)  # the files that named it, and how
     baseline: Baseline = Baseline()
     rescue: Rescue | None = None
+    side_flaw: Verdict | None = None  # of a file that was written with it, such as an EMA
+    may_lack_files: bool = False  # its writer was killed, and nothing vouches for its set of files
 
     @property
     def main(self) -> Part:
@@ -153,6 +155,8 @@ class Save:
         for part in self.essential:
             if part.verdict and part.verdict.state in (State.BROKEN, State.NONFINITE):
                 return part.verdict
+        if self.side_flaw:
+            return self.side_flaw
         if self.lacks:
             return Verdict(State.BROKEN, f"the save was cut short, before {self.lacks}")
         return (self.parts and self.main.verdict) or Verdict(State.UNKNOWN, "not read yet")

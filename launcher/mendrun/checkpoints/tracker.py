@@ -3,17 +3,20 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mendrun.checkpoints.collect import SaveCollector, Timeline
 from mendrun.checkpoints.hold import CannotHold, HoldStore, has_room_for
 from mendrun.checkpoints.keep import KeptFiles
+from mendrun.checkpoints.last_writes import LastWrites
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
 from mendrun.checkpoints.pointers import pointers_to
 from mendrun.checkpoints.rescues import Rescues, merit
 from mendrun.checkpoints.save import Part, Save, series, stamp_of_file
+from mendrun.checkpoints.side_files import SideFiles, SideVersion
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.checkpoints.verifier import Verifier
 from mendrun.probe.protocol import FileEvent
@@ -40,6 +43,7 @@ class TrackerState:
     rescues: list[Save] = field(default_factory=list)
     rescue_folders: list[Path] = field(default_factory=list)
     saving_callbacks: list[str] = field(default_factory=list)
+    side_files: list[SideVersion] = field(default_factory=list)
 
 
 @dataclass
@@ -73,6 +77,8 @@ class CheckpointTracker:
         self.collector = SaveCollector(self.saves, self._grew)
         self.kept = KeptFiles(ledger, layout, store)
         self.rescues = Rescues()
+        self.sides = SideFiles(store, self.saves)
+        self.last_writes = LastWrites()
         self.holding, self._warn = holding, warn
 
     @property
@@ -88,6 +94,7 @@ class CheckpointTracker:
             rescues.saves,
             rescues.folders,
             rescues.callbacks,
+            self.sides.versions,
         )
 
     def expect_other_nodes(self) -> None:
@@ -105,6 +112,7 @@ class CheckpointTracker:
         self.saves[:], self.past_paths = state.saves, state.past_paths
         self.rescues.saves[:], self.rescues.folders[:] = state.rescues, state.rescue_folders
         self.rescues.callbacks[:] = state.saving_callbacks
+        self._take_up_side_files(state.side_files)
         for save in self.saves:
             self._seal(save, [p for p in save.parts if not self.ledger.was_removed_by_job(p.path)])
             is_read = save.finished or any(part.verdict for part in save.parts)
@@ -113,6 +121,19 @@ class CheckpointTracker:
         self.read_ledger()
         for save in self.pending:
             save.finished |= not save.in_background and self.collector.has_trained_past(save)
+
+    def _take_up_side_files(self, versions: list[SideVersion]) -> None:
+        self.sides.versions[:] = versions
+        for part in self._all_parts():
+            self.store.count_links(part)
+        for path, (*_, newest) in self.sides.by_path().items():
+            is_rewritten = any(s.began > newest.began and path in s.files for s in self.saves)
+            if newest.removed_at is None and not is_rewritten:
+                self.ledger.seal(path, newest.part.stamp["."])
+
+    def _all_parts(self) -> list[Part]:
+        own = [part for save in self.saves for part in save.parts]
+        return own + [version.part for version in self.sides.versions]
 
     def _take_up(self, save: Save) -> None:
         """It was not yet verified when mendrun was killed, and may have grown since."""
@@ -125,6 +146,7 @@ class CheckpointTracker:
     def begin_attempt(self, timeline: Timeline) -> None:
         self.read_ledger()
         self.ledger.reads.clear()
+        self.last_writes = LastWrites()
         self.verifier.hurry(False)
         self.forget([save for save in self.saves if not (save.parts or save in self.pending)])
         self.collector.begin_attempt(timeline)
@@ -134,6 +156,9 @@ class CheckpointTracker:
             self.collector.see(entry)
             if isinstance(entry, FileEvent):
                 self.kept.see(entry)
+                self.last_writes.see(entry)
+                if entry.pid and entry.action in ("remove", "rename"):
+                    self.sides.note_removal(entry.path, self.collector.date_of(entry))
 
     def _grew(self, save: Save, writer: int | None) -> None:
         pending = self.reopen(save)
@@ -172,17 +197,38 @@ class CheckpointTracker:
         save = pending.save
         if save.files:
             save.parts = self._parts_now(save)
+            self.sides.note(save, self._side_parts_now(save))
         save.writers = max(save.writers, len(pending.all_writers))
         # A file that another process is still writing must keep its inode, so it is not linked.
         if not save.in_background:
-            self._seal(save, save.parts)
+            self._seal(save, self.parts_with_sides(save))
             self.hold(save)
         self._note_pointers(save)
         pending.checks = self._verify_parts(save)
         return pending.checks
 
     def _verify_parts(self, save: Save) -> dict[Part, Future[Verdict]]:
-        return {part: self.verify(part) for part in save.parts if not part.is_companion}
+        parts = self.parts_with_sides(save)
+        return {part: self.verify(part) for part in parts if not part.is_companion}
+
+    def parts_with_sides(self, save: Save) -> list[Part]:
+        return [*save.parts, *self.sides.parts_of(save)]
+
+    def _side_parts_now(self, save: Save) -> list[Part]:
+        rewritten = self._written_after(save)
+        parts = self.layout.side_parts_of(save, self.collector.tensors.get(save, set()))
+        return [part for part in parts if part.path not in rewritten]
+
+    def judge_side_files(self, save: Save) -> None:
+        """Its parts have been read, which also shows the side files that have other names."""
+        for version, source in self.sides.unnamed():
+            self.sides.versions.append(version)
+            with suppress(CannotHold):
+                if source.held:
+                    self.store.hold(version.part, source=source.held)
+        save.side_flaw = self.sides.flaw_in(save) or (
+            None if save.in_background else save.side_flaw
+        )
 
     def _note_pointers(self, save: Save) -> None:
         rewritten = self._written_after(save)
@@ -237,13 +283,17 @@ class CheckpointTracker:
         for part, check in (pending.checks or {}).items():
             # What changed under the reader has to be read again before it is trusted or blamed.
             part.verdict = check.result() if part.is_steady else None
+        self.judge_side_files(save)
         if not save.parts:
+            is_whole = all(part.is_state for part in self.sides.parts_of(save) if part.verdict)
+            if save.in_background and is_whole and not save.side_flaw:
+                self.hold(save)
             return save
         known = {series(other.main.path) for other in self.saves[-8:] if other.is_sound}
         save.took_state |= series(save.main.path) in known
         if save.in_background and save.is_sound:
             save.finished = True
-            self._seal(save, save.parts)
+            self._seal(save, self.parts_with_sides(save))
             self.hold(save)
         if save.is_sound and save.ours:
             self._note_path(save)
@@ -261,8 +311,8 @@ class CheckpointTracker:
         for save in self.saves[-2:]:
             is_known = save.is_sound or (save.parts and save.verdict.state is State.NONFINITE)
             if save.in_background and save not in self.pending and not is_known:
-                now = self._parts_now(save)
-                if [part.stamp for part in now] != [part.stamp for part in save.parts]:
+                now = [*self._parts_now(save), *self._side_parts_now(save)]
+                if [part.stamp for part in now] != [p.stamp for p in self.parts_with_sides(save)]:
                     self.reopen(save)
 
     def _thin_out(self) -> None:
@@ -277,7 +327,8 @@ class CheckpointTracker:
 
     def hold(self, save: Save) -> None:
         try:
-            for part in save.parts if self.holding else ():
+            sides = [part for part in self.sides.parts_of(save) if part.in_place]
+            for part in (*save.parts, *sides) if self.holding else ():
                 if not part.held:
                     self.store.hold(part)
         except CannotHold as reason:
@@ -286,11 +337,11 @@ class CheckpointTracker:
 
     def make_room(self) -> None:
         """Holding must never take the room that the job needs for its next save."""
-        held = [part for save in self.saves for part in save.parts if part.held]
+        held = [part for part in self._all_parts() if part.held]
         if held and not has_room_for(max(held, key=lambda part: part.size)):
             self._warn(_NOT_HELD.format("the disk is nearly full"))
             for save in self.saves:
-                if save in self.pending and any(part.held for part in save.parts):
+                if save in self.pending and any(part.held for part in self.parts_with_sides(save)):
                     self.reopen(save)
             self.release_all()
             for _ in self.kept.settle():
@@ -301,8 +352,8 @@ class CheckpointTracker:
             self.store.release(part)
 
     def release_all(self) -> None:
-        for save in self.saves:
-            self.release(save)
+        for part in self._all_parts():
+            self.store.release(part)
 
     def forget(self, saves: list[Save]) -> None:
         """Their files stay where they are."""
@@ -345,6 +396,7 @@ class CheckpointTracker:
     def _tidy(self, trouble_since: int | None) -> None:
         """Hold the newest good save, and the newest from before the loss went wrong."""
         needed = {*self.usable()[-1:], *self.usable(trouble_since)[-1:], *self.pending}
+        self.sides.keep_for([*needed, *self.rescues.saves])
         for age, save in enumerate(self.saves[::-1]):
             if save in needed or not (save.parts or age > 2):
                 continue

@@ -1,6 +1,6 @@
 """What reading a checkpoint showed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 
@@ -33,3 +33,5 @@ class Verdict:
     lacks: str = ""
     # The name of the file whose absence makes the checkpoint broken.
     missing: str = ""
+    # That of the largest weight. It tells a plain list of weights from predictions.
+    largest_shape: tuple[int, ...] = field(default=(), compare=False)

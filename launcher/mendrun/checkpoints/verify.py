@@ -47,7 +47,7 @@ def _verify(
         nothing = Verdict(State.UNKNOWN, f"{path.name} holds no file in a known format", "folder")
         verdict = folder.verify(listing, meter, partial) or nothing
     else:
-        meter = Meter(path.stat().st_size, progress)
+        meter = Meter(path.stat().st_size, progress, share)
         verdict = file.verify(path, meter)
     meter.finish()
     return verdict

@@ -688,6 +688,8 @@ Command = Union[Orders, Park, Reply, DumpStack, FlushOutput, RescueCommand]  # n
 
 FileAction = Literal[
     "tensors",  # written by torch.save or safetensors, or under a name that they use
+    "saving",  # such a call is under way, from any thread
+    "saved",  # and has returned
     "data",  # one bare tensor, which is no model's state
     "write",  # any other file that is written from its start
     "copy",

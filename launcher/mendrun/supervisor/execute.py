@@ -27,7 +27,7 @@ def execute(
     stale_lock: str | None = None,
     stale_caches: tuple[str, ...] = (),
 ) -> None:
-    _restore(choice, services)
+    _restore(choice, services, isinstance(decision, Restart))
     adopt_rescue(choice.rescue, services)
     if not isinstance(decision, Restart):
         return
@@ -46,16 +46,16 @@ def execute(
     _pause(decision.wait, services)
 
 
-def _restore(choice: AgreedChoice, services: Services) -> None:
+def _restore(choice: AgreedChoice, services: Services, goes_on: bool) -> None:
     """One node moves shared files first, so the others find only those on their own disks."""
     tracker, is_cut_off = services.tracker, services.cluster.is_cut_off
     if choice.moves_first and not is_cut_off:
-        announce.moves(services.journal, restore(tracker, choice))
+        announce.moves(services.journal, restore(tracker, choice, goes_on))
     wait_for_all(services)
     if not (choice.moves_first or services.cluster.is_cut_off):
         own = CheckpointChoice(None, choice.rejected) if choice.is_borrowed else choice
         with suppress(FileNotFoundError):  # shared with a third node, but not with the first
-            announce.moves(services.journal, restore(tracker, own))
+            announce.moves(services.journal, restore(tracker, own, goes_on))
     if choice.good and choice.is_borrowed:
         _adopt(tracker, choice.good)
         if not choice.good.main.stamp:

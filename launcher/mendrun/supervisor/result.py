@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mendrun import exits
 from mendrun.checkpoints.choose import close_saves, read_unread
+from mendrun.checkpoints.last_check import unusable_files
 from mendrun.checkpoints.save import Save
 from mendrun.diagnosis.conclude import conclude
 from mendrun.diagnosis.diagnosis import Diagnosis
@@ -26,6 +27,8 @@ from mendrun.supervisor.resume_point import note_output_folders, reopen_grown, w
 from mendrun.supervisor.rounds import agree_on_files_read
 from mendrun.supervisor.services import Services
 from mendrun.text import display_path
+
+_MOST_NAMED = 5
 
 
 def result_of(attempt: Attempt, job: Job, services: Services) -> AttemptResult:
@@ -128,7 +131,6 @@ def _with_held_space(diagnosis: Diagnosis, services: Services) -> Diagnosis:
 
 
 def _with_proof(result: AttemptResult, attempt: Attempt, services: Services) -> AttemptResult:
-    _warn_of_own_files(services)
     if not result.trained:  # it may have been resumed from its very last step
         save, reads = attempt.monitor.check.wanted, services.tracker.ledger.reads
         has_loaded = save is not None and any(save.contains(Path(read.path)) for read in reads)
@@ -148,13 +150,25 @@ def _with_proof(result: AttemptResult, attempt: Attempt, services: Services) -> 
     return replace(result, verified=not doubt, saw_final_weights=saw_weights)
 
 
-def _warn_of_own_files(services: Services) -> None:
+def _warn_of_own_files(services: Services) -> bool:
+    """A search by another program, such as `find`, is not kept from mendrun's copies."""
     store, reads = services.tracker.store, services.tracker.ledger.reads
     if found := next((read.path for read in reads if store.contains(Path(read.path))), None):
         services.journal.warn(
-            f"The job loaded {display_path(Path(found))}, which is mendrun's copy of a checkpoint."
-            " If the script searches that far, give --mend-dir a folder outside its search."
+            f"The run is not verified: the job loaded {display_path(Path(found))}, which is"
+            " mendrun's copy of a checkpoint. Have its search leave out `.mendrun*`."
         )
+    return found is not None
+
+
+def _warn_of_bad_files(told: Save | None, services: Services) -> bool:
+    """Name each file of state that cannot be used, unless the warning about `told` did."""
+    unusable = unusable_files(services.tracker, waiter(services))
+    for path, why in list(unusable.items())[:_MOST_NAMED]:
+        if not (told and (told.contains(path) or why == told.verdict.reason)):
+            text = f"The run is not verified: {display_path(path)} cannot be used: {why}."
+            services.journal.warn(text)
+    return bool(unusable)
 
 
 def success(result: AttemptResult, services: Services) -> Stop:
@@ -166,7 +180,9 @@ def success(result: AttemptResult, services: Services) -> Stop:
         journal.warn(f"The run is not verified: its last save, {path}, cannot be used: {why}.")
     is_final = last is not None and last.is_sound and last.step >= result.last_step
     verified = result.verified and (result.saw_final_weights or is_final) and not is_torn
-    verified = verified and not services.observe
+    has_bad_files = _warn_of_bad_files(last if is_torn else None, services)
+    has_read_ours = _warn_of_own_files(services)
+    verified = verified and not (has_bad_files or has_read_ours or services.observe)
     services.tracker.release_all()
 
     text, attempts = "The job finished", journal.summary.attempts

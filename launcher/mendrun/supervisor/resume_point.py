@@ -30,7 +30,6 @@ class AgreedChoice(CheckpointChoice):
     is_borrowed: bool = False  # another node wrote it and answers for it
     world_size: int | None = None
     refusal: str | None = None
-    rescue: Save | None = None  # the resume point, where it is better than `good`
 
     @property
     def checkpoints(self) -> ResumeOptions:

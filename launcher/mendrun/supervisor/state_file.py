@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from mendrun.checkpoints.collect import Timeline
 from mendrun.checkpoints.save import Baseline, Part, Rescue, Save
+from mendrun.checkpoints.side_files import SideVersion
 from mendrun.checkpoints.tracker import CheckpointTracker, TrackerState
 from mendrun.checkpoints.verdict import Verdict
 from mendrun.job.discovery import with_configs
@@ -46,7 +47,9 @@ KEYS: dict[type, str] = {
     # These three share the top level of the file.
     StoredJob: "remedies observed program cwd configs options options_in_config",
     RunState: "history applied failed_step progress_from numbers_failed nodes work",
-    TrackerState: "saves ledger_offset timeline past_paths rescues rescue_folders saving_callbacks",
+    TrackerState: "saves ledger_offset timeline past_paths rescues rescue_folders saving_callbacks"
+    " side_files",
+    SideVersion: "part model step began is_named removed_at",
     Remedies: "program edits live port sets_start_epoch precision micro_batch numerics_changed"
     " no_rescue",
     Setting: "kind key value owner given choices full_name negation is_joined",
@@ -59,12 +62,12 @@ KEYS: dict[type, str] = {
     Choice: "rule position cause",
     Save: "step files began parts ours finished lacks work model updates writers in_background"
     " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline"
-    " rescue",
+    " rescue side_flaw may_lack_files",
     Rescue: "home output resume_parameter call seconds is_at_end is_progress leaves_out"
     " without_random uncalled",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
-    " weights_guessed lacks missing",
+    " weights_guessed lacks missing largest_shape",
     Fingerprint: "optimizer shapes dtypes checksum values leading has_state updates",
     Baseline: "level limit top far risen_at first_checksums first_rates rate next_rates",
     Timeline: "bases work first_step_at helpers",

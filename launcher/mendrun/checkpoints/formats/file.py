@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mendrun.checkpoints.formats import safetensors, torch_legacy, torch_save
+from mendrun.checkpoints.formats import plain_pickle, safetensors, torch_legacy, torch_save
 from mendrun.checkpoints.formats.contents import Contents
 from mendrun.checkpoints.formats.reading import Broken, Meter, Region, Unverifiable, failure, opened
 from mendrun.checkpoints.formats.roles import Location
@@ -87,4 +87,6 @@ def _format(file: Region) -> FileFormat:
             return format
     if torch_save.MAGIC.startswith(head[:4]):  # perhaps cut short before its first member's name
         return _TORCH_ZIP
+    if plain_pickle.is_cut_short(file):
+        raise Broken("is cut short")
     raise Unverifiable("is in no known format")

@@ -1,11 +1,13 @@
 """One verdict from those on a checkpoint's parts."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from mendrun.checkpoints.verdict import State, Verdict
 
 _WORST_FIRST = (State.BROKEN, State.NONFINITE, State.UNKNOWN, State.SOUND)
+_MOST_DIMENSIONS = 8
 
 
 def combine(parts: list[Verdict], format: str) -> Verdict:
@@ -23,7 +25,13 @@ def combine(parts: list[Verdict], format: str) -> Verdict:
         optimizer_step=_first(part.optimizer_step for part in parts),
         weights_guessed=any(part.weights_guessed for part in parts),
         missing=worst.missing,
+        largest_shape=largest(part.largest_shape for part in parts if part.has_weights),
     )
+
+
+def largest(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    plausible = (tuple(shape) for shape in shapes if len(shape) <= _MOST_DIMENSIONS)
+    return max(plausible, key=lambda shape: (math.prod(shape), shape), default=())
 
 
 def _without_guess(part: Verdict) -> Verdict:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from mendrun.checkpoints.formats.contents import Contents
+from mendrun.checkpoints.formats.parts import largest
 from mendrun.checkpoints.formats.reading import Meter, Unverifiable
 from mendrun.checkpoints.formats.roles import Role
 from mendrun.checkpoints.formats.tensors import (
@@ -50,7 +51,13 @@ def scan(contents: Contents, storages: Iterable[Storage], meter: Meter, format: 
         step=contents.step(),
         optimizer_step=contents.optimizer_step(),
         weights_guessed=guessed,
+        largest_shape=_largest_shape(contents),
     )
+
+
+def _largest_shape(contents: Contents) -> tuple[int, ...]:
+    roles = (Role.WEIGHT,) if contents.has(Role.WEIGHT) else (Role.BUFFER, Role.LOOSE)
+    return largest(t.shape for _, t, role in contents.tensors if role in roles)
 
 
 def _problem(storage: Storage, checks: list[_Check], meter: Meter) -> str:

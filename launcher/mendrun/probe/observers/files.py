@@ -5,6 +5,7 @@ It also keeps a write from reaching a checkpoint that mendrun holds by a hard li
 
 from __future__ import annotations
 
+import _thread
 import functools
 import os
 import stat
@@ -20,6 +21,7 @@ from ..protocol import FileAction, has_tensor_suffix
 from .saves import Saves
 
 _MOST_READS = 4096  # a job that loads more is reading a data set
+_MOST_CALLS = 64  # between two updates; a job that saves more is writing a data set
 _MOST_REMEMBERED = 65536
 _MOST_REWRITES = 100  # of one file of text, such as a status that is written on every step
 _SYSTEM_FOLDERS = ("/dev/null", "/dev/tty", "/dev/std", "/proc/", "/sys/")
@@ -34,6 +36,8 @@ class Files:
         self._reads: set[str] = set()
         self._rewrites: dict[str, int] = {}
         self._copying: str | None = None
+        self._under_way: dict[int, str] = {}  # the file that each thread is saving
+        self._calls = (0, 0)  # an update, and how many calls that save have followed it
         guard = probe.hooks.guard
         handlers: dict[str, Hook] = {
             "open": guard(self._opening),
@@ -78,12 +82,11 @@ class Files:
     # Libraries whose compiled code raises no audit event.
 
     def _hook_serialization(self, serialization: Any) -> None:
-        self._probe.hooks.wrap(serialization, "save", lambda call: self._saving(call, "obj", "f"))
+        self._watch_saver(serialization, "save", "obj", "f")
         serialization.load = self._watched_loader(serialization.load, "f")
 
     def _hook_safetensors(self, module: Any) -> None:
-        wrap = self._probe.hooks.wrap
-        wrap(module, "save_file", lambda call: self._saving(call, "tensors", "filename"))
+        self._watch_saver(module, "save_file", "tensors", "filename")
         module.load_file = self._watched_loader(module.load_file, "filename")
 
     def _hook_mapped_reads(self, torch: Any) -> None:
@@ -101,7 +104,13 @@ class Files:
 
         self._probe.hooks.wrap(module.PreTrainedTokenizerBase, "save_pretrained", after=saved)
 
+    def _watch_saver(self, module: Any, name: str, content: str, destination: str) -> None:
+        self._probe.hooks.wrap(
+            module, name, lambda call: self._saving(call, content, destination), self._saved
+        )
+
     def _saving(self, call: Call, content: str, destination: str) -> None:
+        self._under_way.pop(_thread.get_ident(), None)
         saved, target = call.args[:2] if call.args[1:] else map(call.get, (content, destination))
         is_path = isinstance(target, _PATH_TYPES)
         target = target if is_path else getattr(target, "name", None)
@@ -114,6 +123,21 @@ class Files:
         elif not is_bare:  # into a file that is open already
             self._saves.writing_tensors(path, saved)
             self._record("tensors", path)
+        if not is_bare:
+            self._note_call(path)
+
+    def _note_call(self, path: str) -> None:
+        """A call that fails or is cut off may leave no file, or the old one, to show it."""
+        updates = self._probe.updates
+        count = self._calls[1] + 1 if self._calls[0] == updates else 1
+        self._calls = (updates, count)
+        if count <= _MOST_CALLS:
+            self._under_way[_thread.get_ident()] = path
+            self._record("saving", path)
+
+    def _saved(self, *_: Any) -> None:
+        if path := self._under_way.pop(_thread.get_ident(), None):
+            self._record("saved", path)
 
     def _watched_loader(self, load: Hook, parameter: str) -> Hook:
         def note(call: Call, error: Exception | None) -> None:
