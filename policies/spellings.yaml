@@ -59,6 +59,10 @@ spellings:
   output: ['(output|out|save|work|checkpoint|ckpt)_?(dir|folder)', 'save|output|out']
   model: ['(pretrained_)?model(_name)?(_or)?(_path|_dir)?', base_model]
   tokenizer: ['tokenizer(_name)?(_or)?([._](path|dir))?']
+  batch_losses:
+    - '(cached)?(multiplenegatives\w*|gistembed)loss'
+    - '(batch(all|hard|semihard)\w*triplet|megabatchmargin|cosent|angle|contrastivetension\w*negatives)\w*'
+    - '(distill)?(clip|siglip|coca)(loss|model)|\w*(infonce|ntxent|supcon|barlowtwins|vicreg)\w*'
   step_folders:
     - '(tmp-)?(checkpoint|ckpt|chkpt|state|save|snapshot)[-_]?\d+'
     - '(\w+[-_])?(global_)?(step|iter|iteration|epoch|update)s?[-_=]?\d+'

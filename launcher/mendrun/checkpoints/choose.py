@@ -170,8 +170,8 @@ def choose(
             save.step = save.verdict.step or 0
         is_late = before is not None and save.step >= before and save.model == model
         is_late = is_late and save.ours and not save.resumed_well
-        if save.is_bad:
-            choice.rejected.append((save, save.verdict.reason))
+        if save.is_bad or save.refused:
+            choice.rejected.append((save, save.refused or save.verdict.reason))
         elif save.is_sound and is_late and save.main.is_named_state:
             choice.rejected.append((save, "it was saved after the training had gone wrong"))
         elif not _can_restore(tracker, save):

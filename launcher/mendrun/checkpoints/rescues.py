@@ -18,6 +18,7 @@ class Rescues:
 
     def __init__(self) -> None:
         self.saves: list[Save] = []
+        self.refused: list[Save] = []  # the job could not resume from these; they stay on disk
         self.folders: list[Path] = []  # those that this node removes once no rescue is in them
         self.homes: set[Path] = set()  # where this node has made rescues, or would put them
         self.callbacks: list[str] = []  # the job's that were seen to add files to its own saves

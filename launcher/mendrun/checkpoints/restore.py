@@ -96,6 +96,14 @@ def restore(
     yield from _tried("change the file that names the latest checkpoint", pointers)
 
 
+def hand_over(tracker: CheckpointTracker, save: Save) -> Iterator[Move]:
+    """The script's earlier trainings have run again, and may have saved under the same names."""
+    if save in tracker.saves[:-1]:
+        tracker.saves.append(tracker.saves.pop(tracker.saves.index(save)))
+        for part in save.parts:
+            yield from _tried("put the checkpoint back", _put_back(tracker, part, save.step))
+
+
 def _tried(what: str, moves: Iterator[Move]) -> Iterator[Move]:
     """The resume is still proven, so a job that then finds the wrong save is stopped."""
     try:

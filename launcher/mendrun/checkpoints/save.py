@@ -27,9 +27,8 @@ class Baseline:
     far: float = math.inf
     risen_at: int | None = None
     first_checksums: tuple[str, ...] = ()  # of the weights before any training
-    first_rates: tuple[float, ...] = ()  # the learning rates of the first steps
-    rate: float = math.nan  # that of the saved step
-    next_rates: tuple[float, ...] = ()  # those of the steps after it
+    rate: float = math.nan  # the learning rate of the saved step
+    is_known: bool = False  # the steps up to the save have been seen
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,6 @@ class Rescue:
     home: str  # where the framework would have put it
     output: str  # the folder on the way there that existed at the time
     resume_parameter: str
-    call: int = 1  # which of the script's trainings made it
     seconds: float = 0.0
     is_at_end: bool = False  # of an attempt
     is_progress: bool = False
@@ -128,6 +126,8 @@ class Save:
     baseline: Baseline = Baseline()
     rescue: Rescue | None = None
     side_flaw: Verdict | None = None  # of a file that was written with it, such as an EMA
+    is_exact: bool = False  # a resume from it has repeated its trail
+    refused: str = ""  # why a resume from it was given up for a better one
     may_lack_files: bool = False  # its writer was killed, and nothing vouches for its set of files
 
     @property

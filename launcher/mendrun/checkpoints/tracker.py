@@ -17,12 +17,14 @@ from mendrun.checkpoints.pointers import pointers_to
 from mendrun.checkpoints.rescues import Rescues, merit
 from mendrun.checkpoints.save import Part, Save, series, stamp_of_file
 from mendrun.checkpoints.side_files import SideFiles, SideVersion
+from mendrun.checkpoints.trainings import Trainings
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.checkpoints.verifier import Verifier
-from mendrun.probe.protocol import FileEvent
+from mendrun.probe.protocol import FileEvent, TrailStep
 
 _MOST_SAVES = 50  # remembered; older ones are of no use for a resume
 _MOST_PAST_PATHS = 64
+_MOST_WITH_TRAIL = 4
 # While the verifier is behind, every save is held, up to these limits.
 _MOST_WAITING, _MOST_WAITING_BYTES = 32, 2**30
 _NOT_HELD = (
@@ -44,6 +46,8 @@ class TrackerState:
     rescue_folders: list[Path] = field(default_factory=list)
     saving_callbacks: list[str] = field(default_factory=list)
     side_files: list[SideVersion] = field(default_factory=list)
+    trainings: Trainings = field(default_factory=Trainings)
+    refused_rescues: list[Save] = field(default_factory=list)
 
 
 @dataclass
@@ -77,6 +81,8 @@ class CheckpointTracker:
         self.collector = SaveCollector(self.saves, self._grew)
         self.kept = KeptFiles(ledger, layout, store)
         self.rescues = Rescues()
+        self.trainings = Trainings()
+        self.awaited: Save | None = None  # the resume point, while earlier trainings run again
         self.sides = SideFiles(store, self.saves)
         self.last_writes = LastWrites()
         self.holding, self._warn = holding, warn
@@ -95,6 +101,8 @@ class CheckpointTracker:
             rescues.folders,
             rescues.callbacks,
             self.sides.versions,
+            self.trainings,
+            rescues.refused,
         )
 
     def expect_other_nodes(self) -> None:
@@ -112,6 +120,8 @@ class CheckpointTracker:
         self.saves[:], self.past_paths = state.saves, state.past_paths
         self.rescues.saves[:], self.rescues.folders[:] = state.rescues, state.rescue_folders
         self.rescues.callbacks[:] = state.saving_callbacks
+        self.rescues.refused[:] = state.refused_rescues
+        self.trainings = state.trainings
         self._take_up_side_files(state.side_files)
         for save in self.saves:
             self._seal(save, [p for p in save.parts if not self.ledger.was_removed_by_job(p.path)])
@@ -150,9 +160,19 @@ class CheckpointTracker:
         self.verifier.hurry(False)
         self.forget([save for save in self.saves if not (save.parts or save in self.pending)])
         self.collector.begin_attempt(timeline)
+        self.trainings.begin_attempt()
 
     def read_ledger(self) -> None:
         for entry in self.ledger.new_entries():
+            if isinstance(entry, TrailStep):
+                saves = [
+                    *self.saves[-_MOST_WITH_TRAIL:],
+                    *self.rescues.saves,
+                    *self.rescues.refused,
+                ]
+                saves += [save for save in self.saves if any(part.held for part in save.parts)]
+                self.trainings.see(entry, self.collector.timeline, {save.step for save in saves})
+                continue
             self.collector.see(entry)
             if isinstance(entry, FileEvent):
                 self.kept.see(entry)
@@ -396,6 +416,7 @@ class CheckpointTracker:
     def _tidy(self, trouble_since: int | None) -> None:
         """Hold the newest good save, and the newest from before the loss went wrong."""
         needed = {*self.usable()[-1:], *self.usable(trouble_since)[-1:], *self.pending}
+        needed.update(filter(None, [self.awaited]))
         self.sides.keep_for([*needed, *self.rescues.saves])
         for age, save in enumerate(self.saves[::-1]):
             if save in needed or not (save.parts or age > 2):

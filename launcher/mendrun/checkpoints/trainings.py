@@ -2,14 +2,13 @@
 
 import secrets
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mendrun.checkpoints.collect import Timeline
 from mendrun.probe.protocol import TRAIL_STEPS, Identity, TrailStep
 
-_MOST_TRAININGS = 128
+_MOST_TRAININGS, _MOST_SHARED = 128, 16
 _RECENT_TRAILS = 6  # beside those of the saves that mendrun could choose
-_MOST_RANKS = 8  # of one node
 
 
 @dataclass
@@ -45,6 +44,12 @@ class KnownTraining:
     has_ended: bool = False
     ends_at: int | None = None  # its framework's step at that end
 
+    @property
+    def first_remedies(self) -> tuple[str, ...]:
+        """Those that were in force at its first step."""
+        ranks = self.opening.steps.values() if self.opening else ()
+        return next((step.remedies for steps in ranks for step in steps), ())
+
     def trail_at(self, step: int) -> Trail | None:
         return next((trail for trail in self.trails if trail.step == step), None)
 
@@ -60,6 +65,7 @@ class Trainings:
 
     known: dict[int, KnownTraining] = field(default_factory=dict)
     seed: int = field(default_factory=lambda: secrets.randbits(62))  # of the start-up random state
+    hash_seed: str = ""  # PYTHONHASHSEED, which orders the script's sets
     # Digests of what the job was launched with when its newest trail was recorded.
     files: dict[str, str] = field(default_factory=dict)
     code: list[str] = field(default_factory=list)  # those of the files that are source
@@ -71,8 +77,12 @@ class Trainings:
         for training in self.known.values():
             for trail in filter(None, (training.opening, *training.trails)):
                 trail.is_open = False
-        if not self.known:  # a port that the script draws must not be the busy one again
+
+    def seed_for_launch(self) -> int:
+        """A new one until something has trained: the port that the script drew may be busy."""
+        if not self.known:
             self.seed = secrets.randbits(62)
+        return self.seed
 
     def clear(self) -> None:
         self.known.clear()
@@ -86,17 +96,24 @@ class Trainings:
             del self.known[min(others, key=lambda each: each.reached > 0).number]
         return training
 
+    def identities(self) -> tuple[KnownTraining, ...]:
+        """For other nodes, whose ranks have trails, weights and seeds of their own."""
+        return tuple(
+            replace(each, identities={-1: identity}, opening=None, trails=[], first_weights="")
+            for each in list(self.known.values())[-_MOST_SHARED:]
+            for identity in list(each.identities.values())[:1]
+        )
+
     def adopt(self, others: Collection[KnownTraining]) -> None:
         """A node that has missed some of the run learns of its trainings from another."""
         for training in others:
             self.known.setdefault(training.number, training)
 
     def see(self, entry: TrailStep, timeline: Timeline, saved_steps: Collection[int]) -> None:
-        training = self.known.get(entry.model)
-        if training is None or entry.pid in timeline.helpers:
+        """The ledger may be ahead of the message in which the training says who it is."""
+        if entry.pid in timeline.helpers:
             return
-        if entry.rank not in sorted(training.identities)[:_MOST_RANKS]:
-            return
+        training = self.known.setdefault(entry.model, KnownTraining(entry.model))
         base = timeline.bases.get(entry.model, 0)
         if entry.is_write:
             self._see_write(training, entry, base + entry.step, timeline.work_at(entry.time))

@@ -1,5 +1,6 @@
 """`mendrun exec`: run any command. A plain `mendrun` runs torchrun in the same way."""
 
+import os
 from collections.abc import Sequence
 
 from mendrun.cli.options import OPTIONS, MendOptions
@@ -25,6 +26,9 @@ def main(words: Sequence[str]) -> int:
 
 
 def start(command: Sequence[str], options: MendOptions) -> int:
+    if "PYTHONHASHSEED" not in os.environ:  # or each launch would order its sets otherwise
+        options.hash_seed = str(int.from_bytes(os.urandom(4), "little") or 1)
+        os.environ["PYTHONHASHSEED"] = options.hash_seed
     head_start = HeadStart(command)
     from mendrun.cli.launch import run  # the slow import, which the head start overlaps
 

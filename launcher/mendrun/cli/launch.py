@@ -42,7 +42,18 @@ def run(command: Sequence[str], options: MendOptions, head_start: HeadStart) -> 
             return run_on_hosts(launch, hosts, pool, options.words(), console, signals)
         launch = without_ssh(launch)
     job, hardware = job_of(launch, policy), hardware_of(launch)
-    request = Request(job, policy, hardware, options.folder, options.observe, options.drill)
+    if options.resume and options.observe:
+        raise UsageError("--mend-resume cannot be used with --mend-observe, which changes nothing")
+    request = Request(
+        job,
+        policy,
+        hardware,
+        folder=options.folder,
+        observe=options.observe,
+        drill=options.drill,
+        resume=options.resume,
+        hash_seed=options.hash_seed,
+    )
     return run_job(request, head_start)
 
 

@@ -16,6 +16,7 @@ OPTIONS = {
     "--mend-dir": ("DIR", "the run folder; by default one under ./.mendrun/ (MENDRUN_DIR)"),
     "--mend-observe": ("", "say what would be done, and do nothing (MENDRUN_OBSERVE)"),
     "--mend-drill": ("", "kill one rank after the first checkpoint, and prove the resume"),
+    "--mend-resume": ("", "go on with the last unfinished or failed run, although the job changed"),
 }
 POLICY_OPTIONS = ("--mend-policy", "--mend-set")
 OFF = ("", "0", "false", "no", "off")
@@ -30,6 +31,8 @@ class MendOptions:
     folder: Path | None = None
     observe: bool = False
     drill: bool = False
+    resume: bool = False
+    hash_seed: str = ""  # as mendrun has set PYTHONHASHSEED
 
     def words(self) -> list[str]:
         """As another host's mendrun is given them."""
@@ -39,6 +42,7 @@ class MendOptions:
             *([f"--mend-dir={self.folder}"] if self.folder else []),
             *(["--mend-observe"] if self.observe else []),
             *(["--mend-drill"] if self.drill else []),
+            *(["--mend-resume"] if self.resume else []),
         ]
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from mendrun.checkpoints.save import Baseline, FileStamp, Rescue
+from mendrun.checkpoints.trainings import KnownTraining
 from mendrun.probe.protocol import Fingerprint, LoopStart
 
 
@@ -63,6 +64,7 @@ class CheckpointProposal:
     objections: tuple[Objection, ...] = ()
     wrote: tuple[int, ...] = ()  # the steps of its latest saves
     everyone: bool = True  # no node is missing
+    trainings: tuple[KnownTraining, ...] = ()  # those that it has seen, without their trails
     veto: Objection | None = None  # in the answer: offer again, without this one
 
 
@@ -109,7 +111,8 @@ def merge_proposals(offers: list[CheckpointProposal]) -> CheckpointProposal:
         return CheckpointProposal(veto=veto)
     objections = {o.step: o for offer in offers for o in offer.objections if o.is_bad}
     newer = tuple(o for o in objections.values() if best is None or o.step > best.step)
-    return CheckpointProposal(best and replace(best, files=()), newer)
+    trainings = max((offer.trainings for offer in offers), key=len)
+    return CheckpointProposal(best and replace(best, files=()), newer, trainings=trainings)
 
 
 def merit(candidate: Candidate) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from mendrun.job.program import Program, Scalar
 from mendrun.job.settings import Setting, show
 from mendrun.job.spellings import Vocabulary
 from mendrun.policy.programs import Profile, Spellings
+from mendrun.text import display_path
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Remedies:
     precision: str | None = None
     micro_batch: tuple[int, int] | None = None  # its size, and the passes per step before
     numerics_changed: bool = False
+    fixed_micro_batch: str = ""  # why a smaller one was found to be another objective
+    passed: int = 0  # how often a rule has passed its own arguments or variables
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,33 @@ class Resume:
     # False when the job has no way to be told, and can only find the checkpoint by itself.
     told: bool = False
     in_process: bool = False
-    sole: bool = True  # the script trains one model, so the checkpoint is that one's
     form: int = 0  # which of the ways to write the path this is
     other_forms: bool = False
     drill: bool = False
-    rescued_call: int = 0  # for a rescue: which of the script's trainings made it, from 1
+    is_rescue: bool = False
+    model: int = 0  # the training that it belongs to
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What has happened to the job since its trail was recorded, apart from remedies."""
+
+    is_rerun: bool = False  # its user has started mendrun again
+    is_forced: bool = False  # with --mend-resume
+    files: tuple[str, ...] = ()  # those of its source and its inputs that differ
+    code: tuple[str, ...] = ()  # those of them that are source
+    named_variables: tuple[str, ...] = ()  # that differ, and that its files mention
+    has_other_variables: bool = False
+
+    @property
+    def needs_replay(self) -> bool:
+        """Whether only a replay that matches can show it to be the same job."""
+        return self.is_rerun and not self.is_forced and bool(self.files or self.named_variables)
+
+    @property
+    def description(self) -> str:
+        names = [*map(display_path, self.files), *self.named_variables]
+        return f"{', '.join(names[:3])} {'has' if len(names) == 1 else 'have'} changed"
 
 
 @dataclass(frozen=True)
@@ -82,6 +107,7 @@ class Observed:
     finished_stages: tuple[str, ...] = ()  # trainings that a shell script ran before this one
     passes_per_step: int = 0
     trainings: int = 0  # calls of Trainer.train or Trainer.fit
+    modules: tuple[str, ...] = ()  # the classes of those that were running, such as its loss
 
 
 @dataclass(frozen=True)
@@ -96,6 +122,7 @@ class Job:
     resume: Resume | None = None
     investigation: Investigation | None = None
     changes: tuple[str, ...] = ()  # since the last attempt, for people to read
+    since_trail: Changes = Changes()
 
     @cached_property
     def settings(self) -> list[Setting]:
@@ -121,6 +148,19 @@ class Job:
     def ranks(self) -> int | None:
         """How many workers there are in all, if the command says."""
         return self.launch.local_ranks and self.launch.local_ranks * self.launch.nnodes[1]
+
+    def remedy_marks(self, nodes: int) -> tuple[str, ...]:
+        """The remedies in force, by what a replay may no longer expect of a trail without them."""
+        remedies, live = self.remedies, self.remedies.live
+        aspects = {
+            "arithmetic": (remedies.precision, live.precision, live.lr_scale, live.skipped_steps),
+            "batch": (remedies.micro_batch,),
+            "data": (live.padding_side,),
+            "workers": (live.loader_workers is not None and live.loader_workers + 1,),
+            "nodes": (nodes - 1,),
+            "settings": (remedies.passed,),
+        }
+        return tuple(f"{name}={values}" for name, values in aspects.items() if any(values))
 
     def set(self, setting: Setting, value: Scalar) -> "Job":
         """Change one setting. The probe reports a live setting itself, if it has to change it."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from mendrun.checkpoints.save import Save
+from mendrun.checkpoints.trainings import Trail
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.probe.protocol import Command, FirstUpdate, Message
@@ -63,6 +64,23 @@ class Resumed:
 
     save: Save | None
     kind: ResumeKind | None
+    trail: Trail | None = None  # by which a save that mendrun cannot read was recognised
+
+
+@dataclass(frozen=True)
+class Exactness:
+    """Whether a training goes on as it would have undisturbed. The text says what differs."""
+
+    is_exact: bool
+    text: str = ""
+    save: Save | None = None  # the one that it is shown for
+
+
+@dataclass(frozen=True)
+class HandOver:
+    """The training that made this save is about to load it."""
+
+    save: Save
 
 
 @dataclass(frozen=True)
@@ -93,7 +111,7 @@ class Skipped:
 
 Action = (
     Alarm | Warn | Send | ForceStack | ShowStacks | Confirm | Resumed | ResumedByItself
-    | ResumedInRange | Skipped
+    | ResumedInRange | Skipped | Exactness | HandOver
 )  # fmt: skip
 
 

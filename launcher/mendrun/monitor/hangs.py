@@ -195,6 +195,9 @@ class HangDetector(Detector):
         if leaving and all(w in leaving or is_waiting(stack) for w, stack in stacks.items()):
             return f"{leaving[0].label.capitalize()} is stuck in destroy_process_group."
         left = [worker for worker in workers.ranks if not worker.is_alive]
+        left = [
+            worker for worker in left if not workers.driver_of(worker) or worker.program == "-c"
+        ]
         deadlocked = {worker for worker in self._unanswered if worker.os_pid not in self._busy}
         if left and stacks and all(w in deadlocked or is_waiting(s) for w, s in stacks.items()):
             return f"{left[0].label.capitalize()} has exited, and the others are stuck."

@@ -25,12 +25,14 @@ class BadRun:
         self.scale = math.inf
         self.ever_finite = False
         self.ends_on_nan = False  # harmful or not
+        self.has_gone_on = False  # from a non-finite loss, so the script does not quit at one
 
     def see(self, step: Step) -> None:
         self.ends_on_nan = step.loss is not None and not math.isfinite(step.loss)
         # A NaN term with no gradient, as an auxiliary loss can be, does the training no harm.
         nonfinite = self.ends_on_nan and not step.learns
         self.ever_finite |= not nonfinite
+        self.has_gone_on |= bool(self.nonfinite) and not nonfinite
         self.nonfinite = self.nonfinite + (1 if step.updated else step.batches) if nonfinite else 0
         # A scaler that is still lowering a large scale is only finding its range.
         searching = 1 < step.scale < self.scale
@@ -44,7 +46,8 @@ class BadRun:
     def cause(self, patience: int, ended: bool = False) -> Cause | None:
         """A run that the job ends in has no chance left to pass, so less of it is enough."""
         enough = patience if not ended else max(2, patience // 4 if self.ever_finite else 0)
-        if self.nonfinite >= enough:
+        has_quit = ended and self.nonfinite and not self.has_gone_on
+        if self.nonfinite >= enough or has_quit:
             return "nonfinite"
         return "loss_scale_collapse" if self.futile_skips >= max(enough, patience // 2) else None
 

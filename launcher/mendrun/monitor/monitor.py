@@ -9,8 +9,10 @@ from mendrun.monitor.data import DataDetector
 from mendrun.monitor.hangs import AUTO_TIMEOUT, HangDetector
 from mendrun.monitor.logs import LogDetector
 from mendrun.monitor.numerics import NumericsDetector
-from mendrun.monitor.remedy_check import KnownSaves, RemedyCheck
+from mendrun.monitor.progress import ProgressDetector
+from mendrun.monitor.remedy_check import RemedyCheck
 from mendrun.monitor.skips import SkipDetector
+from mendrun.monitor.starts import KnownSaves
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.schema import Policy
 from mendrun.probe.protocol import HookFailed, Message
@@ -40,10 +42,14 @@ class Monitor:
         self.check = RemedyCheck(
             job, workers, known, policy.restarts.max_lost_work, not is_rehearsal
         )
+        self.progress = ProgressDetector(
+            workers, known.trainings, self.check.proof, job.since_trail
+        )
         self.ranks = RankWatch(workers)
         self._detectors: tuple[Detector, ...] = (
             self.check,
             self.numerics,
+            self.progress,
             SkipDetector(workers),
             DataDetector(known.reads),
             LogDetector(rules),

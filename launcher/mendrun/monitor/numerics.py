@@ -6,14 +6,13 @@ fail the job.
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from mendrun.causes import Cause
 from mendrun.checkpoints.save import Baseline
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.diagnosis.evidence import Climb
 from mendrun.monitor.actions import Action, Alarm, Detector, Usage, Warn
-from mendrun.monitor.workers import COMPARED_RATES, Training, Worker, Workers
+from mendrun.monitor.workers import Training, Worker, Workers
 from mendrun.probe.protocol import FirstUpdate, Message, NonfiniteWeights, OptimizerCreated, Step
 
 # The first model of a loop may be a sweep's first trial, or the only one. It gets this long to end.
@@ -87,6 +86,8 @@ class NumericsDetector(Detector):
     def _may_be_trial(self, worker: Worker, training: Training, now: float) -> bool:
         if worker in self._repeats:
             return True
+        if training.first_update.is_next_stage:
+            return False
         is_alike = any(
             other is not training and other.first_update.shapes == training.first_update.shapes
             for other in worker.trainings.values()
@@ -107,6 +108,11 @@ class NumericsDetector(Detector):
             )
             text = f"The weights are NaN or infinite; the first sign was on step {since}."
             return Diagnosis("nonfinite", text, rank=(self.first_bad or worker).rank)
+        if ended and training.quit_at_nan:
+            text = (
+                f"The script ended its training at a NaN loss, on step {base + training.step + 1}."
+            )
+            return Diagnosis("nonfinite", text, rank=worker.rank)
         cause: Cause | None = run.cause(self._patience, ended)
         step = f"since step {base + (run.since or 0)}"
         if cause == "nonfinite":
@@ -147,6 +153,7 @@ class NumericsDetector(Detector):
     def first_bad_step(self) -> int | None:
         mains = [worker.main for worker in self._workers.main if worker.main]
         steps = [self._workers.base_of(t) + t.bad_run.since for t in mains if t.bad_run.since]
+        steps += [self._workers.base_of(t) + t.step + 1 for t in mains if t.quit_at_nan]
         return min(steps, default=None)
 
     @property
@@ -179,26 +186,21 @@ class NumericsDetector(Detector):
             return "its loss ended far above the lowest level that it had held"
         return None
 
-    def baseline(self, model: int, step: int, earlier: Baseline) -> Baseline:
-        """For a save of this step. `earlier` is what was known of it before, if anything."""
+    def baseline(self, model: int, step: int) -> Baseline:
+        """For a save of this step."""
         worker = self._owner or next(iter(self._workers.ranks), None)
         training = worker.trainings.get(model) if worker else None
         if training is None:
-            return earlier
+            return Baseline()
         own = step - self._workers.base_of(training)
-        after = range(own + 1, min(own + COMPARED_RATES, training.step) + 1)
-        rates = replace(earlier, next_rates=tuple(map(training.rate_at, after)))
-        if earlier.first_rates:
-            return rates
         losses = training.loss_range
-        return replace(
-            rates,
+        return Baseline(
             level=losses.level,
             limit=losses.limit,
             top=losses.top,
             far=losses.first_far,
             risen_at=losses.risen_at if (losses.since or 0) <= step else None,
             first_checksums=training.first_checksums,
-            first_rates=training.first_rates or (math.nan,),
+            is_known=True,
             rate=training.rate_at(own),
         )

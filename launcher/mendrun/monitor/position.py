@@ -1,13 +1,11 @@
 """Whether a resumed job's loop goes on from where it was, or has started again."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from mendrun.checkpoints.save import Save, series, shape
 from mendrun.job.job import Job
-from mendrun.monitor.workers import COMPARED_RATES
 from mendrun.probe.protocol import LoopStart
 from mendrun.remedies.resume import start_settings
 from mendrun.text import display_path
@@ -22,20 +20,6 @@ class WriteVerdict:
     is_next_save: bool = False  # it belongs to the same series as the resume point
     problem: str = ""
     is_redone: bool = False  # it is the resume point's own step or epoch again
-
-
-def schedule_problem(save: Save, rates: Sequence[float]) -> str:
-    """`rates` are those of the steps since the resume."""
-    baseline = save.baseline
-    first, after = baseline.first_rates, baseline.next_rates
-    # Without the rates that followed the save, only a warm-up that comes again is telling.
-    warms_up = len(first) > 1 and first[0] < first[-1]
-    for index, rate in enumerate(rates[: len(first)] if save.step > COMPARED_RATES else ()):
-        is_expected = math.isclose(rate, after[index]) if index < len(after) else not warms_up
-        is_first_again = rate == first[index] and not math.isclose(rate, baseline.rate)
-        if is_first_again and not is_expected and not math.isnan(baseline.rate):
-            return f"its learning rate is {rate:g}, as on step {index + 1}"
-    return ""
 
 
 def starts_at_first_epoch(job: Job, save: Save, now: LoopStart | None) -> bool:
@@ -67,6 +51,8 @@ def judge_write(
     if any(change < 0 for change in changes):
         key = next(key for key, old in save.counters.items() if counters.get(key, old) < old)
         return WriteVerdict(True, f"it is about to save {key} {counters[key]} again")
+    if changes and save.counters.keys() != {"epoch"}:  # an epoch may have several saves
+        return WriteVerdict(True, is_redone=True)
     step = past_paths.get(str(target))
     if step is not None and step < save.step:
         return WriteVerdict(True, f"it is about to write {display_path(target)} again")

@@ -43,6 +43,7 @@ class Replay:
         is_unforeseeable = "settings" in self._changed  # a rule's own arguments may do anything
         for difference in (*self._in_course(), *self._in_steps(), *self._in_state()):
             is_excused = is_unforeseeable and difference.kind != "objective"
+            is_excused |= difference.kind == "samples" and "workers" in self._changed
             yield Difference("state", difference.text) if is_excused else difference
 
     @property
@@ -61,7 +62,16 @@ class Replay:
         """Whether the loop is known to be where it was. The same samples come in every epoch."""
         if not self._recorded or self._changed & _CHANGE_SAMPLES:
             return False
-        return self._counter() is None
+        return self._counter() is None and self._recorded[0].counters in (
+            (),
+            self.steps[0].counters,
+        )
+
+    @property
+    def has_other_draws(self) -> bool:
+        """Whether torch's generator is elsewhere, whatever use the steps have for it."""
+        before, now = self._before, self.steps[0].random.get("torch")
+        return before is not None and not before.is_write and before.random.get("torch") != now
 
     # What was recorded.
 
@@ -95,8 +105,9 @@ class Replay:
     def _counter(self) -> tuple[str, int, int] | None:
         """A variable of the outermost loop that is not as it was, with both of its values."""
         before, now = self._before, self.steps[0]
-        for name in now.counters if before and name_of_loop(before) == name_of_loop(now) else ():
-            assert before is not None
+        if before is None or before.counters != now.counters:
+            return None
+        for name in now.counters:
             old, new = _integer(before.variables.get(name)), _integer(now.variables.get(name))
             if old is not None and new is not None and old != new:
                 return name, old, new
@@ -150,10 +161,10 @@ class Replay:
             if _differ(before.inputs, now.inputs):
                 yield Difference("samples", f"step {number} has other samples than before")
                 return
-        if self._before and not self._before.is_write:
-            if name := self._generator_in_use(self._before.random, is_equal=False):
-                yield Difference("state", f"its random numbers are others than before ({name})")
-                return
+        states = self._before.random if self._before and not self._before.is_write else {}
+        if name := self._generator_in_use(states, is_equal=False):
+            yield Difference("state", f"its random numbers are others than before ({name})")
+            return
         for number, (before, now) in [] if self._changed & _CHANGE_NUMBERS else pairs:
             if text := _other_numbers(before, now, with_gradients=now is self.steps[0]):
                 yield Difference("state", f"step {number} has {text}")
@@ -176,7 +187,9 @@ class Replay:
         moved = {name: s for name, s in first.random.items() if write.random.get(name, s) != s}
         if name := self._generator_in_use(moved, is_equal=True):
             yield Difference("state", f"its random numbers are those of step 1 again ({name})")
-        is_repeat = _same(first.inputs, now.inputs) and not _same(first.inputs, self.steps[-1].inputs)
+        is_repeat = _same(first.inputs, now.inputs) and not _same(
+            first.inputs, self.steps[-1].inputs
+        )
         if is_repeat and self._expects_new_samples(first, write):
             yield Difference("samples", "it has the samples of step 1 again")
 
@@ -238,11 +251,6 @@ class Replay:
             is_exact = _integer(old) is not None and not (before.is_write or self._changed)
             if start is not None and start != old != new and (new == start or is_exact):
                 yield name
-
-
-def name_of_loop(step: TrailStep) -> tuple[str, ...]:
-    """By its variables, which an edit elsewhere in the script leaves as they are."""
-    return step.counters
 
 
 def _other_numbers(before: TrailStep, now: TrailStep, with_gradients: bool) -> str:

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
+import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 
 from mendrun.job.launchers import is_launcher_program
@@ -15,7 +16,6 @@ _MOST_WORKERS = 256
 _MOST_MESSAGES = 256  # of one kind, from one process
 _RECENT_RATES = 4096
 _ROLL_BACK_SECONDS = 60.0
-COMPARED_RATES = 3
 
 
 class Training:
@@ -29,7 +29,9 @@ class Training:
         self.bad_run = BadRun()
         self.loss_range = LossRange()
         self.rates: deque[float] = deque(maxlen=_RECENT_RATES)  # up to that of `step`
-        self.first_rates: tuple[float, ...] = ()  # of the whole run
+        self._times = (0.0, 0.0)  # of its first step and its last
+        self.was_main = False
+        self.quit_at_nan = False  # the script left its loop at a loss that it did not train on
         self.first_checksums: tuple[str, ...] = ()
         self.is_fresh = True  # it began at step 0 in this attempt
         self.has_saved = False
@@ -42,8 +44,7 @@ class Training:
             self.rates.extend([math.nan] * min(step.number - self.step - 1, _RECENT_RATES))
             self.rates.append(step.rate)
             self.step, self.final_weights = step.number, None
-            if self.is_fresh and step.number <= COMPARED_RATES:
-                self.first_rates += (step.rate,)
+            self._times = (self._times[0] or step.time, step.time)
         if step.is_read:
             self.read_step = max(self.read_step, step.number)
             self.bad_run.see(step)
@@ -56,6 +57,10 @@ class Training:
         if at_save or self.nonfinite_at is None:
             self.may_roll_back_until = 0.0 if at_save else now + _ROLL_BACK_SECONDS
         self.nonfinite_at = self.nonfinite_at or max(step, 1)
+
+    @property
+    def seconds_per_step(self) -> float:
+        return (self._times[1] - self._times[0]) / max(1, self.step - 1)
 
     def rate_at(self, step: int) -> float:
         age = self.step - step
@@ -74,6 +79,7 @@ class Worker:
         self.program, self.env = hello.program, hello.env
         self.is_launcher = is_launcher_program(self.program)
         self.rank = number(self.env.get("RANK")) if "LOCAL_RANK" in self.env else None
+        self.launch_number = 0  # how many processes of its name the attempt had started before it
         self.is_mended = False  # it was given the attempt's edits
         self.is_helper = False  # a process that trains has started it
         self.is_in_shell_loop = False  # the script that started it will start its program again
@@ -117,8 +123,10 @@ class Worker:
                 self.has_optimizer = True
             case protocol.JoinsGroup(world_size):
                 self.world_size = world_size
-            case protocol.TrainerStarted(calls):
-                self.trainer_calls = calls
+            case protocol.TrainingBegins(by_framework=True):
+                self.trainer_calls += 1
+            case protocol.QuitAtNan(model):
+                self.training(model).quit_at_nan = True
             case protocol.LoaderWorkers(workers):
                 self.loader_workers = workers
             case protocol.Imported(recipe):
@@ -183,6 +191,7 @@ class Worker:
         """It is the main model now. If it was that before, the one in between was a throwaway."""
         main, self.main = self.main, training
         if main and main is not training:
+            main.was_main = True
             is_alike = main.first_update.shapes == training.first_update.shapes
             if training.number < main.number:
                 self.earlier_models = max(0, self.earlier_models - 1)
@@ -242,10 +251,13 @@ class Workers:
         self.all: list[Worker] = []
         self.by_pid: dict[int, Worker] = {}  # as each process knows its own
         self.bases: dict[int, int] = {}  # the step that each model resumed at
+        self._launches: Counter[tuple[str, str]] = Counter()
         self.some_unprobed = False  # a Python process of the job was seen without a probe
 
     def add(self, worker: Worker) -> None:
         self.all.append(worker)
+        worker.launch_number = self._launches[process_name(worker.hello)]
+        self._launches[process_name(worker.hello)] += 1
         self.by_pid[worker.hello.pid] = worker
         worker.is_helper = self._is_helper(worker)
 
@@ -280,6 +292,14 @@ class Workers:
         if worker not in self.ranks and (is_child or len(self.all) > _MOST_WORKERS):
             self.all.remove(worker)
             self.by_pid.pop(worker.hello.pid, None)
+
+    def driver_of(self, worker: Worker) -> Worker | None:
+        """The job's own program that started it, as Ray does, where that is no launcher or rank."""
+        by_pid = {other.os_pid: other for other in self.all}
+        above = [by_pid[pid] for pid in worker.ancestors if pid in by_pid]
+        if any(other.is_launcher or other.step for other in above):
+            return None
+        return next((other for other in above if other.rank is None), None)
 
     def parent(self, worker: Worker) -> Worker | None:
         return self.by_pid.get(worker.hello.parent)
@@ -359,6 +379,11 @@ class Workers:
         return bool(mains) and all(
             main.number != model or self.base_of(main) + main.read_step > step for main in mains
         )
+
+
+def process_name(hello: Hello) -> tuple[str, str]:
+    """Its program and its rank. Lightning starts its other ranks by the script's absolute path."""
+    return os.path.basename(hello.program), hello.env.get("RANK", hello.env.get("LOCAL_RANK", ""))
 
 
 def number(text: str | None) -> int | None:

@@ -34,6 +34,8 @@ class Spellings(Section):
     output: list[Pattern] = []
     model: list[Pattern] = []
     tokenizer: list[Pattern] = []
+    # The classes of losses for which a smaller micro-batch is another objective.
+    batch_losses: list[Pattern] = []
     # File and folder names.
     step_folders: list[Pattern] = []
     not_checkpoints: list[Pattern] = []

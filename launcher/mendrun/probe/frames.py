@@ -38,7 +38,7 @@ def user_frames() -> list[Any]:
 
 
 def variables_of(frame: Any) -> dict[str, Any]:
-    """A copy. Before Python 3.13, `f_locals` fills a dict of the frame's that keeps tensors alive."""
+    """A copy. Before Python 3.13, `f_locals` fills a dict that then keeps tensors alive."""
     if sys.version_info >= (3, 13) or not frame.f_code.co_flags & _IS_FUNCTION:
         return dict(frame.f_locals)
     if frame.f_trace or not _USES_LOCALS.isdisjoint(frame.f_code.co_names):

@@ -216,7 +216,7 @@ class FrameworkSettings(NamedTuple):
 
 
 class TrainingBegins(NamedTuple):
-    """A training is about to make its first update. With an `id`, it waits to be told its number."""
+    """A training is about to make its first update. With an `id`, it waits for its number."""
 
     id: int | None
     model: int
@@ -258,6 +258,7 @@ class TrailStep(NamedTuple):
     follows_write: bool = False  # or else it is one of the first steps of its attempt
     is_partial: bool = False  # the step never ended
     on_gpu: bool = False
+    draws_in_step: bool = False  # random numbers, between its first two micro-batches
     remedies: tuple[str, ...] = ()
     inputs: Mapping[str, str] = {}  # digests of the first micro-batch's tensors
     first_sample: Mapping[str, str] = {}  # of their first rows, which a smaller one has too

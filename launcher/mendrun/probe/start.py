@@ -56,7 +56,7 @@ def start(folder: str) -> None:
     atexit.register(_say_goodbye, probe)
     models = Models(probe)
     _observe(probe, models)
-    if isinstance(answer, Park):
+    if isinstance(answer, (Orders, Park)):  # before any import that may draw
         seed_generators(probe, answer.seed)
     if protocol.STANDBY in os.environ:
         from .standby import stand_by

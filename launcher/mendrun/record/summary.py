@@ -26,6 +26,8 @@ class AttemptSummary:
     last_step: int | None = None
     steps_lost: int = 0
     seconds_lost: float = 0.0  # of training that has to be redone
+    exact: bool | None = None  # it repeats the recorded steps; None if there are none to compare
+    difference: str = ""  # what differs, if it does not
     node: str | None = None  # where the failure began, in a job of several
 
 

@@ -23,6 +23,7 @@ from mendrun.recovery.types import (
     Ruling,
     Stop,
 )
+from mendrun.remedies import micro_batch
 from mendrun.remedies.precision import current_precision
 from mendrun.remedies.table import apply_rung
 from mendrun.remedies.types import Machine
@@ -49,6 +50,8 @@ def decide(
     state = after_progress(policy, state, checkpoints)
     machine = replace(machine, failed_step=failed_step(result), bad_since=result.trouble_since)
     machine = replace(machine, cause=result.diagnosis.cause, model=result.model)
+    if "other_objective" in result.diagnosis.details:  # the lack of memory is still to be answered
+        job = micro_batch.with_whole_batch(job, result.diagnosis.evidence[0])
     failure = _Failure(policy, job, result, result.diagnosis, checkpoints, state, machine)
     decision = check_resumable(failure.answer(ruling), checkpoints, machine)
     if isinstance(decision, Stop):
@@ -114,6 +117,9 @@ class _Failure:
         if self.result.rescue_failed:
             job = replace(self.job.with_remedies(no_rescue=True), resume=None)
             return self._restart(job, "it could not resume from the rescue")
+        if self.result.refuses_save:
+            job = replace(self.job, resume=None)
+            return self._restart(job, "the last resume would not have been exact")
         if ruling and ruling.choice:
             return self._follow(ruling.choice)
         correction = correct_guess(self.policy, self.job, self.result, self.checkpoints, self.state)

@@ -8,7 +8,7 @@ from mendrun.job.job import Job
 from mendrun.policy.schema import Policy
 from mendrun.policy.units import duration_text
 from mendrun.recovery.state import RunState
-from mendrun.recovery.types import Decision, Restart, ResumeOptions, Stop
+from mendrun.recovery.types import AttemptResult, Decision, Restart, ResumeOptions, Stop
 from mendrun.remedies.resume import resume_from
 from mendrun.remedies.types import Machine
 from mendrun.text import display_path
@@ -17,17 +17,19 @@ from mendrun.text import display_path
 def resuming(
     policy: Policy, job: Job, checkpoints: ResumeOptions, work: float, form: int = 0
 ) -> Job:
-    """Raises CannotApply where a restart from step 0 would throw too much `work` away."""
-    reason = "there is no checkpoint to resume from"
+    """Raises CannotApply where a job that is known to start from step 0 would redo too much `work`.
+
+    Any other may resume by itself from a save that mendrun cannot read, which its relaunch shows.
+    """
+    reason = job.profile.cannot_resume if job.profile else None
     if checkpoints.point:
         try:
             return resume_from(job, checkpoints.point, policy.checkpoints.resume, form)
-        except CannotApply as why:
-            if not (job.profile and job.profile.cannot_resume):
+        except CannotApply:
+            if not reason:
                 raise
-            reason = str(why)
     limit = policy.restarts.max_lost_work
-    if work > limit:
+    if reason and work > limit:
         raise CannotApply(
             f"{reason}, and {duration_text(round(work))} of training is more than"
             f" restarts.max_lost_work ({duration_text(limit)}) allows to be redone"
@@ -52,6 +54,26 @@ def resume_run(
         return Stop("stopped", exits.HOPELESS, f"The unfinished run cannot go on: {why}.")
     state = after_progress(policy, restart.state, checkpoints)
     return check_resumable(replace(restart, job=job, state=state), checkpoints, machine)
+
+
+def refusal_to_start_afresh(policy: Policy, job: Job, result: AttemptResult) -> Stop | None:
+    """The job has turned out not to be the one that was interrupted."""
+    assert result.diagnosis is not None
+    limit, work = policy.restarts.max_lost_work, result.work if job.resume else 0.0
+    why = "Its code was edited while it ran, so it was not restarted."
+    if job.since_trail.is_rerun or not job.since_trail.code:
+        if work <= limit:
+            return None
+        why = (
+            f"Starting afresh would leave {duration_text(round(work))} of training behind, which"
+            f" is more than restarts.max_lost_work ({duration_text(limit)})."
+        )
+    cure = (
+        "Cure: To go on from the last checkpoint all the same, run the command again with"
+        " --mend-resume. Without that option it starts afresh."
+    )
+    text = "\n".join([result.diagnosis.explanation, why, cure])
+    return Stop("stopped", exits.HOPELESS, text, "user_error")
 
 
 def check_resumable(decision: Decision, checkpoints: ResumeOptions, machine: Machine) -> Decision:

@@ -11,11 +11,15 @@ from mendrun.remedies.types import CheckResult, Machine, TrainingStart
 
 
 def apply_variables(job: Job, rung: Rung, machine: Machine) -> Job:
-    return pass_variables(job, rung.env, machine.env)
+    return _counted(pass_variables(job, rung.env, machine.env))
 
 
 def apply_arguments(job: Job, rung: Rung, machine: Machine) -> Job:
-    return pass_arguments(job, rung.args)
+    return _counted(pass_arguments(job, rung.args))
+
+
+def _counted(job: Job) -> Job:
+    return job.with_remedies(passed=job.remedies.passed + 1)
 
 
 def check(job: Job, start: TrainingStart) -> CheckResult:

@@ -29,7 +29,8 @@ class ResumePoint:
     ambiguous: bool = False  # several files, none of which holds the whole state
     shards: tuple[Path, ...] = ()  # a folder's safetensors files
     loop_start: LoopStart | None = None
-    rescued_call: int = 0  # for a rescue: which of the script's trainings made it, from 1
+    is_rescue: bool = False
+    model: int = 0  # the training that it belongs to
 
 
 def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: int = 0) -> Job:
@@ -38,20 +39,20 @@ def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: 
         raise CannotApply(job.profile.cannot_resume)
     resume = Resume(str(point.path), tuple(map(str, point.paths)), point.step, form=form)
     by_trainer = job.observed.trainings > 0 and point.format in ("trainer", "lightning")
-    is_rescue = bool(point.rescued_call)
+    is_rescue = point.is_rescue
     by_trainer |= is_rescue
-    sole = job.observed.trainings <= 1
-    resume = replace(resume, in_process=by_trainer, sole=sole, rescued_call=point.rescued_call)
+    is_sole = job.observed.trainings <= 1  # or else a setting would reach each of its trainings
+    resume = replace(resume, in_process=by_trainer, is_rescue=is_rescue, model=point.model)
     if template is not None:
         edits = from_template(job, template, point)
         resume = replace(resume, edits=edits, in_process=is_rescue)
     elif job.profile and job.profile.resume is not None:
         resume = replace(resume, edits=from_profile(job, job.profile, point))
     elif is_rescue:  # a script that is told "latest" would look for it in vain
-        forms = guesses(job, point) if resume.sole else []
+        forms = guesses(job, point) if is_sole else []
         named = (form for form in forms if any(str(point.path) in str(e.value) for e in form))
         resume = replace(resume, edits=next(named, ()))
-    elif resume.sole and (forms := guesses(job, point)):
+    elif is_sole and (forms := guesses(job, point)):
         more = form + 1 < len(forms) and not by_trainer
         resume = replace(resume, edits=forms[min(form, len(forms) - 1)], other_forms=more)
     if job.remedies.sets_start_epoch and (start := point.loop_start):

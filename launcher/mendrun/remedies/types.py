@@ -39,10 +39,12 @@ class TrainingStart:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """Both are empty if the remedy is not in force, or if nothing shows its effect."""
+    """All are empty if the remedy is not in force, or if nothing shows its effect."""
 
     confirmed: str = ""
     problem: str = ""
+    other_objective: str = ""  # it took effect, and changes what the job optimises
+    difference: str = ""  # it took effect, and makes the result differ in this way
 
 
 @dataclass(frozen=True)

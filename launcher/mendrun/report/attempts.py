@@ -79,6 +79,8 @@ def _beginning(node: NodeRecord, number: int, attempt: AttemptSummary) -> Iterat
         yield "Started", "again from step 0"
     for event in node.events_of("proven", attempt=number):
         yield "Confirmed", event.fields["text"].removeprefix("Confirmed: ").rstrip(".")
+    if attempt.difference:
+        yield "Not exact", attempt.difference
     # What came before the first launch belongs with it.
     early = node.events_of(*NOTED, attempt=0) if number == 1 else []
     yield from (("Note", e.fields["text"]) for e in early + node.events_of(*NOTED, attempt=number))

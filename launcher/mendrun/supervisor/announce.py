@@ -9,7 +9,7 @@ from mendrun.checkpoints.restore import Move, NotChanged, PutBack, SetAside
 from mendrun.job.copies import Rewrite
 from mendrun.job.job import Job
 from mendrun.job.launchers import Launch
-from mendrun.monitor.actions import Skipped
+from mendrun.monitor.actions import Exactness, Skipped
 from mendrun.policy.schema import Policy
 from mendrun.record import mended
 from mendrun.record.journal import Journal
@@ -46,7 +46,7 @@ def begin_attempt(journal: Journal, restart: Restart) -> None:
     if job.observed.finished_stages:
         journal.warn("The script runs again from its top, with the trainings that had finished.")
     if len(attempts) > 1:
-        where = "starts from step 0, as it has no checkpoint that it can resume from"
+        where = "starts from step 0 unless it resumes by itself, as mendrun has no checkpoint of it"
         if job.resume:
             verb = "resumes" if job.resume.told else "is expected to resume by itself"
             where = f"{verb} from {resumed_from} (step {job.resume.step})"
@@ -62,6 +62,20 @@ def skipped(journal: Journal, skip: Skipped) -> None:
     journal.event("skipped", step=skip.step, rank=skip.rank, samples=skip.samples)
     if skip.text:
         journal.tell("bad_batch", skip.text)
+
+
+def exactness(journal: Journal, found: Exactness) -> None:
+    """One training that differs is enough, however many others of the attempt do not."""
+    attempt = journal.attempt
+    attempt.exact = found.is_exact and attempt.exact is not False
+    if found.save:
+        found.save.is_exact = found.is_exact
+    if not found.is_exact and attempt.resume == "full":
+        attempt.resume = None
+    if found.text:
+        attempt.difference = attempt.difference or found.text
+        journal.warn(found.text)
+    journal.save()
 
 
 def permanent_changes(journal: Journal, job: Job, launch: Launch) -> None:
@@ -84,7 +98,8 @@ def failure(
     attempt.node = result.node or None
     if isinstance(decision, Restart):
         resume = decision.job.resume
-        attempt.steps_lost = max(0, result.last_step - (resume.step if resume else 0))
+        kept = resume.step if resume and resume.model == result.model else 0
+        attempt.steps_lost = max(0, result.last_step - kept)
         attempt.seconds_lost = max(0.0, result.work - decision.state.work)
     when = f"after step {result.last_step}" if result.trained else "before its first step"
     who = "" if diagnosis.rank is None else f", on rank {diagnosis.rank}"

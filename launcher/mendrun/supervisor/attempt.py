@@ -12,7 +12,7 @@ import psutil
 
 from mendrun.hardware.memory import oom_kills
 from mendrun.monitor.monitor import Monitor
-from mendrun.monitor.remedy_check import KnownSaves
+from mendrun.monitor.starts import KnownSaves
 from mendrun.monitor.workers import Worker
 from mendrun.policy.units import duration_text
 from mendrun.process.attempt_log import AttemptLog
@@ -77,7 +77,11 @@ class Attempt:
             policy,
             plan.job,
             KnownSaves(
-                tracker.saves, tracker.ledger.reads, tracker.past_paths, tracker.rescues.saves
+                tracker.saves,
+                tracker.ledger.reads,
+                tracker.past_paths,
+                tracker.rescues.saves,
+                tracker.trainings,
             ),
             time.time(),
             numbers_failed=state.numbers_failed,
@@ -220,7 +224,7 @@ class Attempt:
         is_stuck = rank.is_alive and time.time() > rank.crashed_at + _AFTER_EXCEPTION
         is_stuck = is_stuck and time.time() > self.rescue.ended_at + _AFTER_EXCEPTION
         is_stuck = is_stuck and not self.rescue.is_busy
-        return is_stuck and not os.isatty(0)
+        return is_stuck and not (os.isatty(0) or self.workers.driver_of(rank))
 
     def _end_processes(self) -> None:
         if self.tree.status == 0:

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from mendrun.checkpoints.restore import hand_over
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.hardware.memory import return_freed_memory
 from mendrun.job.settings import show
 from mendrun.monitor import actions
 from mendrun.monitor.actions import Action, Usage
 from mendrun.monitor.monitor import Monitor
-from mendrun.monitor.remedy_check import RESUME_FAILED
+from mendrun.monitor.starts import RESUME_FAILED
 from mendrun.monitor.workers import Worker
 from mendrun.probe import protocol
 from mendrun.probe.protocol import Changed, Message, Reply, Step
@@ -23,6 +24,7 @@ from mendrun.supervisor.plan import Plan
 from mendrun.supervisor.resume_point import note_output_folders
 from mendrun.supervisor.saves import AttemptSaves
 from mendrun.supervisor.services import Services
+from mendrun.supervisor.sources import note_sources
 from mendrun.supervisor.tracker_runs import TrackerRuns
 from mendrun.supervisor.usage import has_unprobed_python, is_stale_lock, measure
 
@@ -56,15 +58,18 @@ class Dispatcher:
         self.alarm: Diagnosis | None = None
         self.listeners: list[Callable[[Worker, Message], None]] = []  # for all but steps
         self._has_stored_job = False
+        self._sources: protocol.Sources | None = None  # until they are noted
         self._next_tick = self._next_record = 0.0
 
     def poll(self) -> None:
+        self._services.tracker.trainings.is_interrupted = bool(self._services.signals.first_ending)
         for worker, message, when in self.connections.read():
             self._receive(worker, message, when)
         if time.monotonic() >= self._next_tick:
             self._next_tick = time.monotonic() + _TICK_SECONDS
             if self._saves.poll():
                 self.perform(self._monitor.check.settle())
+            self._note_sources()
             self.perform(self._monitor.on_tick(self._usage(), time.time()))
         if time.monotonic() >= self._next_record:
             self.record()
@@ -75,8 +80,10 @@ class Dispatcher:
         self._saves.on_exit()
         if status == 0:
             self.perform(self._monitor.on_exit(self._usage()))
+        self._monitor.progress.note_progress(self._monitor.numerics.first_bad_step)
         if self._services.cluster.rendezvous is None:
             self.settle_resume(None)
+        self._note_sources()
         self.record()
 
     def settle_resume(self, failure: Diagnosis | None) -> None:
@@ -93,6 +100,9 @@ class Dispatcher:
             self._greet(worker)
         elif isinstance(message, Changed):
             self._note_change(message)
+        elif isinstance(message, protocol.Sources):
+            self._sources = self._sources or (None if worker.is_helper else message)
+            self._note_sources()
         elif isinstance(message, protocol.TrackerRun):
             self._tracker_runs.see(worker, message)
         else:
@@ -104,6 +114,17 @@ class Dispatcher:
             self.connections.send(worker, Reply(message.id))
         elif isinstance(message, protocol.FirstUpdate):
             self._after_first_update(message)
+
+    def _note_sources(self) -> None:
+        """Once the job is accepted as the run's, its next launch is compared with this one."""
+        check, tracker = self._monitor.check, self._services.tracker
+        is_first = not tracker.trainings.files
+        since = self._plan.job.since_trail
+        is_accepted = (since.files or since.is_rerun) and check.proof.is_settled
+        if self._sources and not check.has_failed and (is_first or is_accepted):
+            tracker.read_ledger()
+            note_sources(self._sources, self._plan.job, tracker)
+            self._sources = None
 
     def _greet(self, worker: Worker) -> None:
         is_later_stage = bool(self._workers.finished_before(worker))
@@ -154,6 +175,11 @@ class Dispatcher:
                     self._saves.resumed(action)
                 case actions.ResumedByItself() if not self._plan.is_rehearsal:
                     self._saves.resumed_by_itself(action)
+                case actions.Exactness():
+                    announce.exactness(journal, action)
+                case actions.HandOver(save):
+                    announce.moves(journal, hand_over(self._services.tracker, save))
+                    self._services.tracker.awaited = None
                 case actions.ResumedInRange(save):
                     save.resumed_well = True
 

@@ -28,7 +28,7 @@ def execute(
     stale_caches: tuple[str, ...] = (),
 ) -> None:
     _restore(choice, services, isinstance(decision, Restart))
-    adopt_rescue(choice.rescue, services)
+    adopt_rescue(choice.rescue, choice.good, services)
     if not isinstance(decision, Restart):
         return
     tracker, good = services.tracker, choice.good

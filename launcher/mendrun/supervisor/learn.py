@@ -73,5 +73,6 @@ def _observed(before: Observed, workers: Workers) -> Observed:
         flips_padding=setups[0].flips_padding,
         loader_workers=max((worker.loader_workers for worker in main), default=0),
         passes_per_step=update.batches if update else before.passes_per_step,
+        modules=setups[0].modules,
         trainings=max(trainings, before.trainings),
     )

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
-from mendrun.job.job import Job
+from mendrun.job.job import Changes, Job
+from mendrun.monitor.starts import JOB_CHANGED
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import Decision, Restart, Stop
 from mendrun.supervisor import announce, join
+from mendrun.supervisor.afresh import start_afresh
 from mendrun.supervisor.attempt import Attempt, run_attempt
 from mendrun.supervisor.evidence import stale_padding
 from mendrun.supervisor.execute import execute
@@ -42,7 +44,8 @@ def _after_attempt(launch: Restart, attempt: Attempt, services: Services) -> Dec
     if attempt.is_blind:
         return unwatched_end(agree_on_result(None, services), attempt.exit_status)
 
-    job = replace(learn(launch.job, attempt.workers), changes=(), investigation=None)
+    job = replace(launch.job, since_trail=attempt.plan.job.since_trail)
+    job = replace(learn(job, attempt.workers), changes=(), investigation=None)
     services.state_file.update(job, state)
     if launch.is_rehearsal:
         return join.after_rehearsal(job, state, services)
@@ -55,6 +58,10 @@ def _after_attempt(launch: Restart, attempt: Attempt, services: Services) -> Dec
         return success(result, services)
     if result.regroup and not (result.diagnosis or result.signal):
         return join.admit_nodes(job, state, services)
+    if result.diagnosis and JOB_CHANGED in result.diagnosis.details and not result.signal:
+        return start_afresh(job, result, state, services)
+    if result.trained and not attempt.monitor.check.has_failed:
+        job = replace(job, since_trail=Changes(is_forced=job.since_trail.is_forced))
     choice = agree_on_checkpoint(job, result, services)
     decision = agree_on_decision(job, result, choice, state, services)
     announce.failure(services.journal, services.policy, result, decision, services.cluster.name)

@@ -9,12 +9,17 @@ from mendrun.recovery.types import Restart
 from mendrun.supervisor.plan import Plan
 from mendrun.supervisor.resume_point import verified_files
 from mendrun.supervisor.services import Services
+from mendrun.supervisor.sources import with_changes
 from mendrun.supervisor.tracker_runs import runs_to_continue
 
 
 def next_plan(restart: Restart, services: Services) -> Plan:
     folder, number = services.journal.folder, len(services.journal.summary.attempts)
+    job, trainings = with_changes(restart.job, services.tracker), services.tracker.trainings
     orders = Orders(
+        seed=trainings.seed_for_launch(),
+        remedies=job.remedy_marks(services.cluster.size),
+        random_states=str(folder.private / f"random-{trainings.seed:x}"),
         ledger=str(folder.ledger),
         held_markers=str(services.tracker.store.markers),
         record_imports=services.policy.standby,
@@ -23,12 +28,13 @@ def next_plan(restart: Restart, services: Services) -> Plan:
     )
     dropped = {*services.journal.summary.skipped_steps} - {*restart.job.remedies.live.skipped_steps}
     return Plan(
-        _for_these_nodes(restart.job, number, services),
+        _for_these_nodes(job, number, services),
         write_copies(restart.job, folder.configs(number)),
         services.hardware.blocking_variable,
         orders,
         restarts=number - 1,
         is_rehearsal=restart.is_rehearsal,
+        has_trained=bool(trainings.known),
         verified=verified_files(restart.job, services.tracker),
         drops_left=max(0, services.policy.numerics.max_skipped - len(dropped)),
     )

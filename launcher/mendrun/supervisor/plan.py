@@ -1,5 +1,6 @@
 """Turns a Job into what one attempt runs: a command, its variables, and each probe's orders."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,8 @@ from mendrun.job.copies import Rewrite
 from mendrun.job.job import InProcessChanges, Job
 from mendrun.job.launchers import Launch, parse_launch
 from mendrun.job.settings import show
-from mendrun.monitor.workers import Worker
-from mendrun.probe.protocol import Orders, ResumeOrder, Value
+from mendrun.monitor.workers import Worker, process_name
+from mendrun.probe.protocol import Hello, Orders, ResumeOrder, Value
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Plan:
     restarts: int = 0
     is_rehearsal: bool = False  # it is held at the first update, and ended there
     verified: Mapping[str, FileStamp] = field(default_factory=dict)  # the resume point's files
+    has_trained: bool = False  # an earlier attempt has, so each training must be recognised
     drops_left: int = 0  # of numerics.max_skipped
 
     @property
@@ -49,14 +51,19 @@ class Plan:
     def orders(self, worker: Worker) -> Orders:
         """Launchers nest and scripts wrap them, so each process is given its edits directly."""
         if worker.is_launcher:
-            return self.basic_orders._replace(args=self._launcher_args(worker))
+            return self.basic_orders._replace(args=self._launcher_args(worker), seed=0)
         if not self.is_for(worker):
             return Orders(off=True)
-        orders = self.basic_orders
+        orders = self.basic_orders._replace(seed=self.seed_of(worker.hello, worker.launch_number))
         orders = orders._replace(record_imports=orders.record_imports and worker.rank is not None)
         if not worker.is_mended:
             return orders._replace(tracker_runs=())
         return self._with_remedies(orders, worker)
+
+    def seed_of(self, hello: Hello, launch_number: int = 0) -> int:
+        """The same for a process in each attempt, and another for each process."""
+        key = (self.basic_orders.seed, process_name(hello), launch_number)
+        return int(hashlib.sha256(ascii(key).encode()).hexdigest()[:15], 16)
 
     def _with_remedies(self, orders: Orders, worker: Worker) -> Orders:
         job, resume, live = self.job, self.job.resume, self.job.remedies.live
@@ -66,12 +73,14 @@ class Plan:
         for edit in self.rewrite.of_kind("live"):
             settings.setdefault(edit.owner, {})[".".join(edit.key)] = edit.value
         base = resume.step if resume else 0
+        done = base if resume and resume.model == live.skipped_model else 0
         if job.investigation:
             first, last = job.investigation.steps
             steps = (first - base, last - base)
             orders = orders._replace(investigate=job.investigation.kind, investigated_steps=steps)
         return orders._replace(
-            prove=bool(resume or is_changed or self.is_rehearsal),
+            prove=bool(resume or is_changed or self.is_rehearsal or self.has_trained),
+            micro_batch=(job.remedies.micro_batch or (0,))[0],
             args=self.rewrite.arguments(worker.hello.args) if is_edited else None,
             env=self._variables_for(worker),
             settings=settings,
@@ -81,7 +90,7 @@ class Plan:
             loader_workers=live.loader_workers,
             lr_scale=live.lr_scale,
             find_unused_parameters=live.find_unused_parameters,
-            skipped_steps=tuple(step - base for step in live.skipped_steps if step > base),
+            skipped_steps=tuple(step - done for step in live.skipped_steps if step > done),
             skipped_model=live.skipped_model,
             nonfinite_skips=self.drops_left if live.drops_nonfinite else 0,
         )
@@ -90,9 +99,7 @@ class Plan:
         resume = self.job.resume
         if resume is None:
             return None
-        return ResumeOrder(
-            resume.path, resume.in_process, resume.sole, self.verified, resume.rescued_call
-        )
+        return ResumeOrder(resume.path, resume.in_process, self.verified)
 
     def _variables_for(self, worker: Worker) -> dict[str, str | None]:
         variables, port = self.variables, self.job.remedies.port

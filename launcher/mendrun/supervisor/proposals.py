@@ -29,6 +29,7 @@ def proposal_of(own: CheckpointChoice, services: Services) -> CheckpointProposal
         tuple(objections),
         tuple(save.step for save in written),
         everyone=not cluster.lost,
+        trainings=services.tracker.trainings.identities() if cluster.rendezvous else (),
     )
 
 

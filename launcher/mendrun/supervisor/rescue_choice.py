@@ -64,19 +64,27 @@ def give_up_rescues(job: Job, services: Services) -> None:
     for save in tracker.rescues.saves:
         if job.resume and save.contains(Path(job.resume.path)):
             tracker.rescues.leave_folder(save.main.path)
+            tracker.rescues.refused[:] = [save]
     tracker.rescues.keep_only([])
     tracker.forget([save for save in tracker.saves if save.rescue])
     if job.resume:
         services.journal.warn(
             f"The job could not resume from the rescue {display_path(job.resume.path)}, which is"
-            " left there. This run makes no more rescues."
+            " left there for --mend-resume. This run makes no more rescues."
         )
 
 
-def adopt_rescue(save: Save | None, services: Services) -> None:
-    """It is the resume point. With None, the job's own checkpoint is."""
+def refuse_own_save(job: Job, services: Services) -> None:
+    if job.resume and (save := services.tracker.save_at(Path(job.resume.path))):
+        save.refused = "the job did not resume from it exactly"
+
+
+def adopt_rescue(save: Save | None, own: Save | None, services: Services) -> None:
+    """It is the resume point. With None the job's `own` is, and a rescue stays as a reserve."""
     rescues, journal = services.tracker.rescues, services.journal
-    earlier = [each for each in rescues.saves if save and each.is_sound and each.step < save.step]
+    point = save or own
+    earlier = [s for s in rescues.saves if point and s.is_sound and merit(s) < merit(point)]
+    earlier = earlier if save else earlier[-1:]
     if save and save not in rescues.saves:
         rescues.saves.append(save)
     rescues.keep_only([*earlier, save])
@@ -114,7 +122,8 @@ def with_rescue_in_place(stop: Stop, job: Job, services: Services) -> Stop:
     tracker.rescues.keep_only([] if is_moved else [save])
     text = f"The training up to step {save.step} is saved in {display_path(save.main.path)}."
     if not stop.is_resumable:
-        text += f" To go on from it, {_how_to_resume(save, job, services)}."
+        how = _how_to_resume(save, job, services)
+        text += f" To go on from it, run the command again with --mend-resume, or {how}."
     return replace(stop, explanation=f"{stop.explanation}\n{text}")
 
 

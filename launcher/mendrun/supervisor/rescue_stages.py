@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mendrun.checkpoints.rescues import existing_folder, rescue_part
-from mendrun.checkpoints.save import Baseline, Rescue, Save
+from mendrun.checkpoints.save import Rescue, Save
 from mendrun.checkpoints.space import free_bytes
 from mendrun.cluster.rescue import NOTHING_NEW, Offer, RescueOrder
 from mendrun.monitor.monitor import Monitor
@@ -164,7 +164,7 @@ class RescueStages:
             work=self._saves.timeline.work_at(self._saves.last_step_at),
             model=first.model,
             fingerprints={rank: list(each.fingerprints) for rank, each in written.items()},
-            baseline=self._monitor.numerics.baseline(first.model, step, Baseline()),
+            baseline=self._monitor.numerics.baseline(first.model, step),
             rescue=self._description(order, first, max(each.seconds for each in written.values())),
         )
         self._rescues.saves.append(self.save)
@@ -179,7 +179,6 @@ class RescueStages:
             str(Path(loop.folder, written.name)),
             str(existing_folder(Path(loop.folder))),
             loop.resume_parameter,
-            loop.call,
             seconds,
             is_at_end=order.wish != "save",
             is_progress=written.step >= _PROGRESS_STEPS and is_clean,

@@ -13,12 +13,13 @@ from mendrun.diagnosis.conclude import conclude
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.diagnosis.evidence import Evidence
 from mendrun.job.job import Job
-from mendrun.monitor.remedy_check import RESUME_FAILED
+from mendrun.monitor.starts import BETTER_SAVE, OTHER_OBJECTIVE, RESUME_FAILED, if_doubtful
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.decide import log_patterns
 from mendrun.recovery.decide import interruption
 from mendrun.recovery.revert import with_own_blame
 from mendrun.recovery.types import AttemptResult, Stop
+from mendrun.remedies import micro_batch
 from mendrun.supervisor.attempt import Attempt
 from mendrun.supervisor.damaged_file import with_damaged_file
 from mendrun.supervisor.dispatch import UNPROBED
@@ -64,15 +65,30 @@ def _work_of(attempt: Attempt) -> float:
         attempt.saves.timeline.work_at(attempt.saves.last_step_at),
         attempt.monitor.check.wanted,
     )
-    return max(work, wanted.work) if wanted and wanted.rescue else work
+    is_at_stake = wanted and (wanted.rescue or attempt.monitor.check.has_failed)
+    return max(work, wanted.work) if wanted and is_at_stake else work
 
 
 def _has_failed_inside(workers: Workers) -> bool:
     """A shell script, or a pipe into tee, exits 0 whatever became of the launch inside it."""
     launcher = workers.lead and workers.parent(workers.lead)
     inside = [*workers.ranks, *([launcher] if launcher and launcher.is_launcher else [])]
+    inside = [worker for worker in inside if not _is_drivers_business(worker, workers)]
     has_finished = any(worker.has_finished for worker in workers.all)
     return any(w.failed and not (has_finished and _is_ended_helper(w)) for w in inside)
+
+
+def _is_drivers_business(worker: Worker, workers: Workers) -> bool:
+    """A program that runs its own workers is judged by its exit. One that only wraps a script, and
+    passes over its failure, is not."""
+    driver = workers.driver_of(worker)
+    if driver is None:
+        return False
+    trained = [other for other in workers.all if other.step and not other.is_helper]
+    has_had_others = any(other not in workers.ranks or other.has_finished for other in trained)
+    is_only_child = len(trained) <= 1 and workers.parent(worker) is driver
+    has_raised = worker.crash or (worker.status or 0) > 0
+    return has_had_others or not (has_raised or is_only_child)
 
 
 def _is_ended_helper(worker: Worker) -> bool:
@@ -89,6 +105,8 @@ def _with_failure(
     is_faulty = diagnosis.cause in ("gpu_hardware", "slow_rank")
     if attempt.nodes.was_halted and not (evidence.alarm or evidence.endings or is_faulty):
         diagnosis = replace(diagnosis, echo=True)  # it was stopped for another node's sake
+    elif OTHER_OBJECTIVE in diagnosis.details:
+        diagnosis = _as_lack_of_memory(diagnosis.explanation, services)
     elif not evidence.alarm:
         diagnosis = with_damaged_file(diagnosis, evidence, job, result.trained, services)
         diagnosis = _with_held_space(with_own_blame(diagnosis, job, result.trained), services)
@@ -99,17 +117,47 @@ def _with_failure(
         failed_at=next((ending.time for ending in evidence.endings if ending.time), time.time()),
         patterns=matched_patterns(attempt, evidence, log_patterns(services.policy)),
         rescue_failed=_could_not_load_rescue(attempt, job, diagnosis),
+        refuses_save=_may_have_better_save(attempt, job, diagnosis, services),
         faulty_nodes=(services.cluster.name,) if is_faulty else (),
+    )
+
+
+def _as_lack_of_memory(why: str, services: Services) -> Diagnosis:
+    """The smaller micro-batch was mendrun's own change, and is no mistake of the user's."""
+    earlier = [attempt.cause for attempt in services.journal.summary.attempts if attempt.cause]
+    return Diagnosis(
+        "host_oom" if earlier[-1:] == ["host_oom"] else "gpu_oom",
+        f"The batch does not fit in memory, and a smaller micro-batch is another objective: {why}.",
+        micro_batch.CURE,
+        evidence=(why,),
+        details=frozenset({"allocation", OTHER_OBJECTIVE}),
     )
 
 
 def _could_not_load_rescue(attempt: Attempt, job: Job, diagnosis: Diagnosis) -> bool:
     """It failed its proof, or the script raised before its loop began."""
-    if not (job.resume and job.resume.rescued_call) or diagnosis.echo:
+    if not (job.resume and job.resume.is_rescue) or diagnosis.echo:
         return False
     has_begun = attempt.rescue.ranks.has_begun or attempt.saves.last_step_at
     is_raised = diagnosis.cause in ("user_error", "unknown", "corrupt_checkpoint")
     return RESUME_FAILED in diagnosis.details or (is_raised and not has_begun)
+
+
+def _may_have_better_save(
+    attempt: Attempt, job: Job, diagnosis: Diagnosis, services: Services
+) -> bool:
+    """A first save may lack a file, over which the script then falls before its first step."""
+    save, resume = attempt.monitor.check.wanted, job.resume
+    if (
+        save is None
+        or resume is None
+        or ("not_resumed" in diagnosis.details and resume.other_forms)
+    ):
+        return False
+    is_raised = diagnosis.cause in ("user_error", "unknown") and not attempt.saves.last_step_at
+    is_doubtful = if_doubtful(save, services.policy.restarts.max_lost_work)
+    has_fallen = is_raised and is_doubtful and attempt.monitor.check.proof.has_read(save)
+    return BETTER_SAVE in diagnosis.details or bool(has_fallen and not attempt.dispatcher.alarm)
 
 
 def _from_bad_steps(evidence: Evidence, services: Services) -> Diagnosis | None:
@@ -135,13 +183,8 @@ def _with_proof(result: AttemptResult, attempt: Attempt, services: Services) -> 
         save, reads = attempt.monitor.check.wanted, services.tracker.ledger.reads
         has_loaded = save is not None and any(save.contains(Path(read.path)) for read in reads)
         is_verified = has_loaded and save is not None and save.is_sound
-        earlier = [each.last_step for each in services.journal.summary.attempts if each.last_step]
-        if save and earlier and earlier[-1] > save.step:
-            is_verified = False
-            services.journal.warn(
-                f"The run is not verified: it took no step after step {save.step}, although it had"
-                f" come to step {earlier[-1]} before."
-            )
+        known = save and services.tracker.trainings.known.get(save.model)
+        is_verified = is_verified and not (save and known and known.reached > save.step)
         return replace(result, verified=is_verified, saw_final_weights=is_verified)
     if doubt := attempt.monitor.numerics.doubt:
         services.journal.warn(f"The run is not verified: {doubt}.")
@@ -196,6 +239,8 @@ def success(result: AttemptResult, services: Services) -> Stop:
         if verified
         else "; mendrun could not verify its training."
     )
+    if any(attempt.difference for attempt in attempts):
+        text += " It is not exactly the undisturbed run: see the warnings."
     return Stop("succeeded", exits.SOUND, text, verified=verified)
 
 

@@ -130,5 +130,6 @@ def point_of(save: Save) -> ResumePoint:
             main.path / name for name in sorted(main.stamp) if name.endswith(".safetensors")
         ),
         loop_start=save.loop_start,
-        rescued_call=save.rescue.call if save.rescue else 0,
+        is_rescue=save.rescue is not None,
+        model=save.model,
     )

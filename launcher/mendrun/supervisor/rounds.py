@@ -45,7 +45,12 @@ from mendrun.supervisor.proposals import (
     candidate_of,
     proposal_of,
 )
-from mendrun.supervisor.rescue_choice import as_seen_here, give_up_rescues, usable_rescues
+from mendrun.supervisor.rescue_choice import (
+    as_seen_here,
+    give_up_rescues,
+    refuse_own_save,
+    usable_rescues,
+)
 from mendrun.supervisor.resume_point import AgreedChoice, gather_saves, waiter
 from mendrun.supervisor.services import Services
 
@@ -149,6 +154,8 @@ def agree_on_files_read(services: Services) -> None:
 def agree_on_checkpoint(job: Job, result: AttemptResult, services: Services) -> AgreedChoice:
     if result.rescue_failed:
         give_up_rescues(job, services)
+    elif result.refuses_save:
+        refuse_own_save(job, services)
     gather_saves(services)
     agree_on_files_read(services)
     choice = _agree_on_own_save(job, result, services)
@@ -164,6 +171,7 @@ def _agree_on_own_save(job: Job, result: AttemptResult, services: Services) -> A
     while True:
         own = choose(services.tracker, before, waiter(services), skip=vetoes)
         answer = services.cluster.agree(proposal_of(own, services), merge_proposals)
+        services.tracker.trainings.adopt(answer.trainings)
         if answer.veto is None or answer.veto.step in vetoes:
             return agreed_choice(job, own, answer, [*vetoes.values()], services)
         vetoes[answer.veto.step] = answer.veto

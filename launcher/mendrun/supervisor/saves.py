@@ -5,10 +5,11 @@ from pathlib import Path
 
 from mendrun.checkpoints.collect import Timeline
 from mendrun.checkpoints.save import Save
+from mendrun.checkpoints.trainings import Trail
 from mendrun.checkpoints.verdict import State
 from mendrun.monitor.actions import Resumed, ResumedByItself
 from mendrun.monitor.monitor import Monitor
-from mendrun.monitor.workers import COMPARED_RATES, Worker
+from mendrun.monitor.workers import Worker
 from mendrun.probe import protocol
 from mendrun.probe.protocol import Message
 from mendrun.recovery.state import RunState
@@ -34,6 +35,9 @@ class AttemptSaves:
         self._monitor, self._workers, self._services = monitor, monitor.workers, services
         self._tracker, self._journal = services.tracker, services.journal
         self._tracker.begin_attempt(self.timeline)
+        self._tracker.awaited = (
+            monitor.check.wanted if monitor.check.wanted and monitor.check.wanted.model else None
+        )
         self._finished_stages: set[Worker] = set()
         self._has_warned_nonfinite = False
         self._shared: list[Save] = []
@@ -55,7 +59,9 @@ class AttemptSaves:
             self._tracker.finished_writing(worker.hello.pid, died)
             self._share()
             self._store_held()
-        elif isinstance(message, protocol.FirstUpdate | protocol.OptimizerCreated):
+        elif isinstance(
+            message, protocol.TrainingBegins | protocol.FirstUpdate | protocol.OptimizerCreated
+        ):
             self._read_ledger()
             self._note_stage(worker)
         elif isinstance(message, protocol.OptimizerReplaced) and not worker.is_helper:
@@ -77,6 +83,7 @@ class AttemptSaves:
             self._finished_stages |= finished
             self._tracker.forget(self._tracker.saves)
             self._tracker.rescues.keep_only([])
+            self._tracker.trainings.clear()
             self._workers.bases.clear()
             self.state = self.state.in_next_stage()
             self.timeline.work = self.timeline.first_step_at = 0.0
@@ -88,15 +95,15 @@ class AttemptSaves:
         collector.position = self._workers.position
         self._tracker.read_ledger()
         for save, tensors in list(collector.tensors.items()):
-            if tensors and len(save.baseline.next_rates) < COMPARED_RATES:
+            if tensors and not save.baseline.is_known:
                 self._describe(save)
 
     def _describe(self, save: Save) -> None:
         """Note how its model had trained, once the steps up to the save have been seen."""
         if self._workers.has_reached(save.model, save.step):
-            if save.took_state and not save.baseline.first_rates:
+            if save.took_state:
                 self._workers.note_save(save.model)
-            save.baseline = self._monitor.numerics.baseline(save.model, save.step, save.baseline)
+            save.baseline = self._monitor.numerics.baseline(save.model, save.step)
 
     def poll(self) -> bool:
         """Returns whether a new save has turned out good."""
@@ -132,7 +139,7 @@ class AttemptSaves:
         main, written = self._workers.position[0], self._tracker.collector.tensors
         for save in self._tracker.saves:
             save.ends_stage |= save.model < main
-        self._tracker.forget([s for s in written if s.model > main and s.baseline.first_rates])
+        self._tracker.forget([s for s in written if s.model > main and s.baseline.is_known])
 
     def _share(self) -> None:
         """An elastic job may go on without this node, from a checkpoint that it wrote."""
@@ -177,13 +184,28 @@ class AttemptSaves:
             self._journal.event("progress", step=save.step)
 
     def resumed(self, resumed: Resumed) -> None:
-        save, attempt = resumed.save, self._journal.attempt
+        save, attempt, wanted = resumed.save, self._journal.attempt, self._monitor.check.wanted
+        if save and wanted and save.model != wanted.model:  # an earlier fold
+            return
+        self._tracker.awaited = None
+        if resumed.trail and not save:
+            self._recognised(resumed.trail, resumed.kind)
+            return
         attempt.resumed_from = display_path(save.main.path) if save else None
         attempt.resume, self.timeline.work = resumed.kind, save.work if save else 0.0
         if save is None and resumed.kind is None:  # the next stage has begun, with its own steps
             self._tracker.start_over()
         elif resumed.kind == "weights-only":  # its loop starts again, over the saves that it made
             self._tracker.keep_saves()
+
+    def _recognised(self, trail: Trail, kind: str | None) -> None:
+        """The job has resumed by itself, from a save that mendrun cannot read."""
+        *earlier, attempt = self._journal.summary.attempts
+        attempt.resume, self.timeline.work = kind, trail.work
+        for last in [each for each in earlier if each.last_step][-1:]:
+            lost = max(0, (last.last_step or 0) - trail.step)
+            last.seconds_lost *= min(1.0, lost / (last.steps_lost or 1))
+            last.steps_lost = lost if last.cause else 0
 
     def resumed_by_itself(self, resumed: ResumedByItself) -> None:
         update, rank = resumed.update, resumed.worker.rank or 0

@@ -5,7 +5,7 @@ import os
 import select
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,6 +55,7 @@ class Standby:
         self._recorded_at = 0.0
         self._parked: LaunchedJob | None = None
         self._basis: tuple[Launch, dict[str, str | None]] | None = None
+        self._seed_of: Callable[[Hello], int] = lambda hello: 0
         self._started_at = 0.0
         self._ready_workers = 0
         self._why_none: str | None = None
@@ -105,6 +106,7 @@ class Standby:
 
     def _start(self, plan: Plan) -> None:
         self._basis = launch, _ = self._basis_of(plan.job)
+        self._seed_of = plan.seed_of
         if self._cluster.rendezvous and self._ports:
             # The running attempt may itself have been a standby, on the other of the two.
             launch = launch.with_port(self._ports[len(self._journal.summary.attempts) % 2])
@@ -144,7 +146,7 @@ class Standby:
         elif rank in self._recipes:
             with suppress(psutil.Error):  # torchrun has given it a session of its own
                 set_priority([psutil.Process(peer.pid)], background_policy())
-            peer.send(Park(zlib.decompress(self._recipes[rank]).decode()))
+            peer.send(Park(zlib.decompress(self._recipes[rank]).decode(), self._seed_of(hello)))
         else:
             return False
         return True

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
+from mendrun.checkpoints.rescues import merit
 from mendrun.checkpoints.tracker import CheckpointTracker, TrackerState
 from mendrun.checkpoints.verifier import Verifier
 from mendrun.cluster.cluster import Cluster, RendezvousError
@@ -23,16 +24,17 @@ from mendrun.diagnosis.catalogue import Catalogue
 from mendrun.hardware.health import HealthWatch
 from mendrun.hardware.types import Hardware
 from mendrun.job.digest import job_digest
-from mendrun.job.job import Job
+from mendrun.job.job import Changes, Job
 from mendrun.job.launchers import Launch
 from mendrun.notify.connect import add_receivers, connect, speaks_for_job
-from mendrun.policy.decide import log_patterns
+from mendrun.policy.decide import History, log_patterns
 from mendrun.policy.schema import Policy
 from mendrun.process.head_start import HeadStart
 from mendrun.process.helper import Helper
 from mendrun.process.signals import Signals
 from mendrun.record.folder import RunFolder, open_run_folder
 from mendrun.record.journal import Journal
+from mendrun.record.last_run import open_last_run
 from mendrun.record.requests import open_requests
 from mendrun.record.summary import Summary
 from mendrun.recovery.state import RunState
@@ -58,6 +60,8 @@ class Request:
     folder: Path | None = None
     observe: bool = False
     drill: bool = False
+    resume: bool = False
+    hash_seed: str = ""  # the value that mendrun has given PYTHONHASHSEED, if the user gave none
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,10 @@ def run_job(request: Request, head_start: HeadStart) -> int:
             if task and state.nodes > 1:
                 connect_tasks(task, services)
             services.tracker.continue_from(unfinished.tracked)
+            job = replace(job, since_trail=Changes(is_rerun=True, is_forced=request.resume))
+        if request.resume:
+            job, state = _forced(job, state, services.tracker)
+        _keep_hash_seed(request.hash_seed, services.tracker)
         stop = supervise(job, replace(state, bf16=request.hardware.bf16), services)
     except RendezvousError as error:
         stop = Stop("stopped", error.code, str(error))
@@ -96,12 +104,31 @@ def run_job(request: Request, head_start: HeadStart) -> int:
     return stop.code
 
 
+def _forced(job: Job, state: RunState, tracker: CheckpointTracker) -> tuple[Job, RunState]:
+    """The user has looked at the failure, so its budget is whole again, and its rescue is taken."""
+    rescues = tracker.rescues
+    rescues.saves[:] = sorted([*rescues.saves, *rescues.refused], key=merit)
+    rescues.refused.clear()
+    state = replace(state, history=History(), failed_step=None, numbers_failed=False)
+    return job.with_remedies(no_rescue=False), state
+
+
+def _keep_hash_seed(drawn: str, tracker: CheckpointTracker) -> None:
+    if drawn:
+        tracker.trainings.hash_seed = tracker.trainings.hash_seed or drawn
+        os.environ["PYTHONHASHSEED"] = tracker.trainings.hash_seed
+
+
 def _open_record(
     request: Request, node: str | None, say: Callable[[str], None]
 ) -> tuple[Journal, _Unfinished | None]:
     job, digest, problem = request.job, job_digest(request.job.program), None
     try:
-        folder, is_unfinished = open_run_folder(request.folder, digest, node)
+        if request.resume:
+            folder = open_last_run(request.folder, job.program.name, digest, node)
+            is_unfinished = True
+        else:
+            folder, is_unfinished = open_run_folder(request.folder, digest, node)
     except OSError as error:
         folder, is_unfinished = _spare_folder(), False
         problem = f"The run folder cannot be written ({error}), so the record is in {folder.path}."

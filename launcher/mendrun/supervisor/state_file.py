@@ -1,7 +1,7 @@
 """state.json: what a requeued or restarted mendrun needs in order to go on where it was.
 
 The tables here are format 1. A key may be added, if a file without it still means the same. None
-may be renamed or removed, since users' run folders have them.
+may be renamed or given another meaning, since users' run folders have them.
 """
 
 import json
@@ -16,13 +16,14 @@ from mendrun.checkpoints.collect import Timeline
 from mendrun.checkpoints.save import Baseline, Part, Rescue, Save
 from mendrun.checkpoints.side_files import SideVersion
 from mendrun.checkpoints.tracker import CheckpointTracker, TrackerState
+from mendrun.checkpoints.trainings import KnownTraining, Trail, Trainings
 from mendrun.checkpoints.verdict import Verdict
 from mendrun.job.discovery import with_configs
 from mendrun.job.job import InProcessChanges, Job, Observed, Remedies
 from mendrun.job.program import Option
 from mendrun.job.settings import Setting
 from mendrun.policy.decide import Choice, History
-from mendrun.probe.protocol import Fingerprint
+from mendrun.probe.protocol import Fingerprint, Identity, TrailStep
 from mendrun.record.journal import Journal
 from mendrun.recovery.state import Position, RunState
 
@@ -48,28 +49,34 @@ KEYS: dict[type, str] = {
     StoredJob: "remedies observed program cwd configs options options_in_config",
     RunState: "history applied failed_step progress_from numbers_failed nodes work",
     TrackerState: "saves ledger_offset timeline past_paths rescues rescue_folders saving_callbacks"
-    " side_files",
+    " side_files trainings refused_rescues",
+    Trainings: "known seed hash_seed files code variables",
+    KnownTraining: "number identities first_weights opening trails loop reached work has_left_loop"
+    " has_ended ends_at",
+    Trail: "step work writes steps is_open",
+    Identity: " ".join(Identity._fields),
+    TrailStep: " ".join(TrailStep._fields),
     SideVersion: "part model step began is_named removed_at",
     Remedies: "program edits live port sets_start_epoch precision micro_batch numerics_changed"
-    " no_rescue",
+    " no_rescue fixed_micro_batch passed",
     Setting: "kind key value owner given choices full_name negation is_joined",
     InProcessChanges: "precision padding_side loader_workers lr_scale find_unused_parameters"
     " skipped_steps skipped_model drops_nonfinite",
     Observed: "probed seen precision padding_sides flips_padding loader_workers batch_sizes"
-    " finished_stages passes_per_step trainings",
+    " finished_stages passes_per_step trainings modules",
     Option: "flags kind default choices",
     History: "entered tried stale restarts",
     Choice: "rule position cause",
     Save: "step files began parts ours finished lacks work model updates writers in_background"
     " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline"
-    " rescue side_flaw may_lack_files",
-    Rescue: "home output resume_parameter call seconds is_at_end is_progress leaves_out"
+    " rescue side_flaw may_lack_files is_exact refused",
+    Rescue: "home output resume_parameter seconds is_at_end is_progress leaves_out"
     " without_random uncalled",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
     " weights_guessed lacks missing largest_shape",
     Fingerprint: "optimizer shapes dtypes checksum values leading has_state updates",
-    Baseline: "level limit top far risen_at first_checksums first_rates rate next_rates",
+    Baseline: "level limit top far risen_at first_checksums rate is_known",
     Timeline: "bases work first_step_at helpers",
 }
 
@@ -103,7 +110,7 @@ def state_text(job: StoredJob, state: RunState, tracked: TrackerState) -> str:
 
 def _plain(value: Any, is_measured: bool = False) -> Any:
     if type(value) in KEYS:
-        is_measured = isinstance(value, Baseline | Fingerprint)
+        is_measured = isinstance(value, Baseline | Fingerprint | TrailStep)
         return {key: _plain(getattr(value, key), is_measured) for key in KEYS[type(value)].split()}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

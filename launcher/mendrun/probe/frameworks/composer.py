@@ -9,8 +9,8 @@ from typing import Any
 from ..context import Probe
 from ..hooks import Call
 from ..observers.steps import Steps
-from ..training.trail import Trail
 from ..rescue.loop import TrainingLoop, own_objects
+from ..training.trail import Trail
 from .loop_hooks import LoopHooks
 
 _FILE_NAME = "ep{epoch}-ba{batch}-rank{rank}.pt"

@@ -13,9 +13,9 @@ from typing import Any
 from ..context import Probe
 from ..hooks import Call
 from ..observers.steps import Steps
-from ..training.trail import Trail
 from ..rescue.kept_states import as_texts, from_texts, keep_states, kept_states
 from ..rescue.loop import AT_FIRST_BATCH, AT_ITERATOR, TrainingLoop, own_objects
+from ..training.trail import Trail
 from .loop_hooks import LoopHooks
 from .settings import expose
 
@@ -155,7 +155,8 @@ class Lightning:
         is_plain = not loaders._state_dicts() and hasattr(fetcher, "prefetch_batches")
         if is_plain and not done:  # a new epoch, whose iterator was made before the state was back
             iter(fetcher)
-            return self._note_first_batch()
+            self._note_first_batch()
+            return
         is_over = progress.is_last_batch or done >= (fetcher.length or math.inf)
         if is_plain and not is_over and AT_FIRST_BATCH in states:
             if AT_ITERATOR in states:  # or else the script had it made before the loop began
@@ -167,7 +168,7 @@ class Lightning:
             self._note_first_batch()
             for _ in islice(iter(fetcher.__next__, None), done):
                 pass
-        return states[0].restore()
+        states[0].restore()
 
     def _note_first_batch(self) -> None:
         if self._loop.rescuer:

@@ -52,7 +52,7 @@ class LoopHooks:
             self.rescuer = Rescuer(self._probe, self._models, loop, self._trail)
 
     def stop_if_ended(self, has_begun: bool = False) -> bool:
-        """A training that had ended is not trained further, whatever its callbacks have forgotten."""
+        """A training that had ended is not trained further, whatever its callbacks forgot."""
         loop, ends_at = self._loop, self.training.ends_at
         is_over = loop is not None and ends_at is not None and loop.step >= ends_at
         if loop and is_over:

@@ -12,8 +12,8 @@ from ..context import Probe
 from ..frames import outwards
 from ..hooks import Call
 from ..observers.steps import Steps
-from ..training.trail import Trail
 from ..protocol import SavingCallback
+from ..training.trail import Trail
 from .loop_hooks import LoopHooks
 from .settings import edited, flatten, settle
 from .trainer_rescue import TrainerLoop, no_batches

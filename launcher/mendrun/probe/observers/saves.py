@@ -210,7 +210,7 @@ class Saves:
         """A resumed job whose loop has started again must not write over its older saves."""
         probe = self._probe
         most = _TENSOR_QUESTIONS if holds_tensors else _QUESTIONS
-        is_due = probe.orders.resume and probe.updates and not probe.rescue_folder
+        is_due = probe.orders.prove and probe.updates and not probe.rescue_folder
         if is_due and self._questions < most:
             if not self.in_background:
                 probe.fire("replay_wanted")

@@ -17,11 +17,12 @@ class FirstInput:
         self._hook: Any = None
         self._found: Inputs | None = None
         self._compiles = False
-        # Such a hook makes torch.compile warn and compile again, so those jobs go without.
-        probe.hooks.on_import(
-            "torch._dynamo.eval_frame",
-            lambda module: probe.hooks.wrap(module.OptimizeContext, "__init__", self._give_up),
-        )
+        self._wrap = probe.hooks.wrap
+        probe.hooks.on_import("torch._dynamo.eval_frame", self._hook_compiler)
+
+    def _hook_compiler(self, module: Any) -> None:
+        """Such a hook makes torch.compile warn and compile again, so those jobs go without."""
+        self._wrap(module.OptimizeContext, "__init__", before=self._give_up)
 
     def watch(self) -> None:
         if not (self._hook or self._found or self._compiles):

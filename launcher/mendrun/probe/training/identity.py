@@ -32,7 +32,9 @@ def describe_training(
         calls.append((code.co_name, [_plain_text(named.get(name)) for name in bound]))
         lines.append(linecache.getline(code.co_filename, frame.f_lineno).strip())
         variables.update({n: v for n, v in named.items() if type(v) is int and abs(v) < 2**63})
-    parameters = [each for each in parameters if not sys.modules["torch"].nn.parameter.is_lazy(each)]
+    parameters = [
+        each for each in parameters if not sys.modules["torch"].nn.parameter.is_lazy(each)
+    ]
     shapes = [tuple(getattr(each, "ds_shape", each.shape)) for each in parameters]
     described = {name: text for name, value in settings.items() if (text := _setting_text(value))}
     seed = sys.modules["torch"].initial_seed()

@@ -170,7 +170,9 @@ def _copy_of(scheduler: Any, state: State | None, optimizer: Any = None) -> Any:
     for name, value in vars(scheduler).items():
         then = (state or {}).get(name, value)
         is_counter = isinstance(value, Counter)  # as MultiStepLR's milestones are
-        vars(twin)[name] = Counter(then) if is_counter else list(then) if type(then) is list else then
+        vars(twin)[name] = (
+            Counter(then) if is_counter else list(then) if type(then) is list else then
+        )
     twin.optimizer = optimizer
     inner = enumerate(vars(scheduler).get(_INNER, ()))
     vars(twin)[_INNER] = [_copy_of(s, state and state[_INNER][i], optimizer) for i, s in inner]

@@ -135,6 +135,10 @@ class Trail:
             self._note_inputs(draft)
             self._data.note_step()
             self._look(draft, may_be_replay=self._opening_steps == TRAIL_STEPS)
+        elif draft.passes == 2:
+            random = draft.fields.get("random", {})
+            now = global_generators(self._gpu).items()
+            draft.fields["draws_in_step"] = any(random.get(name) != state for name, state in now)
         if may_be_loss and draft.passes <= _MOST_LOSSES and loss.numel() == 1:
             for readable in device.readable([loss]):
                 draft.values.add_floats("losses", readable)

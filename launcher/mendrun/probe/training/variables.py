@@ -33,8 +33,8 @@ class Variables:
         self.copies: dict[str, list[Any]] = {}  # the first and the last tensor of each
         self.tensors: dict[str, Any] = {}  # scalars with a gradient, such as the loss
         self._seen: set[int] = set()
-        inner = [self._take(name, value) and (name, value) for name, value in named.items()]
-        for name, owner in filter(None, inner):
+        owners = [(name, value) for name, value in named.items() if self._take(name, value)]
+        for name, owner in owners:
             for key, value in _members(owner):
                 self._take(f"{name}.{key}", value)
 

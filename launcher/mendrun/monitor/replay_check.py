@@ -1,0 +1,245 @@
+"""Judges the first steps of each training that has begun again: exact, not exact, or to stop."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mendrun.checkpoints.save import Save
+from mendrun.job.job import Job
+from mendrun.monitor.actions import (
+    Action,
+    Confirm,
+    Exactness,
+    Resumed,
+    ResumedInRange,
+)
+from mendrun.monitor.position import judge_write
+from mendrun.monitor.replay import Difference, Replay
+from mendrun.monitor.starts import (
+    BETTER_SAVE,
+    OTHER_OBJECTIVE,
+    RESUME_FAILED,
+    KnownSaves,
+    Start,
+    alarm,
+    if_doubtful,
+    job_changed,
+)
+from mendrun.monitor.workers import Worker, Workers
+from mendrun.probe.protocol import (
+    TRAIL_STEPS,
+    AboutToWrite,
+    Step,
+    TrailStep,
+)
+
+_COURSE_CURE = (
+    "Make the script restore its step, its epoch and its learning rate scheduler. To go on from"
+    " that checkpoint as it is, run the command again with --mend-resume."
+)
+
+
+class ReplayCheck:
+    """Gives each Start its verdict."""
+
+    def __init__(
+        self,
+        job: Job,
+        workers: Workers,
+        known: KnownSaves,
+        wanted: Save | None,
+        max_lost_work: float,
+    ) -> None:
+        self._job = job
+        self._workers = workers
+        self._known = known
+        self.wanted = wanted
+        self._max_lost_work = max_lost_work
+        self.starts: dict[int, Start] = {}  # by the trainings' numbers
+        self.new_optimizers: dict[int, str] = {}  # for each, a rank that loaded none
+        self.with_other_draws: set[int] = set()  # those whose resume left torch's generator behind
+        self._steps: dict[tuple[Worker, int], list[TrailStep]] = {}
+
+    def on_step(self, step: Step) -> Iterator[Action]:
+        start = self.starts.get(step.model)
+        if start and start.save and step.number == 1 and step.is_read and step.loss is not None:
+            baseline = start.save.baseline
+            has_range = math.isfinite(baseline.limit) and baseline.risen_at is None
+            if has_range and step.loss <= baseline.limit:
+                yield ResumedInRange(start.save)
+
+    def on_trail_step(self, worker: Worker, step: TrailStep) -> Iterator[Action]:
+        self._steps.setdefault((worker, step.model), []).append(step)
+        start = self.starts.get(step.model)
+        if start is None or not start.is_open:
+            return
+        replays = self._replays(step.model)
+        yield from self._act_on_differences(start, step.model)
+        is_whole = all(len(replay.steps) >= TRAIL_STEPS for replay in replays)
+        has_position = start.save is None or (replays and all(r.shows_position for r in replays))
+        if replays and is_whole and has_position and self._has_all_ranks(start, replays):
+            yield from self._conclude(start, step.model)
+
+    def _has_all_ranks(self, start: Start, replays: list[Replay]) -> bool:
+        recorded = {*start.trail.steps, *start.trail.writes} if start.trail else set()
+        here = recorded.intersection(worker.rank or 0 for worker in self._workers.ranks)
+        return here <= {replay.rank for replay in replays}
+
+    def _replays(self, model: int) -> list[Replay]:
+        start = self.starts[model]
+        if start.training is None or start.trail is None:
+            return []
+        recorded = {*start.trail.steps, *start.trail.writes}
+        return [
+            Replay(start.training, start.trail, worker.rank or 0, steps)
+            for (worker, number), steps in self._steps.items()
+            if number == model and (worker.rank or 0) in recorded
+        ]
+
+    def _differences(self, model: int) -> list[Difference]:
+        start, replays = self.starts[model], self._replays(model)
+        found = [difference for replay in replays for difference in replay.differences()]
+        return list(dict.fromkeys([*start.differences, *found]))
+
+    def _act_on_differences(self, start: Start, model: int) -> Iterator[Action]:
+        """Stop the attempt, if a difference is of a kind that must not be trained on."""
+        since, differences = self._job.since_trail, self._differences(model)
+        by_kind = {each.kind: each.text for each in differences[::-1]}
+        is_resume = bool(start.trail and start.trail.step) or start.save is not None
+        if text := by_kind.get("objective"):
+            start.is_open = False
+            yield alarm(text, "", OTHER_OBJECTIVE)
+        elif since.is_forced or not is_resume:
+            return
+        elif differences and since.needs_replay and self._is_chosen(start):
+            start.is_open = False
+            yield job_changed(f"{since.description}, and {differences[0].text}")
+        elif self._is_trained_further(start, model):
+            details = self._if_retrainable(start)
+            yield from self.stop(start, "its training had ended there, and it trains on", *details)
+        elif (text := by_kind.get("course")) and not _starts_again_by_design(start, text):
+            yield from self.stop(start, text, *self._if_better(start, math.inf))
+        elif (text := by_kind.get("samples")) and start.save and start.save.rescue:
+            yield from self.stop(start, text)
+        elif differences and (better := self._if_better(start, self._max_lost_work)):
+            yield from self.stop(start, differences[0].text, *better)
+
+    def _is_chosen(self, start: Start) -> bool:
+        """Whether it resumes because mendrun told it to, and not as it would have anyway."""
+        resume = self._job.resume
+        return start.save is self.wanted and resume is not None and resume.told
+
+    def _is_trained_further(self, start: Start, model: int) -> bool:
+        loops = {steps[0].loop for (_, number), steps in self._steps.items() if number == model}
+        return start.had_ended and bool(start.last_loop) and start.last_loop in loops
+
+    def _has_earlier(self, own: Save, saves: Sequence[Save], most: float) -> bool:
+        """Whether one of these is of its training, and would redo at most that many seconds."""
+        usable = [save for save in saves if save.is_sound and save.available and not save.refused]
+        earlier = [save for save in usable if save.model == own.model and save.step < own.step]
+        return any(own.work - save.work <= most for save in earlier)
+
+    def _if_retrainable(self, start: Start) -> list[str]:
+        """From an earlier save, or from step 0, it comes to its end by itself."""
+        save, most = start.save, self._max_lost_work
+        if save is None or save is not self.wanted:
+            return []
+        is_cheap = save.work <= most or self._has_earlier(save, self._known.saves, most)
+        return [BETTER_SAVE] if is_cheap else []
+
+    def _if_better(self, start: Start, most: float) -> list[str]:
+        if start.save is None or start.save is not self.wanted or start.save.rescue:
+            return []
+        exact = [*self._known.rescues, *(save for save in self._known.saves if save.is_exact)]
+        if self._has_earlier(start.save, exact, most):
+            return [BETTER_SAVE]
+        return if_doubtful(start.save, self._max_lost_work)
+
+    def stop(self, start: Start, problem: str, *details: str) -> Iterator[Action]:
+        start.is_open = False
+        yield Resumed(None, "none")
+        yield Exactness(False)
+        text = f"The job loaded {start.source}, but {problem}. It was stopped before it saved."
+        yield alarm(text, _COURSE_CURE, RESUME_FAILED, *details)
+
+    def on_write(self, worker: Worker, write: AboutToWrite) -> Iterator[Action]:
+        for model, start in list(self.starts.items()):
+            if start.is_open and worker.main and worker.main.number != model:
+                yield from self._conclude(start, model) if worker.main.number > model else ()
+            elif start.is_open:
+                yield from self._check_write(start, model, write)
+
+    def _check_write(self, start: Start, model: int, write: AboutToWrite) -> Iterator[Action]:
+        """Where the replay cannot show the loop's position, the next save does."""
+        if start.save is None or start.kind == "weights-only":
+            return
+        past_paths = self._known.past_paths or {}
+        verdict = judge_write(start.save, Path(write.path), write.counters, past_paths)
+        is_shown = (replays := self._replays(model)) and all(r.shows_position for r in replays)
+        if verdict.problem and not is_shown:
+            problem = f"its loop has started again: {verdict.problem}"
+            if not self._job.since_trail.is_forced:
+                yield from self.stop(start, problem, *self._if_better(start, math.inf))
+                return
+            start.differences.append(Difference("course", problem))
+        elif verdict.is_redone and not is_shown:
+            text = f"it does the work of {start.source} a second time"
+            start.differences.append(Difference("state", text))
+        if verdict.is_next_save and start.is_open:
+            start.has_position = True
+            yield from self._conclude(start, model)
+
+    def begin(self, model: int, start: Start) -> Iterator[Action]:
+        """A job whose files have changed goes on only if it can show that it is the same."""
+        self.starts[model], since, trail = start, self._job.since_trail, start.trail
+        is_due = since.needs_replay and since.files and start.training and self._is_chosen(start)
+        if is_due and not (trail and any(trail.steps.values())):
+            yield job_changed(f"{since.description}, and no recorded step can show it to be alike")
+
+    def settle(self) -> Iterator[Action]:
+        """The attempt, or a stage of it, is over: judge by what there is."""
+        for model, start in self.starts.items():
+            if start.is_open:
+                yield from self._conclude(start, model)
+
+    def _conclude(self, start: Start, model: int) -> Iterator[Action]:
+        start.is_open = False
+        saved = [f for own in start.save.fingerprints.values() for f in own] if start.save else []
+        label = self.new_optimizers.get(model)
+        if start.kind == "full" and label and any(each.has_state for each in saved):
+            start.kind = "weights-only"
+            text = f"unlike other ranks, {label} did not load its optimizer's state"
+            start.differences.append(Difference("state", text))
+            yield Resumed(start.save, start.kind)
+        replays = self._replays(model)
+        differences = self._differences(model) + self._if_loop_was_left(start, replays)
+        is_resume = start.save is not None or bool(start.trail and start.trail.step)
+        if differences:
+            what = f"The resume from {start.source}" if is_resume else "The start from step 0"
+            texts = "; ".join(each.text for each in differences[:3])
+            yield Exactness(False, f"{what} is not exact: {texts}.")
+            return
+        has_position = start.has_position or all(each.shows_position for each in replays)
+        is_exact = has_position and any(replay.shows_sameness for replay in replays)
+        if is_exact:
+            yield Exactness(True, save=start.save)
+        if is_resume and any(each.has_other_draws for each in replays):
+            self.with_other_draws.add(model)
+        if start.kind == "full" and (start.save or is_exact):
+            yield Resumed(start.save, "full", start.trail)
+            step = start.save.step if start.save else start.trail and start.trail.step
+            how = (
+                "and repeats its recorded steps" if is_exact else "with no replay to prove it exact"
+            )
+            yield Confirm(f"Confirmed: resumed at step {step} (full), {how}.", "full")
+
+    def _if_loop_was_left(self, start: Start, replays: list[Replay]) -> list[Difference]:
+        """It may have ended its training there, or only paused."""
+        is_inside = any(replay.steps[0].loop == start.last_loop for replay in replays)
+        text = "it had left its loop at that step, and now trains on"
+        return [Difference("state", text)] if start.had_left_loop and is_inside else []
+
+
+def _starts_again_by_design(start: Start, problem: str) -> bool:
+    """A script that loads only weights means to begin a loop with them."""
+    return start.kind == "weights-only" and problem.startswith("its loop has started again")
