@@ -137,16 +137,6 @@ def run_with_fault(trial, kind, moment):
     return process.returncode, summary
 
 
-def expected_results(plain, habits, summary, fault):
-    """A new run of a job with no seed rightly draws new numbers, as a second launch does."""
-    results = printed(plain, "results")
-    if not habits.seeded and fault == "SIGTERM" and len(summary["attempts"]) == 1:
-        shutil.rmtree(plain.dir / "out")
-        plain.run(SCRIPT, launcher=["python"])
-        results += printed(plain, "results")
-    return results
-
-
 def judge(status, summary, result, expected):
     """Returns the kind of outcome, and what there is to say about it."""
     if status != 0:
@@ -156,7 +146,7 @@ def judge(status, summary, result, expected):
     claims = [attempt.get("exact") for attempt in summary["attempts"]]
     exact = False if False in claims else claims[-1]
     if result in expected:
-        return f"same bits, exact {json.dumps(exact)}", ""
+        return f"same bits, exact {json.dumps(exact)}", " ".join(summary["warnings"])
     warnings = list(filter(WHAT_DIFFERS.search, summary["warnings"]))
     if result and exact is False and warnings:
         return "told", " ".join(warnings)
@@ -186,11 +176,11 @@ def soak(root, warm, seed):
     trial.copy(SCRIPT)
     trial.write("habits.json", json.dumps(asdict(habits)))
     try:
-        plain = trial.undisturbed(SCRIPT)
+        plain = trial.undisturbed(SCRIPT, under_mendrun=not habits.seeded)
         moment = draw_moment(rng, plain)
         status, summary = run_with_fault(trial, fault, moment)
         result = next(reversed(printed(trial, "results")), None)
-        expected = expected_results(plain, habits, summary, fault)
+        expected = printed(plain, "results")
         kind, detail = judge(status, summary, result, expected)
     except Exception as error:  # a failed check or a time limit must not end the other seeds
         kind, detail = WRONG, f"{type(error).__name__}: {str(error)[-1500:]}"

@@ -14,6 +14,6 @@ A fork differs from a cold start as a standby worker does, and in these ways:
 - The libraries are imported before the script's first line, without the case's own variables.
 - `/proc/PID/cmdline`, `/proc/PID/environ` and the seed of `hash` are the warm process's.
 - A frame of `<string>` lies below the script's.
-- Unseeded generators start from a state that depends only on how many scripts the trial has
-  launched. So a first attempt draws what an undisturbed run draws, and a relaunch does not.
+- Until mendrun seeds them, generators start from a state that depends only on how many scripts the
+  trial has launched.
 """

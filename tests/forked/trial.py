@@ -49,11 +49,14 @@ class ForkedTrial(Trial):
         ):
             return warm.fork(command, self.dir, self.env | dict(env), [nothing, out, err])
 
-    def undisturbed(self, arguments="train.py", env=(), fired=("fault", "paused")):
+    def undisturbed(
+        self, arguments="train.py", env=(), fired=("fault", "paused"), under_mendrun=False
+    ):
         """Runs the script without mendrun, and returns the trial that it ran in.
 
         That is a new folder with this trial's inputs. The files named in `fired` are there
         already, so the script's `once()` is false and its faults do not strike.
+        A script with no seed needs `under_mendrun`, for the random state of this trial's.
         """
         folder = tempfile.mkdtemp(prefix=f"{self.dir.name}-undisturbed-", dir=self.dir.parent)
         plain = ForkedTrial(Path(folder), self._warm)
@@ -61,7 +64,10 @@ class ForkedTrial(Trial):
             (plain.dir / name).parent.mkdir(parents=True, exist_ok=True)
             (plain.dir / name).write_bytes(content)
         try:
-            plain.run(arguments, launcher=["python"], env=env)
+            if under_mendrun:
+                plain.run(f"exec python {arguments}", env=env)
+            else:
+                plain.run(arguments, launcher=["python"], env=env)
         finally:
             plain.kill_survivors()
         return plain

@@ -1,10 +1,13 @@
 """The warm process that has imported mendrun, and becomes the `mendrun` command in each fork.
 
-One thing is replaced: the guard of `python SCRIPT.py` is a fork of the warm job process, so the
+Each mendrun draws the same start-up seeds, so that two runs of a script with no seed can be
+compared. And the guard of `python SCRIPT.py` is a fork of the warm job process, so the
 script is the guard's child as usual. Any other command starts cold.
 """
 
 import os
+import random
+import secrets
 import subprocess
 import sys
 from functools import partial
@@ -22,6 +25,7 @@ def main():
     import_module("mendrun.cli.launch")
     starter = {**vars(subprocess), "Popen": partial(_start_guard, jobs)}
     import_module("mendrun.process.tree").subprocess = SimpleNamespace(**starter)
+    secrets.randbits = random.Random(0).getrandbits
     sys.argv = server.serve(int(listening))["command"]
     return "from mendrun.cli.main import main; raise SystemExit(main())", {}
 

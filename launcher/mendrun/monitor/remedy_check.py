@@ -18,6 +18,7 @@ from mendrun.probe.protocol import (
     Message,
     OptimizerReplaced,
     Reply,
+    ResumedTwice,
     Step,
     TrailStep,
     TrainingBegins,
@@ -85,6 +86,9 @@ class RemedyCheck(Detector):
                 yield from proof.replay.on_trail_step(worker, message)
             case OptimizerReplaced() if worker.step and self._is_checked(worker):
                 yield from proof.replay.settle()  # a new stage has its own counters and file names
+            case ResumedTwice():
+                yield from proof.on_resumed_twice() if self._is_checked(worker) else ()
+                yield Send(worker, Reply(message.id))
             case AboutToWrite():
                 is_checked = self._is_checked(worker)
                 yield from proof.replay.on_write(worker, message) if is_checked else ()

@@ -120,9 +120,10 @@ class Replay:
             name, old, new = counter
             where = f"`{_shown(name)}` is {new}, where it was {old}"
             is_behind = new < old
+            is_inside_pass = before.data is not None and before.data.is_midway and now.depth > 1
             if self._has_started_again(name):
                 yield Difference("course", f"its loop has started again: {where}")
-            elif new > old + (before.is_write and not before.is_mid_pass):
+            elif new > old + (before.is_write and not is_inside_pass):
                 yield Difference("course", f"it passes over steps: {where}")
         if "nodes" in self._changed:
             return
@@ -187,19 +188,39 @@ class Replay:
         moved = {name: s for name, s in first.random.items() if write.random.get(name, s) != s}
         if name := self._generator_in_use(moved, is_equal=True):
             yield Difference("state", f"its random numbers are those of step 1 again ({name})")
-        is_repeat = _same(first.inputs, now.inputs) and not _same(
-            first.inputs, self.steps[-1].inputs
-        )
-        if is_repeat and self._expects_new_samples(first, write):
+        for name, state in now.generators_at_start.items():
+            if first.generators_at_start.get(name) == state != write.random.get(name, state):
+                yield Difference("state", f"the generator `{_shown(name)}` is not restored")
+        if text := self._pass_problem(first, write, now):
+            yield Difference("samples", text)
+        elif _same(first.inputs, now.inputs) and self._expects_new_samples(first, write):
             yield Difference("samples", "it has the samples of step 1 again")
 
+    def _pass_problem(self, first: TrailStep, write: TrailStep, now: TrailStep) -> str:
+        """The first batch of a pass over a DataLoader tells which pass it is."""
+        start, saved, data = first.data, write.data, now.data
+        if not (start and saved and data and saved.first_batch and data.first_batch):
+            return ""
+        has_skipped = data.taken > start.taken
+        if data.first_batch != saved.first_batch:
+            is_first_again = data.first_batch == start.first_batch
+            return "its data is in another order" if has_skipped or is_first_again else ""
+        is_same_round = bool(now.counters) and self._counter() is None and write.depth == now.depth
+        is_unfinished = saved.is_midway or (is_same_round and now.depth > 1)
+        is_reordered = saved.is_shuffled or saved.first_batch != start.first_batch
+        if not has_skipped and (is_unfinished or is_reordered):
+            return f"it begins again the pass over its data that was {saved.taken} batches in"
+        return ""
+
     def _expects_new_samples(self, first: TrailStep, write: TrailStep) -> bool:
-        """What followed the earlier saves tells best, unless this one is inside a pass."""
+        """Where every pass is alike, a save at the end of one is rightly followed by step 1's."""
         earlier = [step for t in self.training.trails for step in t.steps.get(self.rank, ())[:1]]
-        earlier = [step for step in earlier if step.inputs]
-        if write.is_mid_pass or not earlier:
-            return write.has_new_samples_next
-        return write.has_new_samples_next or all(_differ(first.inputs, s.inputs) for s in earlier)
+        if _same(first.inputs, self.steps[-1].inputs) and len(self.steps) > 1:
+            return False  # every step has the same
+        if earlier := [step for step in earlier if step.inputs]:
+            is_counted = write.data is not None and write.data.length is not None
+            return not is_counted and all(_differ(first.inputs, step.inputs) for step in earlier)
+        return write.data.length is None if write.data else write.drew_at_start
 
     # A smaller micro-batch.
 

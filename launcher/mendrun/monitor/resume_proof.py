@@ -135,18 +135,25 @@ class ResumeProof:
             yield from self._check_other_rank(start, worker, update)
         elif wanted and wanted.model == update.model:
             yield from self._check_wanted(wanted, worker, update)
-        elif (
-            wanted and self._job.resume and self._job.resume.edits and _has(wanted, worker, update)
-        ):
-            text = (
-                f"Another model of the job has loaded {display_path(wanted.main.path)}, which is"
-                " not its own checkpoint. It was stopped before it saved."
-            )
-            yield alarm(text, "Make the script resume each model from its own checkpoint.")
+        elif wanted and self._is_told_by_setting and _has(wanted, worker, update):
+            yield from self.on_resumed_twice()
         else:
             yield from self._check_unbidden(worker, update)
         if start := self.starts.get(update.model):
             self._carry_over(start, update.model)
+
+    @property
+    def _is_told_by_setting(self) -> bool:
+        return self._job.resume is not None and bool(self._job.resume.edits)
+
+    def on_resumed_twice(self) -> Iterator[Action]:
+        if self._job.resume and self._is_told_by_setting:
+            text = (
+                f"Another model of the job has loaded {display_path(self._job.resume.path)}, which"
+                " is not its own checkpoint. It was stopped before it saved."
+            )
+            cure = "Make the script resume each model from its own checkpoint."
+            yield alarm(text, cure, "several_trainings")
 
     def reply_to(self, worker: Worker, update: FirstUpdate, request: int) -> Reply:
         """With the schedulers' recorded state, which only the worker can compare."""
@@ -368,7 +375,7 @@ def _known_differences(job: Job, save: Save, has_optimizer: bool) -> Iterator[Di
         )
     if rescue and rescue.without_random:
         yield Difference("state", "the random state of a lost rank is gone")
-    if rescue and rescue.leaves_out in ("the evaluation", "the validation"):
+    if rescue and rescue.leaves_out not in ("", "the job's own save", "any evaluation"):
         yield Difference("state", f"{rescue.leaves_out} that was due at that step is left out")
 
 

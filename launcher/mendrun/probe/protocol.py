@@ -93,6 +93,19 @@ class Identity(NamedTuple):
     remedies: tuple[str, ...] = ()  # as in Orders
 
 
+class DataPass(NamedTuple):
+    """How far a pass over a DataLoader has come."""
+
+    first_batch: str  # a digest
+    taken: int  # batches
+    length: int | None  # None for a stream, or a sampler of the job's own
+    is_shuffled: bool
+
+    @property
+    def is_midway(self) -> bool:
+        return self.length is not None and self.taken < self.length
+
+
 class LoopStart(NamedTuple):
     """Where the training loop is, as a value of the setting that it starts at."""
 
@@ -232,6 +245,12 @@ class TrainingEnded(NamedTuple):
     step: int | None  # as its framework counts; None for a hand-written loop
 
 
+class ResumedTwice(NamedTuple):
+    """Two rounds of a loop over folds or trials have each loaded the resume point."""
+
+    id: int
+
+
 class QuitAtNan(NamedTuple):
     """The script has left its loop at a non-finite loss, before the backward pass."""
 
@@ -268,16 +287,18 @@ class TrailStep(NamedTuple):
     schedulers: str = ""  # their state, which only the probe reads
     schedule: str = ""  # in a replay: how they differ from the recorded ones
     random: Mapping[str, str] = {}  # digests of the generators' states
+    generators_at_start: Mapping[str, str] = {}  # the job's own, as a framework's loop began
     variables: Mapping[str, str] = {}  # the numbers, by `function:name`
     steering: tuple[str, ...] = ()  # in a replay: those by which the job decides what to do
     copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
     loop: str = ""  # the outermost hand-written one that it is in
     counters: tuple[str, ...] = ()  # that loop's variables
     can_leave_early: bool = False
+    depth: int = 0  # how many such loops it is in
+    data: DataPass | None = None
     # Only for a write.
     weights: str = ""
-    is_mid_pass: bool = False  # a DataLoader has batches left
-    has_new_samples_next: bool = False  # the next step would not have those of step 1 again
+    drew_at_start: bool = False  # random numbers, between the training's start and step 1
 
 
 class JoinsGroup(NamedTuple):
@@ -583,7 +604,7 @@ Message = Union[  # noqa: UP007
     BadIndex, LoaderWorkers, EmptyPass, AboutToWrite, SaveFinished, SentSignal, Crashed, Exiting,
     Gone, JoinsGroup, LeavesGroup,
     SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
-    SavingCallback, TrainingEnded, QuitAtNan, Sources, TrailStep,
+    SavingCallback, TrainingEnded, QuitAtNan, ResumedTwice, Sources, TrailStep,
 ]  # fmt: skip
 
 
@@ -739,7 +760,7 @@ LedgerEntry = Union[FileEvent, Snapshot, TrailStep]  # noqa: UP007
 
 _PARTS = (Dtypes, Setup, Fingerprint, LoopStart, ParserOption, CodeLocation, ResumeOrder, Snapshot)
 _KINDS = {kind.__name__: kind for kind in (*_PARTS, *get_args(Message), *get_args(Command))}
-_KINDS.update({kind.__name__: kind for kind in (Collective, Identity)})
+_KINDS.update({kind.__name__: kind for kind in (Collective, Identity, DataPass)})
 _KIND_KEY = "=kind"  # no variable's name has a "="
 
 _STEP = struct.Struct("<iiqddddIB")

@@ -33,6 +33,7 @@ from .patches.shutdown import wait_for_saves
 from .patches.trackers import Mlflow, Wandb
 from .protocol import Exiting, Orders, Park
 from .training.endings import Endings
+from .training.repeated_loads import RepeatedLoads
 from .training.sources import SourceFiles
 from .training.startup_random import seed_generators
 from .training.trail import Trail
@@ -89,6 +90,7 @@ def _observe(probe: Probe, models: Models) -> None:
         Wandb,
         Mlflow,
         SourceFiles,
+        RepeatedLoads,
     ):
         observer(probe)
     wait_for_saves(probe)

@@ -18,6 +18,12 @@ def correct_guess(
 ) -> Restart | None:
     """None if the failure is not about anything that mendrun has guessed."""
     diagnosis, resume = result.diagnosis, job.resume
+    if diagnosis and "several_trainings" in diagnosis.details and resume and resume.edits:
+        with suppress(CannotApply):
+            job = replace(job, observed=replace(job.observed, trainings=2))
+            job = resuming(policy, job, checkpoints, result.work)
+            if not (job.resume and job.resume.edits):  # as a template of the policy's makes again
+                return Restart(job, state, "the script gives its resume option to every model")
     if result.trained or diagnosis is None or diagnosis.cause not in ("user_error", "unknown"):
         return None
     if "bad_argument" in diagnosis.details:

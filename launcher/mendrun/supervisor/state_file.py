@@ -23,7 +23,7 @@ from mendrun.job.job import InProcessChanges, Job, Observed, Remedies
 from mendrun.job.program import Option
 from mendrun.job.settings import Setting
 from mendrun.policy.decide import Choice, History
-from mendrun.probe.protocol import Fingerprint, Identity, TrailStep
+from mendrun.probe.protocol import DataPass, Fingerprint, Identity, TrailStep
 from mendrun.record.journal import Journal
 from mendrun.recovery.state import Position, RunState
 
@@ -54,6 +54,7 @@ KEYS: dict[type, str] = {
     KnownTraining: "number identities first_weights opening trails loop reached work has_left_loop"
     " has_ended ends_at",
     Trail: "step work writes steps is_open",
+    DataPass: " ".join(DataPass._fields),
     Identity: " ".join(Identity._fields),
     TrailStep: " ".join(TrailStep._fields),
     SideVersion: "part model step began is_named removed_at",

@@ -21,6 +21,8 @@ from .settings import expose
 
 # Lightning saves no random state, so a rescue adds each rank's under this key.
 _RANDOM = "mendrun_random_states"
+# The callbacks at an epoch's end look for the metrics of a validation that is not run again.
+_METRICS = "mendrun_callback_metrics"
 _SETTINGS = ("max_epochs", "max_steps", "accumulate_grad_batches", "gradient_clip_val")
 _EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
 
@@ -32,6 +34,7 @@ class Lightning:
         self._probe = probe
         self._loop = LoopHooks(probe, steps.models, trail, "ckpt_path")
         self._is_stage_due = self._sees_updates = False
+        self._metrics: dict[str, Any] = {}
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
         for package in ("lightning.fabric", "lightning_fabric"):
             probe.hooks.on_import(f"{package}.fabric", self._hook_fabric)
@@ -62,6 +65,7 @@ class Lightning:
         hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
         hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
         hooks.wrap(module._FitLoop, "on_run_start", after=self._training_began)
+        hooks.wrap(module._FitLoop, "on_advance_end", after=self._epoch_ended)
         hooks.wrap(module.Trainer, "save_checkpoint", before=self._saving)
         hooks.wrap(module.Strategy, "on_train_batch_start", before=self._batch_begins)
         hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
@@ -90,6 +94,10 @@ class Lightning:
         is_training, self._is_stage_due = self._is_stage_due, False
         loop = LightningLoop(call.args[0].trainer) if is_training else None
         self._loop.begin(loop)
+        epochs = call.args[0].epoch_progress.current
+        if loop and self._loaded and epochs.processed == epochs.ready:
+            # With max_steps, Lightning would end that epoch a second time, and count it twice.
+            type(call.args[0]).__mro__[-2].restarting.fset(call.args[0], False)
 
     def _restoring_handlers(self, call: Call) -> None:
         """After an exception too, when the launcher's SIGTERM would cut the rescue short."""
@@ -101,6 +109,9 @@ class Lightning:
 
     def _batch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer)
+
+    def _epoch_ended(self, call: Call, _: None) -> None:
+        self._loop.after_step(call.args[0].trainer, is_epoch_end=True)
 
     # The order of an epoch's batches depends on the random state at two moments.
 
@@ -136,6 +147,7 @@ class Lightning:
         ranks, counters = checkpoint.get(_RANDOM, ()), checkpoint.get("loops", {}).get("fit_loop")
         if trainer.state.fn != "fit" or not counters:
             return
+        self._metrics = checkpoint.get(_METRICS, {})
         if len(ranks) == trainer.world_size:
             self._loaded = from_texts(ranks[trainer.global_rank])
         elif self._probe.orders.resume and self._loop.training.resumes:
@@ -145,6 +157,9 @@ class Lightning:
     def _training_began(self, call: Call, _: None) -> None:
         if self._loaded:  # the next epoch's first hooks may draw, and so may what follows the last
             self._loaded[0].restore()
+        metrics, self._metrics = self._metrics, {}
+        for name, value in metrics.items():
+            call.args[0].trainer.callback_metrics.setdefault(name, value)
         self._loop.stop_if_ended()
 
     def _go_to_saved_batch(self, epoch_loop: Any, fetcher: Any) -> None:
@@ -231,11 +246,18 @@ class LightningLoop(TrainingLoop):
         return bool(is_counted and schedulers.ready == schedulers.completed)
 
     def leaves_out(self, end: Any) -> str:
-        """One that has begun is begun again."""
+        """A validation that has begun is begun again."""
+        if self._is_in_epoch_end:
+            return "the work at the epoch's end"
         trainer, is_open = self.trainer, self._batches.completed < self._batches.processed
         batches = trainer.fit_loop.epoch_loop.batch_progress.current.processed
         is_due = trainer.enable_validation and not batches % trainer.val_check_batch
         return "the validation" if is_open and is_due and not end.is_over else ""
+
+    @property
+    def _is_in_epoch_end(self) -> bool:
+        epochs = self.trainer.fit_loop.epoch_progress.total
+        return bool(epochs.completed < epochs.processed)
 
     def only_exits_on(self, handler: Any) -> bool:
         names = {getattr(each, "__name__", "") for each in getattr(handler, "signal_handlers", [0])}
@@ -251,6 +273,7 @@ class LightningLoop(TrainingLoop):
         self._put_back(checkpoint, position)
         states = random or self.gather_random_states()
         checkpoint[_RANDOM] = list(map(as_texts, states))
+        checkpoint[_METRICS] = dict(trainer._logger_connector._callback_metrics)
         name = f"epoch={checkpoint['epoch']}-step={checkpoint['global_step']}.ckpt"
         if not (is_alone or self.is_replicated()):
             trainer.strategy.save_checkpoint(checkpoint, os.path.join(folder, name))
@@ -267,7 +290,14 @@ class LightningLoop(TrainingLoop):
             loops[key] = progress.state_dict()
         loops["epoch_loop.state_dict"]["_batches_that_stepped"] = position[1]
         _close_batch(loops)
-        checkpoint["epoch"] = loops["epoch_progress"]["current"]["processed"]
+        # An epoch that is over is written as Lightning's own save at its end would have it.
+        for epochs in loops["epoch_progress"].values():
+            epochs["processed"] = (
+                epochs["started"] if self._is_in_epoch_end else epochs["processed"]
+            )
+            is_over = epochs["processed"] == epochs["ready"]
+            epochs["completed"] = epochs["processed"] - 1 if is_over else epochs["completed"]
+        checkpoint["epoch"] = loops["epoch_progress"]["current"]["completed"]
 
 
 def _close_batch(counters: dict[str, Any]) -> None:

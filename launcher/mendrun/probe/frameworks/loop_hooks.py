@@ -9,6 +9,7 @@ from ..hooks import Call
 from ..observers.models import Models
 from ..protocol import Reply, TrainingEnded
 from ..rescue.loop import TrainingLoop
+from ..training.position import OuterObjects
 from ..training.trail import Trail
 
 
@@ -42,7 +43,8 @@ class LoopHooks:
         """The loop has loaded its checkpoint, if it had one. None is one that is no training."""
         self._probe.fire("loop_replaced")
         self.rescuer, self._loop, self._has_ended = None, loop, False
-        self._trail.objects = loop.objects if loop else dict
+        outer = OuterObjects()
+        self._trail.objects = lambda: {**outer.alive(), **(loop.objects() if loop else {})}
         self._probe.fire("training_may_begin")
         self._probe.on("may_be_saving", self._note_if_stopping)
         if loop and can_resume and self._probe.orders.rescue_signals is not None:

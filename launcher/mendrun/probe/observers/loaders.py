@@ -60,9 +60,9 @@ class Loaders:
             loader = call.args[0]
             self.open_pass = (id(loader), loader.batch_size if loader.drop_last else None)
 
-    def yielded(self, call: Call, _: Any) -> None:
+    def yielded(self, call: Call, batch: Any) -> None:
         self.batches += 1
-        self.probe.fire("batch_loaded", call)
+        self.probe.fire("batch_loaded", call, batch)
         self.open_pass = None
 
     def close_pass(self) -> None:

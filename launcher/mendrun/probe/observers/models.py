@@ -102,6 +102,7 @@ class Models:
             settings.update({f"{k} of group {index}" if index else k: v for k, v in own.items()})
         record.identity = describe_training(self._probe, parameters_of(optimizer), settings)
         record.outer_loops = current_stack(with_variables=False).loops()
+        self._probe.fire("optimizer_described", record.identity)
         self._probe.fire("training_may_begin")
 
     def announce(self, record: OptimizerRecord, fingerprints: tuple[Fingerprint, ...]) -> None:

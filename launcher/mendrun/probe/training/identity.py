@@ -14,7 +14,7 @@ from ..context import Probe
 from ..frames import user_frames, variables_of
 from ..protocol import Fingerprint, Identity, Reply, TrainingBegins
 from .digests import digest_now, spread
-from .loops import loops_at
+from .loops import loop_variables
 from .variables import bytes_digest, number_text
 
 _MOST_ITEMS, _MOST_DEPTH = 32, 2
@@ -26,12 +26,16 @@ def describe_training(
     calls, lines, variables = [], [], {}
     for frame in user_frames():
         code, values = frame.f_code, variables_of(frame)
-        named = {f"{code.co_name}:{name}": value for name, value in values.items()}
-        loops = loops_at(code, frame.f_lineno)
-        bound = [name for loop in loops if hasattr(loop.node, "target") for name in loop.counters]
-        calls.append((code.co_name, [_plain_text(named.get(name)) for name in bound]))
+        bound = loop_variables(code, frame.f_lineno)
+        calls.append((code.co_name, [_plain_text(values.get(name)) for name in bound]))
         lines.append(linecache.getline(code.co_filename, frame.f_lineno).strip())
-        variables.update({n: v for n, v in named.items() if type(v) is int and abs(v) < 2**63})
+        variables.update(
+            {
+                f"{code.co_name}:{n}": v
+                for n, v in values.items()
+                if type(v) is int and abs(v) < 2**63
+            }
+        )
     parameters = [
         each for each in parameters if not sys.modules["torch"].nn.parameter.is_lazy(each)
     ]

@@ -50,6 +50,22 @@ def loops_at(code: Any, line: int) -> list[Loop]:
     ]
 
 
+def loop_variables(code: Any, line: int) -> list[str]:
+    """Those of the `for` loops and comprehensions around that line."""
+    if not any(line in lines for lines in _repeated_lines(code)):
+        return []
+    targets = [loop.node.target for loop in loops_at(code, line) if isinstance(loop.node, ast.For)]
+    for node in _comprehensions_in(code.co_filename):
+        is_around = node.lineno <= line <= (node.end_lineno or 0)
+        targets += [each.target for each in node.generators] if is_around else []
+    return [name for target in targets for name in _dotted_names(target)]
+
+
+@functools.lru_cache(maxsize=64)
+def _comprehensions_in(path: str) -> list[Any]:
+    return [node for node in ast.walk(parse(path)) if hasattr(node, "generators")]
+
+
 @functools.lru_cache(maxsize=256)
 def _repeated_lines(code: Any) -> list[range]:
     """The lines between each backward jump and its target."""
@@ -60,6 +76,7 @@ def _repeated_lines(code: Any) -> list[range]:
     for each in dis.get_instructions(code):
         if "JUMP" in each.opname and each.argval < each.offset:
             lines = [line for offset, line in starts if each.argval <= offset <= each.offset]
+            lines += [line for offset, line in starts if offset < each.argval][-1:]
             found += [range(min(lines), max(lines) + 1)] if lines else []
     return found
 

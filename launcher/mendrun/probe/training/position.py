@@ -1,17 +1,23 @@
-"""Says where a hand-written loop is: its counters, its variables and its place in the data."""
+"""Says where a hand-written loop is: the loops around it, and their variables."""
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..context import Probe
-from ..frames import COMMANDS, PROBE, STANDARD_LIBRARY, is_library, outwards, variables_of
-from ..hooks import Call
+from ..frames import (
+    COMMANDS,
+    PROBE,
+    STANDARD_LIBRARY,
+    is_library,
+    outwards,
+    user_frames,
+    variables_of,
+)
 from .loops import Loop, loops_at
 from .variables import bytes_digest
 
@@ -51,6 +57,20 @@ def current_stack(with_variables: bool = True) -> Stack:
     return Stack([(frame.f_code, frame.f_lineno) for frame in frames], variables)
 
 
+class OuterObjects:
+    """The objects in the user's frames around a framework's loop. It keeps none of them alive."""
+
+    def __init__(self) -> None:
+        self._references: dict[str, Any] = {}
+        for frame in user_frames():
+            for name, value in variables_of(frame).items():
+                with suppress(TypeError):
+                    self._references[f"{frame.f_code.co_name}:{name}"] = weakref.ref(value)
+
+    def alive(self) -> dict[str, Any]:
+        return {name: reference() for name, reference in self._references.items()}
+
+
 def stack_of(error: BaseException) -> Stack:
     import traceback
 
@@ -64,36 +84,3 @@ def _may_train(code: Any) -> bool:
     is_standard = path.startswith(STANDARD_LIBRARY) and "-packages/" not in path
     is_ours = path.startswith((torch, PROBE, "<frozen")) or os.path.dirname(path) == COMMANDS
     return not (is_standard or is_ours)
-
-
-class DataPosition:
-    """Follows the DataLoader that gave the last batch outside an evaluation."""
-
-    def __init__(self, probe: Probe) -> None:
-        self._iterator: Any = lambda: None
-        self.has_loader = self.is_shuffled = False
-        probe.on("batch_loaded", self._note)
-
-    def _note(self, call: Call) -> None:
-        iterator = call.args[0]
-        if iterator is not self._iterator() and sys.modules["torch"].is_grad_enabled():
-            self._iterator, self.has_loader = weakref.ref(iterator), True
-
-    def note_step(self) -> None:
-        if (iterator := self._iterator()) is not None:
-            sampler = getattr(iterator._index_sampler, "sampler", iterator._index_sampler)
-            self.is_shuffled = type(sampler).__name__.endswith("RandomSampler")
-
-    def batches_left(self) -> float:
-        """In the pass that is under way; infinite for a stream."""
-        iterator = self._iterator()
-        if iterator is None:
-            return 0
-        sampler, data = iterator._index_sampler, sys.modules["torch"].utils.data
-        # A sampler of the job's own could take long over its length, or draw random numbers.
-        is_counted = type(sampler) is data.BatchSampler and type(sampler.sampler) in (
-            data.RandomSampler,
-            data.SequentialSampler,
-            data.DistributedSampler,
-        )
-        return max(0, len(sampler) - iterator._num_yielded) if is_counted else math.inf

@@ -5,7 +5,6 @@ Any write may be a save, in a format that mendrun cannot read. Other steps cost 
 
 from __future__ import annotations
 
-import math
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -15,14 +14,15 @@ from typing import Any
 from .. import device, protocol
 from ..allowance import Allowance
 from ..context import Probe
-from ..frames import user_frames
+from ..frames import is_library, user_frames
 from ..observers.models import Model, Models, OptimizerRecord, parameters_of
 from ..protocol import TRAIL_STEPS, TrailStep
+from .data_position import DataPosition
 from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
 from .first_input import FirstInput
 from .identity import sampled_weights
 from .loops import steering_names
-from .position import DataPosition, Stack, current_stack
+from .position import Stack, current_stack
 from .schedules import Schedules
 from .variables import Variables, global_generators
 
@@ -77,6 +77,7 @@ class Trail:
         self._opening_steps = TRAIL_STEPS  # still to record, since a training may have begun
         self._marked: tuple[Any, ...] = ()
         self._random_at_start: dict[str, str] = {}
+        self._generators_at_start: dict[str, str] = {}
         self._drew_at_start = False
         self._gpu: Any = None
         # A framework gives these, since its loop's own variables are its business.
@@ -97,6 +98,7 @@ class Trail:
 
     def _begin_training(self) -> None:
         self._random_at_start = global_generators()
+        self._generators_at_start = Variables(self.objects()).generators if self.objects else {}
         self._opening_steps = TRAIL_STEPS
         self._draft = Draft()
         self._first_input.take()
@@ -133,7 +135,7 @@ class Trail:
         if draft.passes == 1:
             self._gpu = loss.device if loss.is_cuda else None
             self._note_inputs(draft)
-            self._data.note_step()
+            draft.fields["data"] = self._data.in_step()
             self._look(draft, may_be_replay=self._opening_steps == TRAIL_STEPS)
         elif draft.passes == 2:
             random = draft.fields.get("random", {})
@@ -176,6 +178,7 @@ class Trail:
         if draft.passes and (follows_write or model.step <= TRAIL_STEPS):
             if model.step == 1:
                 self._drew_at_start = self._has_drawn(draft)
+                draft.fields["generators_at_start"] = self._generators_at_start
             self._complete(draft, model, model.step, follows_write=follows_write)
         self._opening_steps = max(0, self._opening_steps - 1)
         # A model that is left never comes to its last step, but a throwaway one may come between.
@@ -201,6 +204,7 @@ class Trail:
             draft.fields.update(
                 loop=draft.stack.name_of(loops[0]),
                 counters=tuple(loops[0].counters),
+                depth=len(loops),
                 can_leave_early=loops[0].can_leave_early,
             )
         draft.fields.update(
@@ -239,21 +243,12 @@ class Trail:
             self._listen()
 
     def _mark(self, model: Model, step: int, is_save: bool) -> None:
-        draft, lead, data = Draft(), model.lead(), self._data
+        draft, lead = Draft(), model.lead()
         self._look(draft)
         parameters = parameters_of(lead and lead.optimizer())
         draft.values.add_digest("weights", sampled_weights(parameters))
-        left = data.batches_left()
-        is_reordered = data.is_shuffled if data.has_loader else self._drew_at_start
-        self._complete(
-            draft,
-            model,
-            step,
-            is_write=True,
-            is_save=is_save,
-            is_mid_pass=0 < left < math.inf,
-            has_new_samples_next=bool(left or is_reordered),
-        )
+        draft.fields.update(data=self._data.after_step(), drew_at_start=self._drew_at_start)
+        self._complete(draft, model, step, is_write=True, is_save=is_save)
 
     def note_failure(self, step: int) -> None:
         """For a rescue of that step, from another thread. The step under way is its trail."""
@@ -310,9 +305,10 @@ def _steering(stack: Stack, named: dict[str, Any], variables: Variables) -> tupl
     for name in variables.numbers:
         owner, _, member = name.partition(".")
         files = [in_stack.get(owner.partition(":")[0])]
-        if member:
-            module = sys.modules.get(type(named.get(owner)).__module__)
-            files.append(getattr(module, "__file__", None))
+        for kind in type(named.get(owner)).__mro__ if member else ():
+            file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+            is_internal = file and is_library(file) and member.startswith("_")
+            files += [] if is_internal or kind.__module__.startswith("torch.nn") else [file]
         last = member or owner.partition(":")[2]
         found += [name] if any(file and last in steering_names(file) for file in files) else []
     return tuple(found)
