@@ -9,7 +9,7 @@ from mendrun.job.program import Program
 from mendrun.job.spellings import Vocabulary
 from mendrun.monitor.actions import Alarm, Confirm, Send, Usage, Warn
 from mendrun.monitor.monitor import Monitor
-from mendrun.monitor.remedy_check import KnownSaves
+from mendrun.monitor.starts import KnownSaves
 from mendrun.monitor.workers import Worker
 from mendrun.policy.load import load_policy
 from mendrun.probe.protocol import Exiting, Fingerprint, FirstUpdate, Gone, Hello, Reply, Step

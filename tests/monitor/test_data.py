@@ -2,7 +2,7 @@
 
 import pytest
 
-from mendrun.monitor.remedy_check import KnownSaves
+from mendrun.monitor.starts import KnownSaves
 from mendrun.probe.protocol import EmptyPass, FileEvent, OptimizerCreated
 from monitor.history import History, training
 

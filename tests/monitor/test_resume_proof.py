@@ -8,21 +8,22 @@ import pytest
 from mendrun.checkpoints.save import Baseline, Part, Save
 from mendrun.job.job import Observed, Resume
 from mendrun.job.settings import Setting
-from mendrun.monitor.actions import Resumed, ResumedByItself, ResumedInRange
-from mendrun.monitor.remedy_check import RESUME_FAILED, KnownSaves
-from mendrun.probe.protocol import AboutToWrite, FileEvent, OptimizerReplaced, Reply, TrainerStarted
+from mendrun.monitor.actions import Exactness, Resumed, ResumedByItself, ResumedInRange
+from mendrun.monitor.starts import RESUME_FAILED, KnownSaves
+from mendrun.probe.protocol import AboutToWrite, FileEvent, OptimizerReplaced, Reply
 from monitor.history import JOB, NAN, History, fingerprint
 
 PATH = "/out/ckpt_20.pt"
 WEIGHTS, OLDER = fingerprint(0.5, 0.25), fingerprint(0.6, 0.3, updates=10)
 UNTRAINED = fingerprint(0.7, 0.1, has_state=False, updates=0)
-WARMED_UP = Baseline(1.0, 2.0, 1.0, first_rates=(0.1, 0.2, 0.3), rate=1.0, next_rates=(1.0,) * 3)
+IN_RANGE = Baseline(1.0, 2.0, 1.0, rate=1.0, is_known=True)
+CONFIRMED = "Confirmed: resumed at step 20 (full), with no replay to prove it exact."
 FLAG = (Setting("flag", ("--resume",), PATH),)
 
 
 def save(step=20, weights=WEIGHTS, **fields):
     part = Part(Path(f"/out/ckpt_{step}.pt"), {".": (1, 1)})
-    known = dict(fingerprints={0: [weights]}, counters={"step": step}, baseline=WARMED_UP)
+    known = dict(fingerprints={0: [weights]}, counters={"step": step}, baseline=IN_RANGE)
     return Save(step, parts=[part], **known | fields)
 
 
@@ -50,7 +51,7 @@ def test_a_resume_is_called_full_only_at_the_next_save():
     run.say(worker, AboutToWrite(2, "/out/samples.pt", {}))
     assert (kind(run), run.confirmed, run.workers.position) == (None, [], (0, 30))
     run.say(worker, AboutToWrite(3, "/out/ckpt_30.pt", {"step": 30}))
-    assert (kind(run), run.confirmed) == ("full", ["Confirmed: resumed at step 20 (full)."])
+    assert (kind(run), run.confirmed) == ("full", [CONFIRMED])
     assert run.replies == [Reply(1), Reply(2), Reply(3, is_settled=True)]
 
 
@@ -107,62 +108,27 @@ def test_a_job_that_cannot_be_told_may_start_again_if_little_is_lost(work, fails
     assert (bool(run.alarm), kind(run), run.workers.position) == (fails, "none", (0, 0))
 
 
-@pytest.mark.parametrize(
-    ("call", "work", "fails"), [(1, 60, False), (1, 3600, True), (2, 60, True)]
-)
-def test_an_earlier_stage_may_start_again_but_not_the_one_that_saved(call, work, fails):
-    run, worker = relaunched(save(work=work), has_read=False, trainings=2, sole=False)
-    run.say(worker, TrainerStarted(call))
-    load(run, worker, UNTRAINED)
-    assert (bool(run.alarm), kind(run), run.confirmed) == (fails, "none", [])
-
-
 def test_a_job_that_cannot_be_told_may_pick_an_older_save():
     run, worker = relaunched(has_read=False, told=False)
     load(run, worker, OLDER)
     assert (run.alarm, run.of(Resumed)[-1].save.step, run.workers.position) == (None, 10, (0, 10))
 
 
-def test_a_warm_up_that_comes_again_shows_that_the_loop_has_started_again():
-    run, worker = relaunched()
-    load(run, worker)
-    run.train(worker, [1.0], rate=0.1)
-    run.actions += run.monitor.check.settle()
-    assert "0.1, as on step 1" in run.alarm.explanation and RESUME_FAILED in run.alarm.details
-    assert (kind(run), run.confirmed) == ("none", [])
-
-
-@pytest.mark.parametrize(
-    "baseline",
-    [
-        Baseline(first_rates=(0.1,) * 3, rate=0.1),
-        Baseline(first_rates=(0.1, 0.09, 0.08), rate=0.001, next_rates=(0.1, 0.09, 0.08)),
-        Baseline(first_rates=(0.1, 0.09, 0.08), rate=0.001),
-    ],
-    ids=["constant", "a warm restart", "perhaps a warm restart"],
-)
-def test_a_schedule_may_have_the_rate_of_step_one_by_design(baseline):
-    run, worker = relaunched(save(baseline=baseline))
-    load(run, worker)
-    run.train(worker, [1.0], rate=0.1)
-    assert run.alarm is None
-
-
 @pytest.mark.parametrize(
     ("counters", "words"), [({"step": 10}, "save step 10 again"), ({}, "ckpt_10.pt again")]
 )
-def test_so_does_a_write_of_an_older_save(counters, words):
+def test_a_write_of_an_older_save_shows_that_the_loop_has_started_again(counters, words):
     run, worker = relaunched()
     load(run, worker)
     run.say(worker, AboutToWrite(2, "/out/ckpt_10.pt", counters))
     assert words in run.alarm.explanation and run.replies == [Reply(1)]
 
 
-def test_redoing_the_saved_epoch_only_warns():
+def test_redoing_the_saved_epoch_goes_on_and_is_not_exact():
     run, worker = relaunched()
     load(run, worker)
     run.say(worker, AboutToWrite(2, PATH, {"step": 20}))
-    assert run.alarm is None and "a second time" in run.warnings
+    assert run.alarm is None and "a second time" in run.of(Exactness)[0].text
 
 
 @pytest.mark.parametrize(("loss", "in_range"), [(1.5, True), (9.0, False), (NAN, False)])
@@ -181,7 +147,7 @@ def test_the_loss_range_and_the_step_count_carry_over():
 
 
 def test_an_earlier_fold_may_train_again_before_the_saved_one_resumes():
-    run, worker = relaunched(save(model=1), has_read=False, told=False, sole=False)
+    run, worker = relaunched(save(model=1), has_read=False, trainings=2, told=False)
     load(run, worker, UNTRAINED)
     run.train(worker, [1.0] * 40, rate=0.1)
     assert run.of(Resumed) == []

@@ -42,7 +42,7 @@ SAVE = Save(
     parts=[Part(Path("/out/ckpt_20.pt"), {".": (9, 2**62)}, Path("/held"), Verdict(State.SOUND))],
     fingerprints={1: [Fingerprint(0, "s", "fp32", "c", (0.1, math.nan), (-math.inf,), True, 20)]},
     counters={"step": 20},
-    baseline=Baseline(first_rates=(math.nan,)),
+    baseline=Baseline(rate=math.nan, is_known=True),
 )
 TRACKED = TrackerState([SAVE], 512, Timeline({1: 20}, 1.5, 2.0, [7]), {"/out/last.pt": None})
 

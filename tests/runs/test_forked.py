@@ -23,9 +23,8 @@ def test_a_killed_framework_resumes(forked_trial, framework):
     job = f"{SCRIPT} {framework} {{}} --steps 12 --save_steps 8"
     summary = forked_trial.run(f"exec python {job.format('kill:forward:11:0')}")
     assert starts(summary) == [8]
-    if framework == "trainer":  # Lightning's own checkpoint has no random state
-        plain = forked_trial.undisturbed(job.format(""))
-        assert forked_trial.read("out/result.json") == plain.read("out/result.json")
+    plain = forked_trial.undisturbed(job.format(""))
+    assert forked_trial.read("out/result.json") == plain.read("out/result.json")
 
 
 def test_a_signal_reaches_the_job_and_the_same_command_goes_on(forked_trial):

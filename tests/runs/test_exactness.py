@@ -1,0 +1,334 @@
+"""A resumed job ends with the undisturbed run's bits, or says what differs, or stops."""
+
+import pytest
+
+from harness import KILL_ON_18, NEWEST_BY_ITSELF, ONE_PROCESS, script
+
+pytestmark = pytest.mark.trains
+
+KILL_AFTER_SAVE = 'torch.save(state(), out / f"ckpt_{step}.pt")\nif step == 15 and once(): die()'
+DROPOUT = "model = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.2), nn.Linear(16, 1))"
+STEP_AND_SCHEDULE = "optimizer.zero_grad(); loss.backward(); optimizer.step(); schedule.step()"
+RESTART_ON_ERRORS = "--mend-set 'rules.again={when: {cause: user_error}, try: [{restart: true}]}'"
+
+# An epoch has five steps. Tests fill in the parts in capitals.
+EPOCHS = """
+    data = torch.utils.data.TensorDataset(torch.randn(20, 8))
+    loader = torch.utils.data.DataLoader(data, 4, shuffle=SHUFFLE)
+    for epoch in range(FIRST, 6):
+        for (x,) in loader:
+            step += 1
+            if step == 18 and once(): die()
+            optimizer.zero_grad()
+            nn.functional.mse_loss(model(x), x.sum(1, keepdim=True)).backward()
+            optimizer.step()
+            if step == INSIDE: torch.save(state() | {"epoch": epoch}, out / "last.pt")
+        torch.save(state() | {"epoch": epoch}, out / "last.pt")
+    args.steps = 0
+"""
+
+
+def epochs(first="step // 5", shuffle=False, inside=0):
+    text = EPOCHS.replace("FIRST", first).replace("SHUFFLE", str(shuffle))
+    return text.replace("INSIDE", str(inside))
+
+
+def disturbed(trial, code=0, flags="", **parts):
+    trial.script(**parts)
+    summary = trial.run(f"exec {flags} python train.py", code)
+    assert trial.has("fault"), "the fault did not fire"
+    return summary
+
+
+def is_as_undisturbed(trial):
+    return trial.result["weights"] == trial.undisturbed().result["weights"]
+
+
+def assert_told(trial, summary, *words):
+    last = summary["attempts"][-1]
+    assert (last["exact"], last["resume"]) in ((False, None), (False, "weights-only"))
+    assert all(word in last["difference"] for word in words), last["difference"]
+    assert last["difference"] in summary["warnings"] and "(full)" not in trial.stderr
+
+
+def test_a_resume_that_repeats_its_trail_is_exact(forked_trial):
+    summary = disturbed(forked_trial, before=KILL_ON_18)
+    assert [attempt["exact"] for attempt in summary["attempts"]] == [None, True]
+    assert is_as_undisturbed(forked_trial) and not summary["warnings"]
+    assert "Confirmed: resumed at step 15 (full), and repeats" in forked_trial.stderr
+
+
+def test_with_no_step_after_the_save_it_is_not_called_exact(forked_trial):
+    summary = disturbed(forked_trial, save=KILL_AFTER_SAVE)
+    assert (summary["attempts"][1]["exact"], summary["attempts"][1]["resume"]) == (None, "full")
+    assert is_as_undisturbed(forked_trial) and not summary["warnings"]
+
+
+@pytest.mark.parametrize("fault", [{"before": KILL_ON_18}, {"save": KILL_AFTER_SAVE}])
+def test_other_dropout_is_told_with_or_without_a_trail(forked_trial, fault):
+    assert_told(forked_trial, disturbed(forked_trial, model=DROPOUT, **fault), "random numbers")
+    assert not is_as_undisturbed(forked_trial)
+    assert "Not exact" in forked_trial.command("report run").stdout
+
+
+def test_another_shuffle_is_told(forked_trial):
+    summary = disturbed(forked_trial, setup=epochs(shuffle=True))
+    assert_told(forked_trial, summary, "other samples")
+
+
+def test_a_loader_that_only_draws_its_base_seed_is_exact(forked_trial):
+    summary = disturbed(forked_trial, setup=epochs())
+    assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+
+
+@pytest.mark.parametrize(
+    ("loop", "words"),
+    [
+        (epochs("step // 5 + (step > 0)", inside=17), "passes over steps"),
+        (epochs("0"), "started again"),
+    ],
+    ids=["the rest of an epoch", "all epochs again, with the same samples"],
+)
+def test_a_loop_that_is_elsewhere_is_stopped_before_it_saves(forked_trial, loop, words):
+    import torch
+
+    summary = disturbed(forked_trial, 93, setup=loop)
+    assert words in summary["explanation"] and "--mend-resume" in summary["explanation"]
+    assert torch.load(forked_trial.dir / "out/last.pt")["step"] in (15, 17)
+    assert "Confirmed" not in forked_trial.stderr
+
+
+def test_a_loop_that_counts_what_is_left_is_exact(forked_trial):
+    loop = epochs().replace("range(step // 5, 6)", "range(6 - step // 5)")
+    summary = disturbed(forked_trial, setup=loop.replace(' | {"epoch": epoch}', ""))
+    assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+
+
+SCHEDULES = {
+    "not saved, and flat for now": ("MultiStepLR(optimizer, [22])", 93),
+    "not saved, with a milestone far ahead": ("MultiStepLR(optimizer, [50_000])", 93),
+    "not saved, and warming up": ("LambdaLR(optimizer, lambda s: min(1, (s + 1) / 25))", 93),
+    "with no state to lose": ("ExponentialLR(optimizer, 0.9)", 0),
+    "told its step": ("MultiStepLR(optimizer, [22], last_epoch=step - 1)", 0),
+    "with its milestones moved": ("MultiStepLR(optimizer, [22 - step])", 0),
+    "with an offset": ("LambdaLR(optimizer, lambda s: 0.1 ** (s + started_at >= 22))", 0),
+}
+
+
+@pytest.mark.parametrize(("made", "code"), SCHEDULES.values(), ids=SCHEDULES)
+def test_a_scheduler_must_give_the_same_rates_however_it_was_rebuilt(forked_trial, made, code):
+    setup = f"schedule = torch.optim.lr_scheduler.{made}"
+    summary = disturbed(
+        forked_trial, code, setup=setup, update=STEP_AND_SCHEDULE, before=KILL_ON_18
+    )
+    if code:
+        assert "rate" in summary["explanation"] and not forked_trial.has("out/ckpt_20.pt")
+    else:
+        assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+
+
+@pytest.mark.parametrize("fault", [{"before": KILL_ON_18}, {"save": KILL_AFTER_SAVE}])
+def test_a_cyclic_rate_may_be_that_of_step_one(forked_trial, fault):
+    setup = "rates = [0.01, 0.02, 0.03, 0.02, 0.01]"
+    forward = """
+        optimizer.param_groups[0]["lr"] = rates[(step - 1) % 5]
+        loss = nn.functional.mse_loss(net(x), y)
+    """
+    disturbed(forked_trial, setup=setup, forward=forward, **fault)
+    assert forked_trial.result["started_at"] == 15 and is_as_undisturbed(forked_trial)
+
+
+def test_an_ema_that_is_not_restored_is_told(forked_trial):
+    update = """
+        optimizer.zero_grad(); loss.backward(); optimizer.step()
+        for mean, weight in zip(ema.parameters(), model.parameters()): mean.data.lerp_(weight, 0.1)
+    """
+    setup = "import copy; ema = copy.deepcopy(model)"
+    summary = disturbed(forked_trial, setup=setup, update=update, before=KILL_ON_18)
+    assert_told(forked_trial, summary, "`ema`")
+
+
+@pytest.mark.parametrize(("test", "is_exact"), [("break", False), ("print(step)", True)])
+def test_a_forgotten_variable_counts_only_if_it_steers_the_job(forked_trial, test, is_exact):
+    before = f"waited += 1\nif waited > 100: {test}\n{KILL_ON_18}"
+    summary = disturbed(forked_trial, setup="waited = 0", before=before)
+    assert summary["attempts"][1]["exact"] is is_exact
+    assert is_exact or "`waited` is 1, where it was 16" in summary["warnings"][0]
+
+
+def test_a_checkpoint_may_hold_the_ema_by_design(forked_trial):
+    save = """
+        halved = {name: (0.5 * weight).half() for name, weight in model.state_dict().items()}
+        torch.save(state() | {"model": halved}, out / f"ckpt_{step}.pt")
+    """
+    summary = disturbed(forked_trial, save=save, before=KILL_ON_18)
+    assert_told(forked_trial, summary, "EMA")
+    assert forked_trial.result["started_at"] == 15
+
+
+def test_a_script_with_no_seed_builds_the_same_things_again(forked_trial):
+    top = "import random, numpy"
+    setup = "print(random.random(), numpy.random.rand(), torch.rand(1).item(), flush=True)"
+    text = script(top=top, setup=setup, before=KILL_ON_18).replace("torch.manual_seed(0)", "")
+    forked_trial.write("train.py", text)
+    forked_trial.run(ONE_PROCESS, 0, ["crash", None])
+    first, second = forked_trial.stdout.splitlines()
+    assert first == second
+
+
+@pytest.mark.long
+def test_but_two_runs_and_two_ranks_do_not_and_sets_keep_their_order(trial):
+    top = "import random; print(random.random(), list(set('abcdefghij')), sep='|', flush=True)"
+    trial.script(top=top, before=KILL_ON_18)
+    trial.run("--standalone --nproc_per_node 2 train.py", 0, ["crash", None])
+    draws, orders = zip(*(line.split("|") for line in trial.stdout.splitlines()), strict=True)
+    assert (len(draws), len(set(draws)), len(set(orders))) == (4, 2, 1)
+    trial.run("--standalone train.py --steps 0")
+    assert trial.stdout.split("|")[0] not in draws
+
+
+PRIVATE_FORMAT = dict(
+    top="import numpy",
+    options="",
+    resume="""
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-2)
+        if (out / "weights.npz").exists():
+            *weights, step = numpy.load(out / "weights.npz").values()
+            step = int(step)
+            for own, saved in zip(model.parameters(), weights): own.data = torch.tensor(saved)
+    """,
+    save="numpy.savez(out / 'weights.npz', *(w.data.numpy() for w in model.parameters()), step)",
+    before=KILL_ON_18,
+)
+LITTLE_LOST_WORK = "--mend-set restarts.max_lost_work=100ms"
+
+
+def test_a_format_of_its_own_is_recognised_by_its_weights_and_trail(forked_trial):
+    first, second = disturbed(forked_trial, flags=LITTLE_LOST_WORK, **PRIVATE_FORMAT)["attempts"]
+    assert (first["steps_lost"], second["first_step"], second["exact"]) == (2, 16, True)
+    assert is_as_undisturbed(forked_trial)
+
+
+def test_the_relaunch_shows_that_too_much_would_be_redone(forked_trial):
+    parts = PRIVATE_FORMAT | {"resume": ""}
+    summary = disturbed(forked_trial, 93, LITTLE_LOST_WORK, **parts)
+    assert "max_lost_work" in summary["explanation"] and summary["attempts"][1]["last_step"] is None
+
+
+def test_a_start_from_step_0_is_judged_by_the_first_steps(forked_trial):
+    summary = disturbed(forked_trial, model=DROPOUT, save="", before=KILL_ON_18)
+    assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+
+
+def test_a_first_save_that_lacks_its_second_file_is_given_up(forked_trial):
+    save = """
+        torch.save(state(), out / "last.pt")
+        if once(): die()
+        torch.save({"seen": step}, out / "extra.pt")
+    """
+    resume = 'if args.resume: step = load(args.resume); torch.load(out / "extra.pt")'
+    disturbed(forked_trial, save=save, resume=resume)
+    assert forked_trial.result["started_at"] == 0 and is_as_undisturbed(forked_trial)
+
+
+# What has not finished.
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        dict(top='if Path("out").exists(): sys.exit(0)'),
+        dict(resume='if args.resume: load(args.resume); print("found one"); sys.exit(0)'),
+        dict(resume="if args.resume: step = load(args.resume); args.steps = 16"),
+    ],
+    ids=["its folder exists", "it loads and leaves", "it ends sooner"],
+)
+def test_a_relaunch_that_ends_short_of_the_first_has_not_finished(forked_trial, parts):
+    summary = disturbed(forked_trial, 93, before=KILL_ON_18, **parts)
+    assert "has not finished" in summary["explanation"] and "17" in summary["explanation"]
+
+
+@pytest.mark.parametrize("leave", ["break", "sys.exit(0)"])
+def test_a_script_that_quits_before_it_trains_on_a_nan_has_not_finished(forked_trial, leave):
+    forward = f"""
+        loss = nn.functional.mse_loss(net(x), y) * (float("nan") if step == 18 else 1)
+        if not torch.isfinite(loss): {leave}
+    """
+    forked_trial.script(forward=forward)
+    summary = forked_trial.run(ONE_PROCESS, 93)
+    assert summary["cause"] == "nonfinite" and "step 18" in summary["explanation"]
+
+
+def test_a_script_that_passes_over_a_last_nan_batch_has(forked_trial):
+    forward = """
+        loss = nn.functional.mse_loss(net(x), y) * (float("nan") if step == 30 else 1)
+        if not torch.isfinite(loss): continue
+    """
+    forked_trial.script(forward=forward)
+    forked_trial.run(ONE_PROCESS, 0, [None])
+
+
+def test_a_loop_that_had_ended_is_not_trained_further(forked_trial):
+    save = 'torch.save(state(), out / f"ckpt_{step}.pt")\nif step == 15: break'
+    end = 'if once(): raise KeyError("accuracy")'
+    disturbed(forked_trial, flags=RESTART_ON_ERRORS, save=save, end=end, **NEWEST_BY_ITSELF)
+    assert forked_trial.result["step"] == 15 and is_as_undisturbed(forked_trial)
+
+
+# A smaller micro-batch.
+
+ACCUMULATING = dict(
+    options="""
+        parser.add_argument("--resume")
+        parser.add_argument("--micro_batch_size", type=int, default=16)
+        parser.add_argument("--gradient_accumulation_steps", type=int, default=1)
+    """,
+    forward="",
+    update="""
+        optimizer.zero_grad()
+        for a, b in zip(x.split(args.micro_batch_size), y.split(args.micro_batch_size)):
+            if step >= FULL_AT and len(a) > 8: once(), torch.empty(2**60, dtype=torch.uint8)
+            (LOSS / args.gradient_accumulation_steps).backward()
+        optimizer.step()
+    """,
+)
+MEAN = "nn.functional.mse_loss(net(a), b)"
+IN_BATCH = "nn.functional.cross_entropy(net[0](a) @ net[0](a + b).T, torch.arange(len(a)))"
+BY_COSINE = (
+    "nn.functional.cross_entropy(nn.functional.cosine_similarity("
+    "net[0](a)[:, None], net[0](a + b)[None], dim=-1), torch.arange(len(a)))"
+)
+OF_THE_SUM = "(net(a) - b).sum().square()"
+
+
+def out_of_memory(trial, code, loss, at, **parts):
+    update = ACCUMULATING["update"].replace("LOSS", loss).replace("FULL_AT", str(at))
+    return disturbed(trial, code, **ACCUMULATING | {"update": update} | parts)
+
+
+def test_a_mean_over_samples_is_the_same_training_in_halves(forked_trial):
+    summary = out_of_memory(forked_trial, 0, MEAN, 18)
+    assert summary["attempts"][1]["exact"] is True and not summary["warnings"]
+
+
+@pytest.mark.parametrize(("loss", "at"), [(IN_BATCH, 1), (BY_COSINE, 1), (OF_THE_SUM, 18)])
+def test_a_loss_across_the_batch_is_not(forked_trial, loss, at):
+    summary = out_of_memory(forked_trial, 93, loss, at)
+    assert summary["cause"] == "host_oom" and "another objective" in summary["explanation"]
+    assert "activation checkpointing" in summary["explanation"]
+    assert not forked_trial.has(f"out/ckpt_{20 if at > 1 else 5}.pt")
+
+
+def test_a_loss_of_a_known_kind_is_not_even_tried(forked_trial):
+    setup = """
+        class MultipleNegativesRankingLoss(nn.Module):
+            def forward(self): once(), torch.empty(2**60, dtype=torch.uint8)
+    """
+    summary = out_of_memory(forked_trial, 93, "MultipleNegativesRankingLoss()()", 99, setup=setup)
+    assert len(summary["attempts"]) == 1 and "another objective" in summary["explanation"]
+
+
+def test_batch_norm_is_said_to_make_it_differ(forked_trial):
+    model = "model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))"
+    summary = out_of_memory(forked_trial, 0, MEAN, 18, model=model)
+    assert_told(forked_trial, summary, "BatchNorm")
