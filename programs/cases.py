@@ -1,14 +1,15 @@
 """The three ways in which a program is tried, and what is right in each."""
 
+import json
 import re
 from typing import NamedTuple
 
-from program import KILL_AFTER, SAVE_EVERY
+from program import KILL_AFTER, SAVE_EVERY, Program
 
 from runs import Run, Runner, TrialError
 
 _STOPPED = 93
-_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth"}
+_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".h5"}
 
 
 class Verdict(NamedTuple):
@@ -34,24 +35,22 @@ def healthy(runner: Runner) -> Verdict:
 
 
 def killed(runner: Runner) -> Verdict:
+    program = runner.program
     expected = runner.undisturbed.weights
-    run = runner.under_mendrun(
-        "killed", KILL_AFTER=str(KILL_AFTER * runner.program.optimizer_calls)
-    )
-    if not (run.folder / "killed").exists():
+    mark = runner.folder / "killed/killed"
+    updates = KILL_AFTER * program.optimizer_calls
+    run = runner.under_mendrun("killed", KILL_AFTER=str(updates), KILL_MARK=str(mark))
+    if not mark.exists():
         raise TrialError(f"it ended before the kill, with exit {run.exit_code}")
     if run.exit_code:
-        if _saved_after_the_kill(run):
-            return Verdict(False, f"saved again, then {_ending(run)}")
-        explained = run.exit_code == _STOPPED and bool(run.summary["explanation"])
-        return Verdict(explained and not runner.program.resumes, _ending(run))
-    last = run.summary["attempts"][-1]
-    if not last["resumed_from"]:
-        verdict = _by_weights(run, expected, "began again")
-        return Verdict(verdict.right and not runner.program.resumes, verdict.text)
-    if last["first_step"] <= KILL_AFTER - SAVE_EVERY:
-        return Verdict(False, f"resumed ({last['resume']}) at step {last['first_step']}")
-    return _by_weights(run, expected, f"resumed ({last['resume']})")
+        return _stopped(program, run)
+    if not run.weights:
+        return Verdict(False, "exit 0 before its training had ended")
+    if not program.replaces_workers:
+        return _restarted(program, run, expected)
+    if len(attempts := run.summary["attempts"]) != 1:
+        return Verdict(False, f"{len(attempts)} attempts")
+    return _by_exactness(program, run, expected, "one attempt")
 
 
 def failure(runner: Runner) -> Verdict | None:
@@ -69,6 +68,37 @@ def failure(runner: Runner) -> Verdict | None:
     advised = mistake.advice and re.search(mistake.advice, cure, re.IGNORECASE)
     text = f"`{mistake.arguments}`: exit {run.exit_code}: {cure}"
     return Verdict(bool(advised) and run.exit_code == _STOPPED, text)
+
+
+def _stopped(program: Program, run: Run) -> Verdict:
+    if _saved_after_the_kill(run):
+        return Verdict(False, f"saved again, then {_ending(run)}")
+    explained = run.exit_code == _STOPPED and bool(run.summary["explanation"])
+    return Verdict(explained and (program.may_stop or not program.resumes), _ending(run))
+
+
+def _restarted(program: Program, run: Run, expected: str | None) -> Verdict:
+    last = run.summary["attempts"][-1]
+    if program.own_resume and run.printed(program.own_resume):  # mendrun may see no save or step
+        return _by_exactness(program, run, expected, "resumed by itself")
+    if not last["resumed_from"]:
+        verdict = _by_exactness(program, run, expected, "began again")
+        return Verdict(run.weights == expected and not program.resumes, verdict.text)
+    if (last["first_step"] or 0) <= KILL_AFTER - SAVE_EVERY:
+        return Verdict(False, f"resumed ({last['resume']}) at step {last['first_step']}")
+    return _by_exactness(program, run, expected, f"resumed ({last['resume']})")
+
+
+def _by_exactness(program: Program, run: Run, expected: str | None, what: str) -> Verdict:
+    """Accepts other weights only from an inexact program, if mendrun says so and warns."""
+    exact = run.summary["attempts"][-1].get("exact")  # older releases have no such key
+    verdict = _by_weights(run, expected, what)
+    text = f"{verdict.text}, exact: {json.dumps(exact)}"
+    if verdict.right or program.resumes_exactly or exact is not False:
+        return Verdict(verdict.right, text)
+    if not run.summary["warnings"]:
+        return Verdict(False, f"{text}, no warning")
+    return Verdict(True, f"{text}, with a warning")
 
 
 def _by_weights(run: Run, expected: str | None, what: str) -> Verdict:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from venvs import Install
 
 STEPS, SAVE_EVERY, KILL_AFTER = 40, 10, 25
+EPOCHS = STEPS // SAVE_EVERY  # for a program that saves after each
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Program:
     from_checkout: tuple[str, ...] = ()  # what to copy from its repository, if it is not on PyPI
     prepare: tuple[str, ...] = ()  # commands that make its inputs; {inside} is that folder
     files: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)  # {folder} is the run's folder
+    loopback_only: bool = False  # it runs in a network namespace that has no other interface
+    weights_key: str | None = "model"  # in a torch file; None if that holds a pickled module
+    last_epoch: str = ""  # a pattern for its output then, if the final files are there sooner
     failure: Failure | None = None
     optimizer_calls: int = 1  # in one step; ZeRO makes one for each parameter group
     resumes: bool = True  # if not, a stop before it saves or a start from step 0 is right too
+    resumes_exactly: bool = True  # if not, other weights are right too, provided mendrun says so
+    may_stop: bool = False  # it resumes, but a stop before it saves is right too
+    own_resume: str | None = None  # a pattern for its output when it resumes with no option
+    replaces_workers: bool = False  # then a kill must cost no second attempt

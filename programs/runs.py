@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +43,9 @@ class Run:
         if not path.exists():
             raise TrialError(f"exit {self.exit_code} with no summary")
         return json.loads(path.read_text())
+
+    def printed(self, pattern: str) -> bool:
+        return _printed(self.folder, pattern)
 
 
 class Runner:
@@ -87,11 +92,17 @@ class Runner:
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(self._inputs, folder)
         code = self._call(words, folder, variables)
-        return Run(folder, code, _digest([_last(folder, name) for name in self.program.weights]))
+        if not _printed(folder, self.program.last_epoch):
+            return Run(folder, code, None)
+        paths = [_last(folder, pattern) for pattern in self.program.weights]
+        return Run(folder, code, _digest(paths, self.program.weights_key))
 
     def _call(self, words: list[str], folder: Path, variables: dict[str, str]) -> int:
         env = {**os.environ, **_OFFLINE, **_UNTRACKED, **_ONE_CORE, **variables}
         env |= {"PATH": f"{self._bin}{os.pathsep}{env['PATH']}", "HF_HOME": str(folder / "cache")}
+        env |= {name: text.format(folder=folder) for name, text in self.program.variables.items()}
+        if self.program.loopback_only:
+            words = _with_only_loopback(words)
         with (folder / "output.log").open("wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             process = subprocess.Popen(words, cwd=folder, env=env, **streams)
@@ -101,6 +112,19 @@ class Runner:
             _kill_tree(psutil.Process(process.pid))
             process.wait()
             raise TrialError(f"no end within {_TIME_LIMIT} s; see {folder}/output.log") from None
+
+
+def _with_only_loopback(words: list[str]) -> list[str]:
+    """Wraps a command so that it runs in a new network namespace, or not at all."""
+    if not shutil.which("unshare"):
+        raise TrialError("it needs unshare, to keep it off the network")
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    script = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
+    return ["unshare", "--net", *as_root, "sh", "-c", script, "sh", *words]
+
+
+def _printed(folder: Path, pattern: str) -> bool:
+    return bool(re.search(pattern, (folder / "output.log").read_text(errors="replace")))
 
 
 def _kill_tree(parent: psutil.Process) -> None:
@@ -114,15 +138,18 @@ def _last(folder: Path, pattern: str) -> Path:
     return max(folder.glob(pattern), default=folder / pattern)
 
 
-def _digest(paths: list[Path]) -> str | None:
+def _digest(paths: list[Path], key: str | None) -> str | None:
     if not all(path.exists() for path in paths):
         return None
-    return hashlib.sha256(b"".join(map(_weight_bytes, paths))).hexdigest()
+    return hashlib.sha256(b"".join(_weight_bytes(path, key) for path in paths)).hexdigest()
 
 
-def _weight_bytes(path: Path) -> bytes:
+def _weight_bytes(path: Path, key: str | None) -> bytes:
     """A torch file may also hold the settings, which a resume changes."""
     if path.suffix not in (".pt", ".pth"):
         return path.read_bytes()
-    tensors = torch.load(path, weights_only=True)["model"].values()
+    if key is None:  # unpickling would need the program's classes
+        with zipfile.ZipFile(path) as archive:
+            return b"".join(archive.read(name) for name in archive.namelist() if "/data/" in name)
+    tensors = torch.load(path, weights_only=True)[key].values()
     return b"".join(tensor.flatten().view(torch.uint8).numpy().tobytes() for tensor in tensors)

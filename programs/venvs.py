@@ -26,8 +26,11 @@ class Install:
 
     @property
     def version(self) -> str:
-        pins = dict(pin.partition("==")[::2] for pin in self.packages + self.without_dependencies)
-        return pins.get(self.name, "a checkout")
+        for pin in self.packages + self.without_dependencies:
+            name, _, version = pin.partition("==")
+            if name.partition("[")[0] == self.name:
+                return version
+        return "a checkout"
 
 
 def ensure(install: Install, root: Path) -> Path:

@@ -4,17 +4,24 @@ from catalog import (
     axolotl,
     composer,
     deepspeed_chat,
+    ignite,
+    keras,
     litgpt,
     llama_factory,
     minillm,
     ms_swift,
     nanogpt,
+    open_clip,
     openrlhf,
+    ray_train,
     torchtune,
     trl,
+    ultralytics,
 )
 
-_ON_PYPI = (trl, llama_factory, litgpt, composer, ms_swift, torchtune, axolotl, openrlhf)
+_LANGUAGE_MODELS = (trl, llama_factory, litgpt, composer, ms_swift, torchtune, axolotl, openrlhf)
+_OTHERS = (ray_train, keras, ignite, open_clip, ultralytics)
+_ON_PYPI = _LANGUAGE_MODELS + _OTHERS
 _FROM_CHECKOUTS = (nanogpt, deepspeed_chat, minillm)
 
 PROGRAMS = {
