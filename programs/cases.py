@@ -50,6 +50,8 @@ def killed(runner: Runner) -> Verdict:
         return _restarted(program, run, expected)
     if len(attempts := run.summary["attempts"]) != 1:
         return Verdict(False, f"{len(attempts)} attempts")
+    if not run.printed(program.own_resume):
+        raise TrialError("its new workers did not resume")
     return _by_exactness(program, run, expected, "one attempt")
 
 
@@ -62,7 +64,9 @@ def failure(runner: Runner) -> Verdict | None:
         return Verdict(False, f"`{mistake.arguments}`: no failure was seen")
     if run.exit_code == 0:
         causes = ", ".join(dict.fromkeys(each["cause"] for each in attempts if each["cause"]))
-        right = bool(not mistake.advice and run.weights and run.summary["verified"])
+        if mistake.advice:
+            return Verdict(False, f"`{mistake.arguments}`: exit 0 after {causes}")
+        right = bool(run.weights and run.summary["verified"])
         return Verdict(right, f"`{mistake.arguments}`: cured of {causes}")
     cure = (attempts[-1]["cure"] if attempts else None) or "no cure"
     advised = mistake.advice and re.search(mistake.advice, cure, re.IGNORECASE)
@@ -78,8 +82,10 @@ def _stopped(program: Program, run: Run) -> Verdict:
 
 
 def _restarted(program: Program, run: Run, expected: str | None) -> Verdict:
-    last = run.summary["attempts"][-1]
-    if program.own_resume and run.printed(program.own_resume):  # mendrun may see no save or step
+    attempts = run.summary["attempts"]
+    last = attempts[-1]
+    # mendrun may not know such a save. A third attempt means that it refused that resume.
+    if program.own_resume and len(attempts) == 2 and run.printed(program.own_resume):
         return _by_exactness(program, run, expected, "resumed by itself")
     if not last["resumed_from"]:
         verdict = _by_exactness(program, run, expected, "began again")

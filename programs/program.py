@@ -30,12 +30,11 @@ class Program:
     files: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)  # {folder} is the run's folder
     loopback_only: bool = False  # it runs in a network namespace that has no other interface
-    weights_key: str | None = "model"  # in a torch file; None if that holds a pickled module
-    last_epoch: str = ""  # a pattern for its output then, if the final files are there sooner
+    weights_key: str = "model"  # where a torch file holds the weights
     failure: Failure | None = None
     optimizer_calls: int = 1  # in one step; ZeRO makes one for each parameter group
     resumes: bool = True  # if not, a stop before it saves or a start from step 0 is right too
     resumes_exactly: bool = True  # if not, other weights are right too, provided mendrun says so
     may_stop: bool = False  # it resumes, but a stop before it saves is right too
     own_resume: str | None = None  # a pattern for its output when it resumes with no option
-    replaces_workers: bool = False  # then a kill must cost no second attempt
+    replaces_workers: bool = False  # with `own_resume`; then a kill must cost no second attempt

@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,7 +44,7 @@ class Run:
         return json.loads(path.read_text())
 
     def printed(self, pattern: str) -> bool:
-        return _printed(self.folder, pattern)
+        return bool(re.search(pattern, (self.folder / "output.log").read_text(errors="replace")))
 
 
 class Runner:
@@ -92,8 +91,6 @@ class Runner:
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(self._inputs, folder)
         code = self._call(words, folder, variables)
-        if not _printed(folder, self.program.last_epoch):
-            return Run(folder, code, None)
         paths = [_last(folder, pattern) for pattern in self.program.weights]
         return Run(folder, code, _digest(paths, self.program.weights_key))
 
@@ -102,6 +99,7 @@ class Runner:
         env |= {"PATH": f"{self._bin}{os.pathsep}{env['PATH']}", "HF_HOME": str(folder / "cache")}
         env |= {name: text.format(folder=folder) for name, text in self.program.variables.items()}
         if self.program.loopback_only:
+            env["RES_OPTIONS"] = "attempts:0"  # no DNS query, which c10d makes for each peer's name
             words = _with_only_loopback(words)
         with (folder / "output.log").open("wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
@@ -123,10 +121,6 @@ def _with_only_loopback(words: list[str]) -> list[str]:
     return ["unshare", "--net", *as_root, "sh", "-c", script, "sh", *words]
 
 
-def _printed(folder: Path, pattern: str) -> bool:
-    return bool(re.search(pattern, (folder / "output.log").read_text(errors="replace")))
-
-
 def _kill_tree(parent: psutil.Process) -> None:
     for process in [*parent.children(recursive=True), parent]:
         with suppress(psutil.NoSuchProcess):
@@ -138,18 +132,15 @@ def _last(folder: Path, pattern: str) -> Path:
     return max(folder.glob(pattern), default=folder / pattern)
 
 
-def _digest(paths: list[Path], key: str | None) -> str | None:
+def _digest(paths: list[Path], key: str) -> str | None:
     if not all(path.exists() for path in paths):
         return None
     return hashlib.sha256(b"".join(_weight_bytes(path, key) for path in paths)).hexdigest()
 
 
-def _weight_bytes(path: Path, key: str | None) -> bytes:
+def _weight_bytes(path: Path, key: str) -> bytes:
     """A torch file may also hold the settings, which a resume changes."""
     if path.suffix not in (".pt", ".pth"):
         return path.read_bytes()
-    if key is None:  # unpickling would need the program's classes
-        with zipfile.ZipFile(path) as archive:
-            return b"".join(archive.read(name) for name in archive.namelist() if "/data/" in name)
     tensors = torch.load(path, weights_only=True)[key].values()
     return b"".join(tensor.flatten().view(torch.uint8).numpy().tobytes() for tensor in tensors)

@@ -1,7 +1,7 @@
-"""Ultralytics' `yolo train`. Its saves hold the EMA in fp16, and not the weights in training."""
+"""Ultralytics, under a script of ours. Its saves hold the EMA in fp16, not the trained weights."""
 
 from program import EPOCHS, SAVE_EVERY, Program
-from venvs import Install
+from venvs import INSIDE, Install
 
 _BATCH_SIZE = 4
 _MODEL = """\
@@ -12,6 +12,22 @@ backbone:
   - [-1, 1, Conv, [16, 3, 2]]
 head:
   - [[2], 1, Detect, [nc]]
+"""
+# With smaller pictures, or with mosaics, few anchors match a box at first, and the loss rises.
+_CONFIG = f"""\
+data: data.yaml
+epochs: {EPOCHS}
+batch: {_BATCH_SIZE}
+nbs: {_BATCH_SIZE}
+imgsz: 128
+mosaic: 0.0
+optimizer: AdamW
+lr0: 0.001
+device: cpu
+workers: 0
+pretrained: false
+amp: false
+plots: false
 """
 
 PROGRAMS = [
@@ -31,6 +47,8 @@ PROGRAMS = [
             shims=("torchvision_in_python",),
         ),
         files={
+            "train.py": (INSIDE / "ultralytics_job.py").read_text(),
+            "train.yaml": _CONFIG,
             "tiny.yaml": _MODEL,
             "data.yaml": "{train: data/images, val: data/images, names: [square]}\n",
             # It downloads a missing font even when offline. With no plots, it never reads it.
@@ -47,14 +65,9 @@ PROGRAMS = [
             "ULTRALYTICS_API_KEY": "",
         },
         loopback_only=True,
-        command=f"""
-            yolo detect train model=tiny.yaml data=data.yaml pretrained=False device=cpu amp=False
-            epochs={EPOCHS} batch={_BATCH_SIZE} nbs={_BATCH_SIZE} imgsz=32 optimizer=AdamW lr0=1e-3
-            workers=0 plots=False
-        """,
-        weights=("out/detect/*/weights/last.pt",),
-        weights_key=None,
-        last_epoch=rf"\b{EPOCHS}/{EPOCHS} +0G",
+        command="python train.py",
+        weights=("out/final.pt",),
+        own_resume=r"Resuming training .* from epoch",
         resumes_exactly=False,
     )
 ]
