@@ -31,6 +31,7 @@ class HoldStore:
         self.markers = run_folder / "held-inodes"
         self._run_folder = run_folder
         self._links: Counter[str] = Counter()  # to each marked inode
+        self._rejected: set[Path] = set()
         # The job's folder that a checkpoint lies in. The tracker knows it better.
         self.folder_around: Callable[[Path], Path] = lambda path: path.parent
 
@@ -112,6 +113,7 @@ class HoldStore:
     def set_aside(self, path: Path, names: list[str]) -> Path:
         """Move a file (named "."), or some of a folder's. A rename, or else a copy."""
         target = self.slot(path, "set-aside")
+        self._rejected.add(target)
         for name in names:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path / name, target / name)
@@ -138,8 +140,9 @@ class HoldStore:
         return _private_folder(last)
 
     def contains(self, path: Path) -> bool:
+        """Not what an earlier run set aside, which the user may give to a job on purpose."""
         is_ours = path.is_relative_to(self._run_folder) or KEPT_FOLDER in path.parts
-        return is_ours and not {"held", "set-aside"}.isdisjoint(path.parts)
+        return is_ours and ("held" in path.parts or any(map(path.is_relative_to, self._rejected)))
 
     def _homes(self, output: Path) -> list[Path]:
         """The best first. None is beside the output folder, whose parent may be anybody's."""
