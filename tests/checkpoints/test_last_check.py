@@ -62,6 +62,13 @@ def test_a_bad_best_counts_however_old_it_is_but_another_save_does_not(run):
     assert unusable(run) == ["best.pt"]
 
 
+def test_a_side_file_of_any_name_that_was_left_torn_counts(run):
+    write(run, 10, {"last.pt": tensors(10), "shadow.pt": tensors(10, [WEIGHTS])})
+    write(run, 15, {"shadow.pt": tensors(15, [WEIGHTS])[:-4]})
+    write(run, 20, {"last.pt": tensors(20)})
+    assert unusable(run) == ["shadow.pt"]
+
+
 def test_a_call_that_left_no_file_counts_unless_the_job_dealt_with_it(run):
     job = run.job
     job.train(10)

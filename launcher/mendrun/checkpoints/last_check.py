@@ -21,7 +21,10 @@ def unusable_files(tracker: CheckpointTracker, wait: Wait) -> dict[Path, str]:
 
 
 def _bad_side_files(tracker: CheckpointTracker, wait: Wait) -> Iterator[tuple[Path, str]]:
-    newest = [history[-1].part for history in tracker.sides.by_path().values()]
+    histories = tracker.sides.by_path()
+    newest = [history[-1].part for history in histories.values()]
+    # A bad file of another name than best or ema has become no version.
+    newest += [part for save in tracker.saves for part in save.parts if part.path in histories]
     parts = [part for part in newest if part.in_place]
     read_parts(tracker, parts, wait)
     for part in parts:
