@@ -75,7 +75,7 @@ def test_a_kill_between_the_files_of_one_save(trial, undisturbed):
 
 
 @pytest.mark.long
-def test_best_ema_and_earlier_experiments_are_neither_used_nor_moved(trial, undisturbed):
+def test_best_ema_and_earlier_experiments_are_not_resumed_from(trial, undisturbed):
     (trial.dir / "out").mkdir()
     trial.write("out/ckpt_900.pt", "from last week")
     os.utime(trial.dir / "out/ckpt_900.pt", (1e9, 1e9))
@@ -88,7 +88,8 @@ def test_best_ema_and_earlier_experiments_are_neither_used_nor_moved(trial, undi
     )
     trial.script(save=save, before=f"if step == 17: {extras}\n{KILL}")
     trial.run("exec python train.py", 0, ["crash", None])
-    assert recovered(trial, 15, undisturbed) and not trial.events("set_aside")
+    moved = {os.path.basename(event["path"]) for event in trial.events("set_aside")}
+    assert recovered(trial, 15, undisturbed) and moved == {"best.pt", "model_ema.pt"}
 
 
 @pytest.mark.long
