@@ -26,7 +26,9 @@ def assert_same(written, then, now):
             assert now.get(key) == then.get(key), key
 
 
-@pytest.mark.parametrize("name", ["settings.yaml", "rules.yaml", "programs.yaml", "windows.json"])
+@pytest.mark.parametrize(
+    "name", ["settings.yaml", "rules.yaml", "programs.yaml", "windows.json", "rescue.yaml"]
+)
 def test_a_released_policy_means_the_same(name, capsys, monkeypatch):
     monkeypatch.chdir(FIXTURES)
     monkeypatch.delenv("MENDRUN_POLICY", raising=False)

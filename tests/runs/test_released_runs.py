@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -12,22 +13,22 @@ from cluster.nodes import Node, static, two_ports
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/runs"
 JOB = "train.py --precision fp16"
-INTERRUPTED = ["terminated", "killed"]
+INTERRUPTED = ["terminated", "killed", "with_ledger"]
 
 
-def released_digest(folder):
+def released_digest(folder, job=JOB):
     """Of the working folder, the script, its arguments and its configs."""
-    script, *arguments = JOB.split()
+    script, *arguments = job.split()
     text = json.dumps([str(folder), script, arguments, []])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def restore(trial, name):
+def restore(trial, name, job=JOB):
     """Put a run where mendrun left it, and return its run folder."""
-    digest = released_digest(trial.dir)
+    digest = released_digest(trial.dir, job)
     started = "" if name == "two_nodes" else "20260101-120000-"
     run = trial.dir / ".mendrun" / f"{started}{digest[:8]}"
-    for file in ("train.py", "mendrun.yaml"):
+    for file in (job.split()[0], "mendrun.yaml"):
         trial.write(file, (FIXTURES / file).read_text())
     shutil.copytree(FIXTURES / name / "run", run)
     for file in run.rglob("*.json*"):
@@ -36,6 +37,7 @@ def restore(trial, name):
     if name != "finished":
         shutil.copytree(FIXTURES / name / "out", trial.dir / "out")
     for state in run.rglob("state.json"):
+        restore_ledger_offset(state)
         state.parent.chmod(0o700)
         state.with_name(".gitignore").write_text("*\n")
         if name != "finished":
@@ -44,11 +46,20 @@ def restore(trial, name):
     return run
 
 
+def restore_ledger_offset(state):
+    """It counts bytes, so it depends on the length of the folder's path."""
+    if found := re.search(r'"@(\d+) LINES@"', state.read_text()):
+        lines = (state.parent / ".mendrun-record/ledger.jsonl").read_bytes().splitlines(True)
+        offset = sum(map(len, lines[: int(found[1])]))
+        state.write_text(state.read_text().replace(found[0], str(offset)))
+
+
 def restore_checkpoints(state):
     for save in json.loads(state.read_text())["saves"]:
         for part in save["parts"]:
-            path, (_, modified) = Path(part["path"]), part["stamp"]["."]
-            os.utime(path, ns=(modified, modified))
+            path = Path(part["path"])
+            for name, (_, modified) in part["stamp"].items():
+                os.utime(path / name, ns=(modified, modified))
             if part["held"]:
                 Path(part["held"]).parent.mkdir(parents=True)
                 os.link(path, part["held"])
@@ -90,7 +101,7 @@ def test_it_goes_on_with_its_remedy_from_its_checkpoint(trial, name):
 
 
 @pytest.mark.trains
-@pytest.mark.parametrize("name", INTERRUPTED)
+@pytest.mark.parametrize("name", ["terminated", "killed"])
 def test_its_one_restart_stays_spent(trial, name):
     restore(trial, name)
     (trial.dir / "die").touch()
@@ -98,6 +109,26 @@ def test_its_one_restart_stays_spent(trial, name):
     (summary,) = summaries(trial)
     assert not trial.has("die")
     assert (len(summary["attempts"]), summary["attempts"][-1]["cause"]) == (3, "crash")
+
+
+def test_a_rescue_is_reported(trial):
+    trial.run(f"report {restore(trial, 'rescued', 'trainer.py')}")
+    assert "SIGTERM" in trial.stdout and "checkpoint-7" in trial.stdout
+
+
+@pytest.mark.long
+@pytest.mark.trains
+def test_a_rescue_goes_on_to_the_undisturbed_weights(trial):
+    restore(trial, "rescued", "trainer.py")
+    trial.env["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    trial.run("exec python trainer.py")
+    (summary,) = summaries(trial)
+    continued = trial.result
+    assert (len(summary["attempts"]), summary["verified"], continued["first_step"]) == (2, True, 8)
+    trial.run("trainer.py", launcher=["python"])
+    assert trial.result["first_step"] == 1
+    # The first seven steps were taken on another processor, which may round differently.
+    assert continued["weights"] == pytest.approx(trial.result["weights"], abs=1e-6)
 
 
 @pytest.mark.trains
