@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mendrun.record import files
+from mendrun.record.earlier_runs import EarlierRun, continued_first, marks_of
 from mendrun.record.lease import Lease
 
 DEFAULT_ROOT = Path(".mendrun")
@@ -43,6 +44,7 @@ class RunFolder:
         # The job's processes append to it, so it has to be where its name cannot be taken.
         self.ledger = self.private / "ledger.jsonl"
         self.live = self.private / "status.json"
+        self.variables = self.private / "variables"
         self.lock: IO[bytes] | None = None
         self.lease = Lease(self.private / "lease")
         self.taken: set[str] = set()  # names that somebody else's files have at the top
@@ -243,9 +245,13 @@ def _move_attempt(attempt: Path, earlier: Path) -> None:
 
 def open_run_folder(chosen: Path | None, job: str, node: str | None) -> tuple[RunFolder, bool]:
     """The folder, claimed, and whether it holds an unfinished run of this same job."""
-    root = chosen or _default_folder(job, shared=node is not None)
-    places = _places_in(root, job, node)
-    folder = next(f for f in places if f.claim(is_own=node is None or owner_of(f) == node))
+    if chosen is None and node is None:
+        folder = _claim_default_folder(job)
+        with suppress(OSError):
+            folder.replace(folder.variables, marks_of(os.environ))
+    else:
+        places = _places_in(chosen or _folder_of_all_nodes(job), job, node)
+        folder = next(f for f in places if f.claim(is_own=node is None or owner_of(f) == node))
     if node is not None:
         folder.set_owner(node)
     if folder.is_unfinished(job):
@@ -273,19 +279,49 @@ def owner_of(folder: RunFolder) -> str | None:
     return None
 
 
-def _default_folder(job: str, shared: bool) -> Path:
+def _scheduler_folder() -> Path | None:
     job_id = next(filter(None, map(os.environ.get, _JOB_ID_VARIABLES)), None)
-    if job_id:
-        folder = DEFAULT_ROOT / job_id.replace(os.sep, "_")
-        # One allocation may run several jobs, one after another.
-        taken = RunFolder(folder).read_summary().get("job") not in (None, job)
-        return folder.with_name(f"{folder.name}-{job[:8]}") if taken else folder
-    if shared:  # nodes must arrive at one name without talking
+    return DEFAULT_ROOT / job_id.replace(os.sep, "_") if job_id else None
+
+
+def _is_another_job_s(path: Path, job: str) -> bool:
+    """One allocation may run several jobs."""
+    return RunFolder(path).read_summary().get("job") not in (None, job)
+
+
+def _folder_of_all_nodes(job: str) -> Path:
+    """Name the folder that the nodes must arrive at without talking."""
+    first = _scheduler_folder()
+    if first is None:
         return DEFAULT_ROOT / job[:8]
-    for path in sorted(DEFAULT_ROOT.glob(f"*-{job[:8]}"), reverse=True)[:1]:
-        if RunFolder(path).is_unfinished(job) and not is_live(path):
-            return path
-    return DEFAULT_ROOT / f"{time.strftime('%Y%m%d-%H%M%S')}-{job[:8]}"
+    return first.with_name(f"{first.name}-{job[:8]}") if _is_another_job_s(first, job) else first
+
+
+def _claim_default_folder(job: str) -> RunFolder:
+    """Claim the unfinished run that this one continues, or else a folder that no job is using."""
+    first = _scheduler_folder()
+    earlier = sorted(DEFAULT_ROOT.glob(f"*-{job[:8]}"))
+    if first:
+        stems = (f"{first.name}-", f"{first.name}.")
+        earlier = [first, *(path for path in earlier if path.name.startswith(stems))]
+    folders = [f for f in map(RunFolder, earlier) if f.read_summary().get("job") == job]
+    runs = [EarlierRun.read(f.variables, f.summary, f.is_unfinished(job)) for f in folders]
+    for folder in (folders[index] for index in continued_first(runs, os.environ)):
+        # A requeued job may be back before the lease of its last machine has expired.
+        if folder.claim(is_own=first is not None and not folder.lease.is_being_renewed()):
+            return folder
+    return next(folder for folder in _new_folders(first, job) if folder.claim())
+
+
+def _new_folders(first: Path | None, job: str) -> Iterator[RunFolder]:
+    """Under a scheduler, the folder of a run that has ended is used again."""
+    stem = first.name if first else time.strftime("%Y%m%d-%H%M%S")
+    stems = chain([stem], (f"{stem}.{number}" for number in count(2)))
+    paths = chain([first] if first else [], (DEFAULT_ROOT / f"{s}-{job[:8]}" for s in stems))
+    for folder in map(RunFolder, paths):
+        is_taken = _is_another_job_s(folder.path, job) or folder.is_unfinished(job)
+        if not (is_taken if first else folder.path.exists()):
+            yield folder
 
 
 def is_live(path: Path) -> bool:

@@ -5,6 +5,7 @@ The lease is a file that names the holder's kernel, and that the holder touches 
 
 import os
 import threading
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -52,6 +53,21 @@ class Lease:
             is_fresh = now - self._path.stat().st_mtime < EXPIRY_SECONDS
             return is_fresh and self._path.read_bytes() != _boot_id()
         return False
+
+    def is_being_renewed(self) -> bool:
+        """Watch a lease of another machine for long enough to see whether its holder is alive."""
+        with suppress(OSError):
+            if self.is_held_elsewhere(now=self._time_on_disk()):
+                first = self._renewed_at()
+                end = time.monotonic() + 1.5 * _RENEW_SECONDS
+                while self._renewed_at() == first and time.monotonic() < end:
+                    time.sleep(_RENEW_SECONDS / 50)
+                return self._renewed_at() != first
+        return False
+
+    def _renewed_at(self) -> int:
+        with self._path.open("rb") as file:  # opening it makes NFS ask the server
+            return os.fstat(file.fileno()).st_mtime_ns
 
     def _time_on_disk(self) -> float:
         """The file server's clock, which may be far from this machine's."""

@@ -1,0 +1,47 @@
+"""Chooses among the runs of one command, such as those of a sweep whose seed is in a variable."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """What tells a run from others with the same command."""
+
+    marks: frozenset[bytes]
+    began: float
+    written: float
+    is_unfinished: bool
+
+    @classmethod
+    def read(cls, variables: Path, summary: Path, is_unfinished: bool) -> "EarlierRun":
+        marks: frozenset[bytes] = frozenset()
+        began = written = 0.0
+        with suppress(OSError):
+            began = written = summary.stat().st_mtime
+            marks = frozenset(variables.read_bytes().split())
+            began = variables.stat().st_mtime
+        return cls(marks, began, written, is_unfinished)
+
+
+def marks_of(env: Mapping[str, str]) -> bytes:
+    """Give 16 bits for each variable: enough to see a change, and too few to reveal a secret."""
+    marks = {zlib.crc32(ascii(item).encode()) & 0xFFFF for item in env.items()}
+    return b" ".join(b"%04x" % mark for mark in sorted(marks))
+
+
+def continued_first(runs: Sequence[EarlierRun], env: Mapping[str, str]) -> list[int]:
+    """Order the indices of the runs that may be continued: most variables in common, then last.
+
+    A run is left to its own rerun if another that ran beside or after it fits better in every way.
+    """
+    own = frozenset(marks_of(env).split())
+
+    def is_outdone(run: EarlierRun) -> bool:
+        return any(own & run.marks < own & each.marks for each in runs if each.written >= run.began)
+
+    fitting = [n for n, run in enumerate(runs) if run.is_unfinished and not is_outdone(run)]
+    return sorted(fitting, key=lambda n: (len(own & runs[n].marks), n), reverse=True)
