@@ -1,5 +1,6 @@
 """A rank's random state, as another process finds it."""
 
+import io
 import random
 
 import numpy
@@ -41,3 +42,45 @@ def test_another_step_s_state_or_a_torn_one_is_not_given_out(tmp_path):
     with open(file.path, "r+b") as torn:
         torn.truncate(torn.seek(0, 2) - 100)
     assert not read_slots(file.path, 7) and read_slots(file.path, 6)
+
+
+@pytest.fixture
+def use_bits():
+    before = numpy.random.get_bit_generator()
+    yield lambda kind: numpy.random.set_bit_generator(getattr(numpy.random, kind)(1))
+    numpy.random.set_bit_generator(before)
+
+
+def through_a_file(value):
+    file = io.BytesIO()
+    torch.save(value, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("first", ["MT19937", "PCG64"])
+@pytest.mark.parametrize("kind", ["MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"])
+def test_any_bit_generator_comes_back_whenever_it_was_chosen(tmp_path, use_bits, first, kind):
+    use_bits(first)
+    file = RandomStateFile(str(tmp_path), 0, None)
+    file.keep(1)
+    use_bits(kind)
+    for step in range(2, 5):
+        draws()
+        file.keep(step)
+    expected, state = draws(), read_slots(file.path, 4)[0]
+    use_bits(first)
+    RandomState.from_text(through_a_file(state.as_text())).restore()
+    assert draws() == expected
+    if kind != "MT19937":  # whose array Trainer allows
+        numpy.random.set_state(through_a_file(state.numpy_state()))
+        assert [numpy.random.rand(), numpy.random.randn()] == expected[2:4]
+
+
+def test_the_text_of_a_released_rescue_is_still_read():
+    kind, key, *rest = numpy.random.get_state()
+    cpu = bytes(torch.get_rng_state().tolist()).hex()
+    text = (random.getstate(), (kind, key.tobytes().hex(), *rest), cpu, "")
+    expected = draws()
+    RandomState.from_text(text).restore()
+    assert draws() == expected

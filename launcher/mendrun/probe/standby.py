@@ -111,7 +111,7 @@ def random_states() -> dict[str, Any]:
     if "random" in modules:
         states["random"] = modules["random"].getstate()
     if "numpy.random" in modules:
-        states["numpy"] = repr(modules["numpy.random"].get_state())
+        states["numpy"] = repr(modules["numpy.random"].get_state(legacy=False))
     if "torch" in modules:
         states["torch"] = modules["torch"].get_rng_state().tolist()
     return states

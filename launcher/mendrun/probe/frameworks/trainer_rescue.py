@@ -110,7 +110,15 @@ class TrainerLoop(TrainingLoop):
 
     def _save(self, trainer: Any) -> None:
         """Of the `on_save` callbacks, only those that add to a checkpoint. Others may upload it."""
-        trainer._save_checkpoint(self.model, None)
+        from ..rescue.random_states import loadable_numpy_state
+
+        def get_state(legacy: bool = True) -> Any:
+            return loadable_numpy_state() if legacy else original(legacy=False)
+
+        original = sys.modules["numpy"].random.get_state
+        # Trainer refuses to load the arrays that it saves for Philox and SFC64.
+        with for_this_thread(sys.modules["numpy"].random, "get_state", get_state):
+            trainer._save_checkpoint(self.model, None)
         handler = copy.copy(trainer.callback_handler)
         handler.callbacks = [c for c in handler.callbacks if type(c).__name__ in self.callbacks]
         handler.on_save(trainer.args, trainer.state, copy.copy(trainer.control))

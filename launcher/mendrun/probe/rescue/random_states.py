@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import _random
 import ctypes
+import json
 import marshal
 import os
 import random
 import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -29,23 +31,25 @@ class RandomState(NamedTuple):
     """Python's, numpy's and torch's generators, as plain values."""
 
     python: Any
-    numpy: Any
+    numpy: Any  # a tuple for MT19937, and JSON text for any other bit generator
     cpu: bytes
     cuda: bytes  # of this rank's GPU; empty without one
 
     def as_text(self) -> tuple[Any, ...]:
         """`torch.load` refuses bytes, unless it is told to trust the file."""
-        kind, key, *rest = self.numpy
-        return self.python, (kind, key.hex(), *rest), self.cpu.hex(), self.cuda.hex()
+        return self.python, _with_key(self.numpy, bytes.hex), self.cpu.hex(), self.cuda.hex()
 
     @classmethod
     def from_text(cls, text: tuple[Any, ...]) -> RandomState:
-        python, (kind, key, *rest), cpu, cuda = text
-        return cls(python, (kind, bytes.fromhex(key), *rest), *map(bytes.fromhex, (cpu, cuda)))
+        python, numpy, cpu, cuda = text
+        return cls(python, _with_key(numpy, bytes.fromhex), *map(bytes.fromhex, (cpu, cuda)))
 
-    def numpy_state(self) -> tuple[Any, ...]:
-        kind, key, *rest = self.numpy
-        return (kind, sys.modules["numpy"].frombuffer(key, "uint32").copy(), *rest)
+    def numpy_state(self) -> Any:
+        """Give what `numpy.random.set_state` takes, in a form that Trainer agrees to load."""
+        if isinstance(self.numpy, str):
+            return json.loads(self.numpy)
+        frombuffer = sys.modules["numpy"].frombuffer
+        return _with_key(self.numpy, lambda key: frombuffer(key, "uint32").copy())
 
     def tensors(self) -> tuple[Any, Any]:
         """The CPU's, and the GPU's or None."""
@@ -54,7 +58,7 @@ class RandomState(NamedTuple):
     def restore(self) -> None:
         cpu, cuda = self.tensors()
         random.setstate(self.python)
-        sys.modules["numpy"].random.set_state(self.numpy_state())
+        _set_numpy_state(self.numpy_state())
         sys.modules["torch"].set_rng_state(cpu)
         if cuda is not None:
             device.set_random_state(cuda)
@@ -62,6 +66,35 @@ class RandomState(NamedTuple):
 
 Slots = dict[int, RandomState]  # slot 0 has the state at the step that is saved
 RankStates = list[Slots]
+
+
+def _with_key(numpy: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(numpy, str):
+        return numpy
+    kind, key, *rest = numpy
+    return (kind, convert(key), *rest)
+
+
+def _set_numpy_state(state: Any) -> None:
+    """Set the state, also if the script changed its bit generator in the steps that are skipped."""
+    numpy = sys.modules["numpy"].random
+    kind = state["bit_generator"] if isinstance(state, dict) else state[0]
+    if numpy.mtrand._rand._bit_generator.state["bit_generator"] != kind:
+        numpy.set_bit_generator(getattr(numpy, kind)())
+    numpy.set_state(state)
+
+
+def _numpy_now() -> Any:
+    state = sys.modules["numpy"].random.mtrand._rand.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        return json.dumps(state, default=lambda array: array.tolist())
+    key = state["state"]["key"].tobytes()
+    return "MT19937", key, state["state"]["pos"], state["has_gauss"], state["gauss"]
+
+
+def loadable_numpy_state() -> Any:
+    """Read numpy's state as `RandomState.numpy_state` gives it."""
+    return RandomState(python=None, numpy=_numpy_now(), cpu=b"", cuda=b"").numpy_state()
 
 
 def _as_tensor(state: bytes) -> Any:
@@ -84,25 +117,30 @@ class RandomStateFile:
         self._numpy: Any = numpy.random
         self._generator = sys.modules["torch"].default_generator
         # The generators' own memory, which shows at next to no cost whether they have been used.
-        start, self._bits = object.__basicsize__, self._numpy.mtrand._rand._bit_generator
+        start = object.__basicsize__
         self._python_memory = _memory(
             id(random.random.__self__) + start,  # type: ignore[attr-defined]
             _random.Random.__basicsize__ - start,
         )
-        self._numpy_memory = _memory(self._bits.ctypes.state_address, _MT19937_BYTES)
+        self._bits: Any = None  # numpy's bit generator, which the script may replace at any time
+        self._numpy_memory: Any = None
         self._python_seen = self._numpy_seen = self._python_state = self._numpy_state = b""
         self._written: tuple[Any, ...] = ()
 
     def keep(self, step: int, slot: int | None = None) -> None:
         if (memory := self._python_memory.raw) != self._python_seen:
             self._read_python(memory)
-        if (memory := self._numpy_memory.raw) != self._numpy_seen:
+        if (bits := self._numpy.mtrand._rand._bit_generator) is not self._bits:
+            self._follow_numpy(bits)
+        if not (memory := self._numpy_memory.raw) or memory != self._numpy_seen:
             self._read_numpy(memory)
         python, numpy = self._python_state, self._numpy_state
         cpu = _as_bytes(self._generator.get_state())
         cuda = b"" if self._gpu is None else _as_bytes(device.random_state(self._gpu))
         if (kept := (step, slot, python, numpy, cpu, cuda)) == self._written:
             return  # as at most steps' ends: an update draws no random number
+        if _HEAD.size + len(python) + len(numpy) + len(cpu) + len(cuda) + _TAIL.size > _SLOT_BYTES:
+            return  # it would spoil the next slot
         head = _HEAD.pack(step, len(python), len(numpy), len(cpu), len(cuda))
         offset = _SLOT_BYTES * (step % _STEP_SLOTS if slot is None else slot)
         try:
@@ -110,6 +148,13 @@ class RandomStateFile:
             self._written = kept
         except OSError:
             pass  # the resume will be inexact, and said to be
+
+    def _follow_numpy(self, bits: Any) -> None:
+        """Only MT19937's memory is known. The others have small states, which are always read."""
+        size = _MT19937_BYTES if type(bits) is self._numpy.MT19937 else 0
+        self._bits = bits
+        self._numpy_memory = _memory(bits.ctypes.state_address, size)
+        self._numpy_seen = b""
 
     # A cached normal number is used up without a change to that memory.
 
@@ -119,9 +164,9 @@ class RandomStateFile:
         self._python_seen = memory if state[2] is None else b""
 
     def _read_numpy(self, memory: bytes) -> None:
-        kind, key, position, has_cached, cached = self._numpy.get_state()
-        self._numpy_state = marshal.dumps((kind, key.tobytes(), position, has_cached, cached))
-        self._numpy_seen = b"" if has_cached else memory
+        state = _numpy_now()
+        self._numpy_state = marshal.dumps(state)
+        self._numpy_seen = b"" if isinstance(state, str) or state[3] else memory
 
     def __del__(self) -> None:
         with suppress(AttributeError, OSError, TypeError):
