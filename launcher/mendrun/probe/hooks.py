@@ -11,10 +11,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .identities import name_by_place, share_entries, stand_in
 from .link import Link
 from .protocol import HookFailed
 
 Hook = Callable[..., Any]
+_SYMBOLIC = frozenset({"Proxy", "FakeTensor", "FunctionalTensor"})
 
 
 class Call:
@@ -54,6 +56,15 @@ def is_from_signal_handler(error: BaseException) -> bool:
     while trace and trace.tb_frame.f_code not in codes:
         trace = trace.tb_next
     return trace is not None
+
+
+def is_symbolic(args: tuple[Any, ...]) -> bool:
+    """Whether a tracer is calling with a tensor's stand-in, and would record a hook's work too."""
+    return (
+        bool(args)
+        and hasattr(kind := type(args[0]), "__torch_function__")
+        and any(base.__name__ in _SYMBOLIC for base in kind.__mro__)
+    )
 
 
 class Hooks:
@@ -135,6 +146,8 @@ class Hooks:
         wrapper: Any = self.wrapper(
             original, before and self.guard(before), after and self.guard(after)
         )
+        function = wrapper
+        name_by_place(function, original, owner, name)
         if isinstance(declared, (classmethod, staticmethod)):
             wrapper = type(declared)(wrapper)
         setattr(owner, name, wrapper)
@@ -143,6 +156,7 @@ class Hooks:
             # Someone else's later patch keeps calling ours, so it must stay in place.
             if vars(owner).get(name) is wrapper:
                 setattr(owner, name, declared)
+                share_entries(original, function)
 
         return undo
 
@@ -153,7 +167,6 @@ class Hooks:
             self.guard(at_end),
         )
 
-        @functools.wraps(inner)
         def loop(*args: Any, **kwargs: Any) -> Any:
             try:
                 result = inner(*args, **kwargs)
@@ -163,12 +176,18 @@ class Hooks:
             ended(None)
             return result
 
-        setattr(owner, name, loop)
+        self.replace(owner, name, loop)
+
+    def replace(self, owner: Any, name: str, replacement: Hook) -> None:
+        """Put a function in another's place, so that torch and pickle take it for that one."""
+        original = getattr(owner, name)
+        stand_in(replacement, original)
+        name_by_place(replacement, original, owner, name)
+        setattr(owner, name, replacement)
 
     def wrapper(self, original: Hook, before: Hook | None, after: Hook | None) -> Hook:
-        @functools.wraps(original)
         def hooked(*args: Any, **kwargs: Any) -> Any:
-            if self.is_compiling():
+            if self.is_compiling() or is_symbolic(args):
                 return original(*args, **kwargs)
             call = Call(original, args, kwargs)
             if before is not None:
@@ -178,11 +197,12 @@ class Hooks:
                 after(call, result)
             return result
 
-        return hooked
+        return stand_in(hooked, original)
 
     def hide_from_compiler(self, dynamo: Any) -> None:
         torch = sys.modules["torch"]
-        for function in (self.guard(print), self.wrapper(print, None, None), Call.__init__):
+        helpers = (Call.__init__, is_symbolic)
+        for function in (self.guard(print), self.wrapper(print, None, None), *helpers):
             dynamo.eval_frame.skip_code(function.__code__)
         self.is_compiling = torch.compiler.is_dynamo_compiling
         self.set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame

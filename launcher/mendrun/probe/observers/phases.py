@@ -5,7 +5,6 @@ Short steps are only sampled. On a GPU the moments are CUDA events, which are re
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import time
@@ -105,7 +104,7 @@ class Phases:
             finally:
                 after(result)
 
-        setattr(owner, name, functools.wraps(original)(timed))
+        hooks.replace(owner, name, timed)
         hooks.on_import("torch._dynamo", lambda d: d.eval_frame.skip_code(timed.__code__))
 
     # Phases.

@@ -50,9 +50,10 @@ class Casts:
                 kwargs = {k: self.new if v is self.old else v for k, v in kwargs.items()}
             return plain_to(tensor, *args, **kwargs)
 
-        tensor_type.to = to
-        setattr(tensor_type, shorthand, lambda tensor, **kwargs: to(tensor, self.old, **kwargs))
-        setattr(module_type, shorthand, lambda module: module.to(self.old))
+        replace = self.probe.hooks.replace
+        replace(tensor_type, "to", to)
+        replace(tensor_type, shorthand, lambda tensor, **kwargs: to(tensor, self.old, **kwargs))
+        replace(module_type, shorthand, lambda module: module.to(self.old))
 
     def is_for_int8_kernel(self) -> bool:
         """Those of bitsandbytes take float16 only, whatever the model trains in."""
