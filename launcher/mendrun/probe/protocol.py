@@ -24,6 +24,9 @@ STANDBY = "MENDRUN_STANDBY"  # set where the script must not start before it is 
 HEAD_START = "MENDRUN_HEAD_START"  # set for a torchrun that starts before mendrun is ready
 SOCKET = "events"
 FIFO = "steps"
+INTERRUPT_QUESTION = 23  # SIGURG, which a process with no handler for it ignores
+IN_SCRIPT = "script"  # the answers to it, each given by creating its `interrupt_file`
+IN_DEBUGGER = "debugger"
 ENDING = "ending"  # a file beside them, once mendrun has had a signal that ends the run
 # Makes faulthandler write a stack without the GIL. Sent only to a process about to be killed.
 STACK_SIGNAL = 61
@@ -846,6 +849,10 @@ _TENSOR_SUFFIXES = {"pt", "pth", "ckpt", "bin", "safetensors", "distcp", "metada
 def has_tensor_suffix(path: str) -> bool:
     """Any suffix counts, for `model.pth.tar` and `last.pt.tmp`."""
     return not _TENSOR_SUFFIXES.isdisjoint(path.rpartition(os.sep)[2].split(".")[1:])
+
+
+def interrupt_file(folder: str, pid: int, answer: str) -> str:
+    return os.path.join(folder, f"interrupt-{pid}-{answer}")
 
 
 def stack_file(folder: str, pid: int) -> str:

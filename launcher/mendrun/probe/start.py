@@ -17,6 +17,7 @@ from .observers.dtypes import DtypeObserver
 from .observers.fetches import Fetches
 from .observers.files import Files
 from .observers.imports import Imports, set_variables
+from .observers.interrupts import answer_before_interrupts
 from .observers.loaders import Loaders
 from .observers.models import Models
 from .observers.options import Parsers
@@ -95,6 +96,7 @@ def _observe(probe: Probe, models: Models) -> None:
         observer(probe)
     wait_for_saves(probe)
     hide_kept_checkpoints()
+    answer_before_interrupts(probe)
     for framework in FRAMEWORKS:
         framework(probe, steps, trail)
 

@@ -34,6 +34,12 @@ class Signals:
             self.first_ending = self.first_ending or number
             self.endings += 1
 
+    def withdraw(self, number: int) -> None:
+        """Take back one signal that turned out not to ask for the end of the run."""
+        if number in self.ending:
+            self.endings -= 1
+            self.first_ending = self.first_ending if self.endings else None
+
     def fileno(self) -> int:
         return self.wakeup
 

@@ -101,7 +101,9 @@ class Attempt:
         self.dispatcher.listeners.append(self.rescue.on_message)
         # A shell script may go on after a failed launch; a launcher never does.
         self._is_direct = plan.job.launch.launcher.starts_ranks
-        self._forwarder = SignalForwarder(launched, self.connections, self._is_direct, services)
+        self._forwarder = SignalForwarder(
+            launched, self.connections, self.workers, self._is_direct, services
+        )
         self.oom_kills_before = oom_kills()
         self.exit_status: int | None = None  # the command's, if it ended by itself
         self.is_blind = False  # after an error of mendrun's own

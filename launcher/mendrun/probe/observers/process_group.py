@@ -32,9 +32,9 @@ class ProcessGroup:
 
     def _leaving(self, _: Call) -> None:
         """In a `finally` block it can deadlock, and the exception is then never printed."""
-        if isinstance(error := sys.exc_info()[1], Exception):
+        if isinstance(error := sys.exc_info()[1], (Exception, KeyboardInterrupt)):
             self._probe.link.send(LeavesGroup(traceback_text(error)))
 
     def _left(self, *_: Any) -> None:
-        if isinstance(sys.exc_info()[1], Exception):
+        if isinstance(sys.exc_info()[1], (Exception, KeyboardInterrupt)):
             self._probe.link.send(LeavesGroup(None))
