@@ -29,6 +29,12 @@ FACTS = """
     result["path"] = [entry for entry in sys.path if "/tmp/tmp" not in entry]
     result["priority"] = [os.sched_getscheduler(0), Path("/proc/self/oom_score_adj").read_text()]
 """
+# mknod, since a standby that opens a file for writing is given up for that.
+STUCK_IN_THE_STANDBY = """
+if os.path.exists("fault") and not os.path.exists("stuck"):
+    os.mknod("stuck")
+    __import__("time").sleep(3600)
+"""
 
 
 @pytest.fixture
@@ -66,3 +72,13 @@ def test_a_library_that_draws_random_numbers_after_a_seed_launches_cold(trial, j
         library.write("import random\nrandom.random()\n")
     trial.run(job, 0, ["crash", None])
     assert "random numbers" in trial.events("cold_start")[0]["text"]
+
+
+@pytest.mark.long
+def test_one_that_takes_longer_than_a_cold_start_is_given_up(trial, job):
+    library = trial.dir / "vendor/site-packages/library.py"
+    library.write_text(f"{library.read_text()}\n{STUCK_IN_THE_STANDBY}")
+    wait = "while not Path('stuck').exists(): time.sleep(0.1)"
+    trial.run(job, 0, ["crash", None], env={"COLD": "1", "MEANWHILE": wait})
+    assert trial.events("standby_late") and not trial.events("standby_released")
+    assert "it was not ready" in trial.events("cold_start")[0]["text"]

@@ -1,5 +1,6 @@
 """A launched command, with its probes' channel and its output pipes."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ class LaunchedJob:
     """One launch of the job's command, as an attempt or as its standby."""
 
     def __init__(self, command: Sequence[str], env: dict[str, str], console: Console) -> None:
+        self.started = time.time()
         self.channel: Channel | None = None
         with suppress(OSError):  # no room for a socket: the job runs unprobed, and that is reported
             self.channel = Channel()

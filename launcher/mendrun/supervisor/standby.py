@@ -33,7 +33,6 @@ from mendrun.supervisor.plan import Plan, variables_of, with_launcher_changes
 _GIB = 2**30
 _MEMORY_FOR_EACH = _GIB  # a process with CUDA's torch and Trainer imported, generously
 _START_DELAY = 1.0  # after the first step, so that a job of a few seconds never pays for one
-_PARKING_SECONDS = 600.0
 _TOO_EARLY = "the attempt ended in its first steps, before one is started"
 
 
@@ -60,6 +59,8 @@ class Standby:
         self._ready_workers = 0
         self._why_none: str | None = None
         self._next_check = 0.0
+        self._cold_launch_at: float | None = None  # if the running attempt was launched cold
+        self._cold_seconds = 0.0  # from the last cold launch to its first step
 
     def poll(self, plan: Plan, workers: Workers) -> None:
         """Called while an attempt runs: start the standby when it is time, and keep it."""
@@ -92,6 +93,8 @@ class Standby:
         self._why_none = _TOO_EARLY if any(worker.step for worker in ranks) else None
         if not ranks or not all(w.step > 2 and now > w.updated_at + _START_DELAY for w in ranks):
             return
+        if self._cold_launch_at is not None:
+            self._cold_seconds = max(worker.updated_at for worker in ranks) - self._cold_launch_at
         for worker in ranks:
             if worker.recipe:
                 self._recipes[worker.env.get("RANK", "")] = zlib.compress(worker.recipe.encode())
@@ -182,8 +185,8 @@ class Standby:
         return self._parked is not None
 
     def _hurry(self, parked: LaunchedJob) -> None:
-        """One that is still importing is ahead of a cold start all the same."""
-        end = time.monotonic() + _PARKING_SECONDS
+        """One that is still importing is ahead of a cold start, unless it takes as long as one."""
+        end = time.monotonic() + self._cold_seconds
         while self._parked and parked.channel:
             set_priority([psutil.Process(parked.tree.guard.pid), *parked.tree.processes()], None)
             if self._is_ready:
@@ -214,13 +217,16 @@ class Standby:
         """The parked launch if there is one, or else a cold one."""
         parked, why_none, self._parked, self._why_none = self._parked, self._why_none, None, None
         if parked:
+            self._cold_launch_at = None
             self._journal.event("standby_released")
             return parked
         self._recipes = {}
         if why_none:
             self._journal.tell("cold_start", f"Launching cold, without the standby: {why_none}.")
         command, env, early = plan.launch.command, plan.environment(), self._head_start
-        return early.take(command, env) or LaunchedJob(command, env, early.console)
+        launched = early.take(command, env) or LaunchedJob(command, env, early.console)
+        self._cold_launch_at = launched.started
+        return launched
 
     def drop(self, reason: str | None = None) -> None:
         parked, self._parked, self._why_none = self._parked, None, reason
