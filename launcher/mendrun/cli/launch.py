@@ -54,6 +54,7 @@ def run(command: Sequence[str], options: MendOptions, head_start: HeadStart) -> 
         resume=options.resume,
         hash_seed=options.hash_seed,
     )
+    head_start.inputs.remember(launch)
     return run_job(request, head_start)
 
 

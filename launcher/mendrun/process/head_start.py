@@ -12,6 +12,7 @@ from contextlib import suppress
 from mendrun.job.launchers import parse_launch
 from mendrun.probe import protocol
 from mendrun.process.console import Console
+from mendrun.process.inputs import JobInputs
 from mendrun.process.launched_job import LaunchedJob
 
 
@@ -20,6 +21,7 @@ class HeadStart:
 
     def __init__(self, command: Sequence[str]) -> None:
         self.console = Console()
+        self.inputs = JobInputs()
         launch = parse_launch(command, os.environ).without_restarts()
         self.basis = (launch.command, dict(os.environ))
         self.launched: LaunchedJob | None = None

@@ -86,6 +86,8 @@ def agree_to_launch(decision: Decision, services: Services) -> Decision:
     announce.notes(services.journal, decision)
     if isinstance(decision, Restart) and ending:
         decision = interruption(ending)
+    if isinstance(decision, Restart) and (lost := services.standby.why_input_is_lost()):
+        decision = Stop("stopped", exits.HOPELESS, lost)
     if isinstance(decision, Stop):
         return cluster.agree(Readiness(decision), merge_readiness).end or decision
     if decision.is_early:

@@ -59,6 +59,7 @@ class Standby:
         self._ready_workers = 0
         self._why_none: str | None = None
         self._next_check = 0.0
+        self._has_launched = False
         self._cold_launch_at: float | None = None  # if the running attempt was launched cold
         self._cold_seconds = 0.0  # from the last cold launch to its first step
 
@@ -170,6 +171,8 @@ class Standby:
         """Whether the parked attempt is what a cold start of this job would be."""
         if self._parked and self._basis != self._basis_of(job):
             self.drop("the remedy changes the launcher's options or variables")
+        if self._parked and self._head_start.inputs.were_read:
+            self.drop("the job has read from an input that they share")
         if self._parked:
             self._serve(self._parked)
         if self._parked and not self._is_ready:
@@ -213,8 +216,13 @@ class Standby:
                     if Path(folder, f"{name}.py").stat().st_ctime > self._recorded_at:
                         yield f"{folder}/{name}.py"
 
+    def why_input_is_lost(self) -> str | None:
+        return self._head_start.inputs.why_lost() if self._has_launched else None
+
     def launch(self, plan: Plan) -> LaunchedJob:
         """The parked launch if there is one, or else a cold one."""
+        self._head_start.inputs.rewind()
+        self._has_launched = True
         parked, why_none, self._parked, self._why_none = self._parked, self._why_none, None, None
         if parked:
             self._cold_launch_at = None
