@@ -44,6 +44,7 @@ soak: $(VENV)/.development
 bench: $(VENV)/.development
 	benchmarks/install-peers .venv-peers
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/trail.py
 	$(BIN)/python benchmarks/verifying.py
 	$(BIN)/python benchmarks/rescue.py
 	$(BIN)/python benchmarks/compare.py --peers .venv-peers

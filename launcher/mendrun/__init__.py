@@ -1,4 +1,4 @@
 """A drop-in torchrun that names the cause of a failure, mends it and resumes."""
 
 # Every worker imports this package on its way to the probe, so it imports nothing.
-__version__ = "0.1.0"
+__version__ = "0.3.0"

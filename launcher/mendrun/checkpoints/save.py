@@ -44,6 +44,7 @@ class Rescue:
     leaves_out: str = ""  # work of its step that a resumed run does not do
     without_random: tuple[int, ...] = ()  # the ranks whose random state it lacks
     uncalled: tuple[str, ...] = ()  # callbacks that might have added to it
+    has_own_statistics: bool = False  # BatchNorm's are not those of rank 0
 
 
 @dataclass(eq=False)

@@ -375,6 +375,8 @@ def _known_differences(job: Job, save: Save, has_optimizer: bool) -> Iterator[Di
         )
     if rescue and rescue.without_random:
         yield Difference("state", "the random state of a lost rank is gone")
+    if rescue and rescue.has_own_statistics:
+        yield Difference("state", "BatchNorm's statistics have another rank's batch for that step")
     if rescue and rescue.leaves_out not in ("", "the job's own save", "any evaluation"):
         yield Difference("state", f"{rescue.leaves_out} that was due at that step is left out")
 

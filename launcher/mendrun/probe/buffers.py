@@ -16,6 +16,12 @@ def running_statistics(model: Any) -> list[Buffer]:
     return [(norm, name) for norm in norms for name, _ in norm.named_buffers(recurse=False)]
 
 
+def differ_by_rank(model: Any) -> bool:
+    """Whether it has running statistics that each rank takes from its own batch."""
+    shared = sys.modules["torch"].nn.SyncBatchNorm
+    return any(not isinstance(norm, shared) for norm, _ in running_statistics(model))
+
+
 class BufferCopies:
     """One copy of each buffer. It keeps no module alive."""
 

@@ -579,6 +579,7 @@ class Rescued(NamedTuple):
     is_step_over: bool = True  # or else its callbacks had not all returned
     without_random: tuple[int, ...] = ()  # the ranks whose random state was lost
     uncalled: tuple[str, ...] = ()  # the job's callbacks that its own saves call
+    has_own_statistics: bool = False  # BatchNorm's, where the job would have gone on with rank 0's
     problem: str = ""
 
 

@@ -184,6 +184,7 @@ class RescueStages:
             is_progress=written.step >= _PROGRESS_STEPS and is_clean,
             leaves_out=written.leaves_out,
             without_random=written.without_random,
+            has_own_statistics=written.has_own_statistics,
             # Once the job has saved by itself, it is known that these add nothing.
             uncalled=() if any(s.files for s in self._services.tracker.saves) else written.uncalled,
         )

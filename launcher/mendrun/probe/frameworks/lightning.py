@@ -97,7 +97,7 @@ class Lightning:
         epochs = call.args[0].epoch_progress.current
         if loop and self._loaded and epochs.processed == epochs.ready:
             # With max_steps, Lightning would end that epoch a second time, and count it twice.
-            type(call.args[0]).__mro__[-2].restarting.fset(call.args[0], False)
+            _end_restart(call.args[0])
 
     def _restoring_handlers(self, call: Call) -> None:
         """After an exception too, when the launcher's SIGTERM would cut the rescue short."""
@@ -298,6 +298,12 @@ class LightningLoop(TrainingLoop):
             is_over = epochs["processed"] == epochs["ready"]
             epochs["completed"] = epochs["processed"] - 1 if is_over else epochs["completed"]
         checkpoint["epoch"] = loops["epoch_progress"]["current"]["completed"]
+
+
+def _end_restart(loop: Any) -> None:
+    """Past the fit loop's own setter, which would overrule it."""
+    kind = type(loop)
+    super(kind, kind).restarting.fset(loop, False)
 
 
 def _close_batch(counters: dict[str, Any]) -> None:

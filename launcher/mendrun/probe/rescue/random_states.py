@@ -102,10 +102,6 @@ def _as_tensor(state: bytes) -> Any:
     return torch.frombuffer(bytearray(state), dtype=torch.uint8).clone()
 
 
-def _as_bytes(state: Any) -> bytes:
-    return ctypes.string_at(state.data_ptr(), state.numel())
-
-
 class RandomStateFile:
     """This rank's file. Python's and numpy's states are slow to read, and seldom change."""
 
@@ -135,8 +131,8 @@ class RandomStateFile:
         if not (memory := self._numpy_memory.raw) or memory != self._numpy_seen:
             self._read_numpy(memory)
         python, numpy = self._python_state, self._numpy_state
-        cpu = _as_bytes(self._generator.get_state())
-        cuda = b"" if self._gpu is None else _as_bytes(device.random_state(self._gpu))
+        cpu = device.as_bytes(self._generator.get_state())
+        cuda = b"" if self._gpu is None else device.as_bytes(device.random_state(self._gpu))
         if (kept := (step, slot, python, numpy, cpu, cuda)) == self._written:
             return  # as at most steps' ends: an update draws no random number
         if _HEAD.size + len(python) + len(numpy) + len(cpu) + len(cuda) + _TAIL.size > _SLOT_BYTES:

@@ -37,11 +37,11 @@ class DataPosition:
 
     def in_step(self) -> DataPass | None:
         """At a step's backward pass."""
-        return self._latest and self._latest.described()
+        return self._latest.described() if self._latest else None
 
     def after_step(self) -> DataPass | None:
         own = self._trained_on if self._updates == self._probe.updates else self._latest
-        return own and own.described()
+        return own.described() if own else None
 
 
 class _Pass:
