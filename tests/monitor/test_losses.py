@@ -36,9 +36,11 @@ def test_a_short_job_that_never_had_a_finite_loss_fails_at_its_end():
     assert (run.cause(20), run.cause(20, ended=True)) == (None, "nonfinite")
 
 
-def test_a_job_may_end_on_a_nan_batch_but_not_on_a_run_of_them():
-    assert run_of([{}] * 50 + [{"loss": math.nan}] * 2).cause(20, ended=True) is None
-    assert run_of([{}] * 50 + [{"loss": math.nan}] * 5).cause(20, ended=True) == "nonfinite"
+def test_a_job_may_end_on_a_nan_batch_only_if_it_has_gone_on_past_one():
+    nan = {"loss": math.nan}
+    assert run_of([{}] * 50 + [nan]).cause(20, ended=True) == "nonfinite"
+    assert run_of([{}, nan] + [{}] * 50 + [nan] * 2).cause(20, ended=True) is None
+    assert run_of([{}, nan] + [{}] * 50 + [nan] * 5).cause(20, ended=True) == "nonfinite"
 
 
 def test_a_scaler_may_search_for_long_but_not_below_one():

@@ -31,7 +31,7 @@ def test_nans_that_pass_leave_no_trace():
 
 @pytest.mark.parametrize(("nans", "fails"), [(1, False), (5, True)])
 def test_a_run_that_ends_on_nan_is_never_sound(nans, fails):
-    run, worker = training(losses=[1.0] * 30 + [NAN] * nans)
+    run, worker = training(losses=[1.0, NAN] + [1.0] * 30 + [NAN] * nans)
     run.finish(worker)
     run.exit()
     assert bool(run.alarm) == fails and "NaN" in run.monitor.numerics.doubt

@@ -178,7 +178,7 @@ def test_a_rank_that_loads_no_optimizer_makes_it_weights_only():
     load(run, first)
     load(run, run.start(1), WEIGHTS._replace(has_state=False, updates=0))
     run.actions += run.monitor.check.settle()
-    assert kind(run) == "weights-only" and "rank 1 did not load" in run.warnings
+    assert kind(run) == "weights-only" and "rank 1 did not load" in run.of(Exactness)[-1].text
 
 
 def test_after_the_last_save_of_a_fold_other_weights_go_on_unconfirmed():

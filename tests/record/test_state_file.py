@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from mendrun.checkpoints.collect import Timeline
 from mendrun.checkpoints.save import Baseline, Part, Save
 from mendrun.checkpoints.tracker import TrackerState
+from mendrun.checkpoints.trainings import Trainings
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.job.job import InProcessChanges, Observed, Remedies
 from mendrun.job.program import Option
@@ -21,8 +23,9 @@ from mendrun.supervisor.state_file import KEYS, StoredJob, read_state, state_tex
 
 RUNS = Path(__file__).parents[1] / "fixtures" / "runs"
 RELEASED = sorted(RUNS.glob("*/run/**/state.json"))
-LEFT_OUT = {RunState: {"bf16", "drill", "last_accepted"}}
+LEFT_OUT = {RunState: {"bf16", "drill", "last_accepted"}, Trainings: {"is_interrupted"}}
 MIGRATED = {"samples", "shared"}
+UNUSED = {"first_rates", "next_rates", "call"}  # the replay and a training's identity replace them
 
 CHOICE = Choice("fp16-overflow", 0, "nonfinite")
 JOB = StoredJob(
@@ -72,13 +75,14 @@ def test_the_released_files_are_found():
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: str(path.parent.relative_to(RUNS)))
-def test_every_key_of_a_released_file_is_written_again_or_migrated(path):
-    old, new = json.loads(path.read_text()), strict(state_text(*read_state(path)))
-    kept = {at: leaf for at, leaf in leaves(old).items() if MIGRATED.isdisjoint(at)}
+def test_every_key_of_a_released_file_is_written_again_or_migrated(path, read):
+    text = re.sub(r'"@(\d+) LINES@"', r"\1", path.read_text())
+    old, new = json.loads(text), strict(state_text(*read(text)))
+    kept = {at: leaf for at, leaf in leaves(old).items() if (MIGRATED | UNUSED).isdisjoint(at)}
     assert {at: leaves(new).get(at, "gone") for at in kept} == kept
     for before, after in zip(old["saves"], new["saves"], strict=True):
         migrated = {rank: found[0]["leading"] for rank, found in after["fingerprints"].items()}
-        assert migrated == before["samples"]
+        assert migrated == before.get("samples", migrated)
 
 
 def test_what_others_wrote_in_a_shared_folder_becomes_unseen(read):

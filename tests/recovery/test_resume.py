@@ -13,10 +13,13 @@ from remedies.specimens import job, point
 WEIGHTS_ONLY = job("minillm/train_minillm.py")
 
 
-@pytest.mark.parametrize(
-    ("failed", "checkpoints"), [(JOB, ResumeOptions()), (WEIGHTS_ONLY, saved())]
-)
-def test_a_job_that_cannot_resume_starts_again_only_if_little_is_lost(failed, checkpoints):
+def test_a_job_with_no_known_checkpoint_is_relaunched_since_it_may_resume_by_itself():
+    restart = Run(job=JOB).answer(failure("crash", work=3600), ResumeOptions())
+    assert restart.job.resume is None
+
+
+def test_a_job_that_cannot_resume_starts_again_only_if_little_is_lost():
+    failed, checkpoints = WEIGHTS_ONLY, saved()
     restart = Run(job=failed).answer(failure("crash", work=60), checkpoints)
     assert (restart.job.resume, restart.state.work) == (None, 0)
     stop = Run(job=failed).answer(failure("crash", work=3600), checkpoints)

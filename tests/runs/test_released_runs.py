@@ -76,7 +76,7 @@ def check_continued(trial, summary):
     first, remedied, continued = summary["attempts"]
     assert (first["cause"], remedied["changes"]) == ("nonfinite", ["--precision fp16 -> bf16"])
     assert (continued["resumed_from"], continued["resume"]) == ("out/ckpt_10.pt", "full")
-    assert summary["verified"] and summary["numerics_changed"]
+    assert summary["verified"] and summary["numerics_changed"] and continued["exact"] is None
     assert summary["job"] == released_digest(trial.dir)
     assert (trial.result["precision"], trial.result["started_at"]) == ("bf16", 10)
 

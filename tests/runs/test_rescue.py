@@ -48,7 +48,7 @@ def test_either_rank_saves_alone_and_one_inside_its_update_does_not(trial):
     summary = trial.run(f"exec {COLD} {job.format(faults)}", 0, ["crash"] * 3 + [None])
     assert starts(summary) == [4, 12, 12] and struck(trial) >= 3
     assert [attempt["resume"] for attempt in summary["attempts"][1:]] == ["full"] * 3
-    assert trial.read("out/result.json")["weights"] == undisturbed(trial, job.format(""))["weights"]
+    assert trial.read("out/result.json") == undisturbed(trial, job.format(""))
     assert summary["verified"] and not leftovers(trial)
     assert [path.name for path in trial.dir.glob("out/checkpoint-*")] == ["checkpoint-24"]
 

@@ -17,7 +17,6 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import device, protocol
-from ..buffers import differ_by_rank
 from ..context import Probe
 from ..hooks import Call, is_from_signal_handler
 from ..observers.fingerprint import fingerprints
@@ -284,7 +283,7 @@ class Rescuer:
                 order.id, name, model.number, end.step, tuple(probe.rescue_files),
                 fingerprints(self._models.of(model)), time.monotonic() - began,
                 loop.leaves_out(end), end.is_over, unknown, loop.uncalled(),
-                order.is_alone and loop.rank != 0 and differ_by_rank(loop.model),
+                order.is_alone and self.state.has_own_statistics(end),
             )  # fmt: skip
         except Exception as error:  # the job's own save code, which may raise anything
             if is_from_signal_handler(error):

@@ -9,13 +9,14 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from .. import device
-from ..buffers import BufferCopies, running_statistics
+from ..buffers import BufferCopies, differ_by_rank, running_statistics
 from ..context import Probe
+from ..hooks import Call
 from .loop import TrainingLoop
 
 _UPDATE_SECONDS = 5.0  # an update that is under way gets this long to end
@@ -49,6 +50,24 @@ class WholeState:
         self._events: list[Any] = []
         self._sample = WeightSample(loop.model.modules() if loop.is_replicated() else ())
         self._statistics = BufferCopies(running_statistics(loop.model))
+        self._has_own_statistics = loop.rank != 0 and differ_by_rank(loop.model)
+        self._synced: list[Any] | None = None  # the events after rank 0's came, since `last`
+        self._unhook: Callable[[], None] = lambda: None
+        if self._has_own_statistics:
+            ddp = sys.modules["torch"].nn.parallel.DistributedDataParallel
+            self._unhook = probe.hooks.wrap(ddp, "_sync_buffers", after=self._after_sync)
+
+    def _after_sync(self, call: Call, _: None) -> None:
+        """DDP sends rank 0's statistics as a step begins, and the job goes on with those."""
+        if self._synced is None and call.args[0] is self._loop.model and not self.has_updated:
+            with self._gate:
+                self._statistics.take()
+                self._synced = device.record_events(self.gpus) if self.gpus else []
+
+    def has_own_statistics(self, end: StepEnd) -> bool:
+        """Whether BatchNorm's statistics at that moment are this rank's, and not rank 0's."""
+        is_synced = end.is_over and self._synced is not None and device.have_passed(self._synced, 0)
+        return self._has_own_statistics and not is_synced
 
     def before_update(self) -> None:
         if threading.get_ident() == self._training_thread:
@@ -63,11 +82,13 @@ class WholeState:
     def after_step(self) -> None:
         with self._gate:
             self._statistics.take()
+            self._synced = None
             self.after_update()
             self.last, self.has_updated = StepEnd(self._probe.step, self._loop.position()), False
 
     def after_loop(self) -> None:
         self._sample.let_go()
+        self._unhook()
 
     def freeze(self, may_wait: bool) -> StepEnd:
         """Keep the training thread from its next update, until `thaw`. Raises NotWhole."""
