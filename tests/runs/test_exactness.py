@@ -332,3 +332,14 @@ def test_batch_norm_is_said_to_make_it_differ(forked_trial):
     model = "model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))"
     summary = out_of_memory(forked_trial, 0, MEAN, 18, model=model)
     assert_told(forked_trial, summary, "BatchNorm")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("folder", ["", "dirpath=str(os.getpid()), "], ids=["version_N", "new"])
+def test_lightning_keeps_its_best_checkpoint_when_its_folder_changes(trial, folder):
+    trial.copy("lightning_best.py")
+    text = (trial.dir / "lightning_best.py").read_text()
+    trial.write("train.py", text.replace('(monitor="val', f'({folder}monitor="val'))
+    trial.env["FAIL"] = "70"
+    assert trial.run(ONE_PROCESS, 0, ["unknown", None])["attempts"][1]["exact"]
+    assert "epoch=1-step=40.ckpt val_loss 0.1" in trial.stdout

@@ -16,6 +16,7 @@ from ..observers.steps import Steps
 from ..rescue.kept_states import as_texts, from_texts, keep_states, kept_states
 from ..rescue.loop import AT_FIRST_BATCH, AT_ITERATOR, TrainingLoop, own_objects
 from ..training.trail import Trail
+from .lightning_checkpoints import BestCheckpoints
 from .loop_hooks import LoopHooks
 from .settings import expose
 
@@ -33,6 +34,7 @@ class Lightning:
     def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
         self._probe = probe
         self._loop = LoopHooks(probe, steps.models, trail, "ckpt_path")
+        self._best = BestCheckpoints(probe)
         self._is_stage_due = self._sees_updates = False
         self._metrics: dict[str, Any] = {}
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
@@ -45,6 +47,7 @@ class Lightning:
             probe.hooks.on_import(f"{package}.trainer.trainer", self._hook_trainer)
             probe.hooks.on_import(f"{package}.plugins.precision.precision", self._hook_precision)
             probe.hooks.on_import(f"{package}.loops.fetchers", self._hook_fetchers)
+            probe.hooks.on_import(f"{package}.callbacks.model_checkpoint", self._best.hook)
 
     def _hook_fabric(self, module: Any) -> None:
         expose(self._probe, module.Fabric, "Fabric", "precision")
@@ -84,7 +87,7 @@ class Lightning:
         settings = {name: getattr(trainer, name, None) for name in _SETTINGS}
         settings.update(vars(model).get("_hparams") or {})
         folder = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
-        self._loop.called(call, model, settings, str(folder))
+        self._best.note_fit(trainer, self._loop.called(call, model, settings, str(folder)))
 
     def _running_stage(self, call: Call) -> None:
         self._is_stage_due = call.args[0].state.fn == "fit"
