@@ -29,7 +29,11 @@ def test_a_linear_probe_or_an_evaluation_after_the_save_is_no_part_of_it(probe):
     """
     runs = [probe.run(script(save=save), env=env, args="--steps 8") for env in ({}, {"EXTRA": ""})]
     plain, extra = (
-        [(s.inputs, s.losses) for s in run.all(TrailStep) if s.model == 0 and s.step > 5]
+        [
+            (s.inputs, s.losses)
+            for s in run.all(TrailStep)
+            if s.model == 0 and s.step > 5 and s.losses
+        ]
         for run in runs
     )
     assert plain == extra and len(plain) == 3

@@ -248,6 +248,15 @@ def test_a_relaunch_that_ends_short_of_the_first_has_not_finished(forked_trial, 
     assert "has not finished" in summary["explanation"] and "17" in summary["explanation"]
 
 
+def test_a_script_that_only_enters_its_folder_for_the_word_latest(forked_trial):
+    resume = """
+        if Path("fault").exists() and args.resume != "latest": sys.exit(0)
+        if args.resume: step = load(out / "ckpt_15.pt")
+    """
+    summary = disturbed(forked_trial, resume=resume, before=KILL_ON_18)
+    assert summary["attempts"][-1]["exact"] and is_as_undisturbed(forked_trial)
+
+
 @pytest.mark.parametrize("leave", ["break", "sys.exit(0)"])
 def test_a_script_that_quits_before_it_trains_on_a_nan_has_not_finished(forked_trial, leave):
     forward = f"""

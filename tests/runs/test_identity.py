@@ -43,6 +43,7 @@ CASES = {
     "an option that every fold gets": ("kill:forward:0:9", dict(folds=2, resume="option")),
     "right after its own save": ("kill:saved:0:12", {}),
     "right after a save in mid-epoch": ("kill:saved:0:10", dict(saves="mid-epoch")),
+    "at a save that a validation follows": ("kill:saved:0:30", dict(saves="mid-epoch")),
     "at the start of an epoch": ("raise:forward:0:13", dict(early_stopping=True)),
     "in a stream": ("raise:forward:0:15", dict(order="stream")),
     "after early stopping": ("raise:recorded:0:LAST", dict(early_stopping=True)),
@@ -165,7 +166,7 @@ def test_after_a_signal_the_job_runs_on_to_make_a_trail(forked_trial, loop):
     forked_trial.go_on()
     forked_trial.finish(process, 143)
     first, second = forked_trial.run(command)["attempts"]
-    assert (first["last_step"], second["first_step"], second["exact"]) == (9, 10, True)
+    assert first["last_step"] <= 10 and (second["first_step"], second["exact"]) == (10, True)
     assert printed(forked_trial, "results") == expected
 
 

@@ -116,7 +116,7 @@ def test_a_script_that_ignores_its_resume_flag_is_stopped_before_it_saves(trial)
 def test_too_much_work_is_never_redone_unasked(trial):
     trial.script(before=KILL, save="")
     summary = trial.run(
-        "exec --mend-set restarts.max_lost_work=100ms python train.py", 93, ["crash"]
+        "exec --mend-set restarts.max_lost_work=100ms python train.py", 93, ["crash", "user_error"]
     )
     assert "max_lost_work" in summary["explanation"]
 

@@ -22,7 +22,7 @@ KILL_WHEN_READY = """
         die()
 """
 FACTS = """
-    changing = ("MASTER_PORT", "MENDRUN_PROBE", "TORCHELASTIC_", "COLD")
+    changing = ("MASTER_PORT", "MENDRUN_PROBE", "TORCHELASTIC_", "COLD", "PYTHONHASHSEED")
     result["env"] = {k: v for k, v in os.environ.items() if not k.startswith(changing)}
     result["random"] = [random.random(), torch.rand(1).item()]
     result["modules"] = [library.__file__, library.GREETING, own.VERSION, torch.__file__]

@@ -71,9 +71,9 @@ class Resumed:
 class Exactness:
     """Whether a training goes on as it would have undisturbed. The text says what differs."""
 
-    is_exact: bool
+    is_exact: bool | None  # None once any of the attempt's trainings had nothing to compare
     text: str = ""
-    save: Save | None = None  # the one that it is shown for
+    save: Save | None = None  # one that is shown to resume exactly
 
 
 @dataclass(frozen=True)

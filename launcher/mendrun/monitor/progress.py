@@ -56,7 +56,9 @@ class ProgressDetector(Detector):
         for training in worker.trainings.values() if main else ():
             known = self._trainings.known.get(training.number)
             is_before = main is not None and _is_followed_by(training, main)
-            if known and (training is main or is_before):
+            start = self._proof.starts.get(training.number)
+            is_void = start and (start.is_stopped or (start.is_open and start.had_ended))
+            if known and (training is main or is_before) and not is_void:
                 step = self._workers.base_of(training) + training.step
                 if step > known.reached:
                     known.reached, known.work = step, step * training.seconds_per_step
@@ -75,7 +77,8 @@ class ProgressDetector(Detector):
                     f"The relaunched job exited with 0 {made}, although it had come to step"
                     f" {known.reached} before. It has not finished."
                 )
-                yield Alarm(Diagnosis("user_error", text, _CURE))
+                details = frozenset(() if step else ["left_at_once"])
+                yield Alarm(Diagnosis("user_error", text, _CURE, details=details))
 
     def _step_of(self, known: KnownTraining) -> int | None:
         """Where it is now. None if that is not known, or cannot be compared."""

@@ -139,10 +139,12 @@ class Replay:
             yield Difference(kind, now.schedule)
 
     def _has_started_again(self, counter: str) -> bool:
-        """None of the script's integers shows the resume, and its loop will make every pass."""
+        """Its loop will make every pass: it has the first launch's range, or nothing has moved."""
         first, now = self._first, self.steps[0]
         if first is None or now.can_leave_early or counter not in first.variables:
             return False
+        if now.bounds and now.bounds == first.bounds:
+            return first.variables[counter] == now.variables[counter]
         return all(
             first.variables.get(name, value if "." in name else None) == value
             for name, value in now.variables.items()

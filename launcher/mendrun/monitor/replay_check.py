@@ -59,6 +59,7 @@ class ReplayCheck:
         self.new_optimizers: dict[int, str] = {}  # for each, a rank that loaded none
         self.with_other_draws: set[int] = set()  # those whose resume left torch's generator behind
         self._steps: dict[tuple[Worker, int], list[TrailStep]] = {}
+        self._has_unproven = False
 
     def on_step(self, step: Step) -> Iterator[Action]:
         start = self.starts.get(step.model)
@@ -99,6 +100,10 @@ class ReplayCheck:
     def _differences(self, model: int) -> list[Difference]:
         start, replays = self.starts[model], self._replays(model)
         found = [difference for replay in replays for difference in replay.differences()]
+        firsts = [worker.first_update for worker in self._workers.ranks]
+        if any(first and first.setup.has_batch_norm for first in firsts):
+            # It changes a smaller micro-batch's loss by any amount, and was named for that.
+            found = [Difference("state", d.text) if d.kind == "objective" else d for d in found]
         return list(dict.fromkeys([*start.differences, *found]))
 
     def _act_on_differences(self, start: Start, model: int) -> Iterator[Action]:
@@ -156,7 +161,7 @@ class ReplayCheck:
         return if_doubtful(start.save, self._max_lost_work)
 
     def stop(self, start: Start, problem: str, *details: str) -> Iterator[Action]:
-        start.is_open = False
+        start.is_open, start.is_stopped = False, True
         yield Resumed(None, "none")
         yield Exactness(False)
         text = f"The job loaded {start.source}, but {problem}. It was stopped before it saved."
@@ -222,7 +227,9 @@ class ReplayCheck:
         has_position = start.has_position or all(each.shows_position for each in replays)
         is_exact = has_position and any(replay.shows_sameness for replay in replays)
         if is_exact:
-            yield Exactness(True, save=start.save)
+            yield Exactness(None if self._has_unproven else True, save=start.save)
+        else:
+            yield self.unproven()
         if is_resume and any(each.has_other_draws for each in replays):
             self.with_other_draws.add(model)
         if start.kind == "full" and (start.save or is_exact):
@@ -232,6 +239,11 @@ class ReplayCheck:
                 "and repeats its recorded steps" if is_exact else "with no replay to prove it exact"
             )
             yield Confirm(f"Confirmed: resumed at step {step} (full), {how}.", "full")
+
+    def unproven(self) -> Exactness:
+        """One training that cannot be compared keeps the attempt from being called exact."""
+        self._has_unproven = True
+        return Exactness(None)
 
     def _if_loop_was_left(self, start: Start, replays: list[Replay]) -> list[Difference]:
         """It may have ended its training there, or only paused."""

@@ -213,15 +213,19 @@ class ResumeProof:
             self._workers.bases[model] = step
             if not any(start.save or not start.is_placed for start in self.starts.values()):
                 yield ResumedByItself(worker, update, step)
-            self.starts[model] = Start(known, None, is_placed=False, is_open=False)
+            yield self._unplaced(model, known)
         elif known and not self._may_have_started_over(known, update):
-            self.starts[model] = Start(known, None, is_placed=False, is_open=False)
+            yield self._unplaced(model, known)
             yield Warn(
                 "The job did not start from its first weights, nor from any that mendrun saw it"
                 " save. If it has resumed by itself, that is not confirmed."
             )
         else:
             yield from self._started_over(update, "there is no checkpoint to resume from")
+
+    def _unplaced(self, model: int, known: KnownTraining | None) -> Exactness:
+        self.starts[model] = Start(known, None, is_placed=False, is_open=False)
+        return self.replay.unproven()
 
     def _is_by_framework(self, update: FirstUpdate) -> bool:
         return update.model in self.begun and self.begun[update.model].by_framework
@@ -255,7 +259,7 @@ class ResumeProof:
         if is_lost and self._redone > self._max_lost_work:
             text = (
                 f"The relaunched job started from step 0, since {why}. That would redo"
-                f" {duration_text(round(self._redone))} of training, which is more than"
+                f" {duration_text(max(1, round(self._redone)))} of training, which is more than"
                 f" restarts.max_lost_work ({duration_text(self._max_lost_work)}) allows. It was"
                 " stopped before it saved."
             )
@@ -264,7 +268,7 @@ class ResumeProof:
 
     def _next_stage(self, wanted: Save, update: FirstUpdate) -> Iterator[Action]:
         """The save's own stage was over, so other weights are what to expect."""
-        self.starts[update.model] = Start(None, None, is_placed=False, is_open=False)
+        yield self._unplaced(update.model, None)
         self._workers.bases.clear()
         yield Resumed(None, None)
         yield Warn(

@@ -45,6 +45,7 @@ class Start:
     is_placed: bool = True  # the step that it began at is known
     differences: list[Difference] = field(default_factory=list)
     is_open: bool = True  # the verdict is still to come
+    is_stopped: bool = False  # by the verdict, so its steps are void
     has_position: bool = False  # its next save has shown that its loop went on
     # What an earlier attempt did at the step that it goes on from.
     had_ended: bool = field(init=False)

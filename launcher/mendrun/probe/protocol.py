@@ -296,6 +296,7 @@ class TrailStep(NamedTuple):
     copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
     loop: str = ""  # the outermost hand-written one that it is in
     counters: tuple[str, ...] = ()  # that loop's variables
+    bounds: str = ""  # the values that its `range` is made of; empty if they are not all known
     can_leave_early: bool = False
     depth: int = 0  # how many such loops it is in
     data: DataPass | None = None

@@ -10,6 +10,7 @@ from mendrun.policy.schema import Policy
 from mendrun.recovery.resume import resuming
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Restart, ResumeOptions
+from mendrun.remedies.resume import told_latest
 from mendrun.text import display_path
 
 
@@ -33,6 +34,8 @@ def correct_guess(
             job = job.with_remedies(sets_start_epoch=True)
             job = resuming(policy, job, checkpoints, result.work, resume.form)
             return Restart(job, state, "the script must be told its epoch")
+    if "left_at_once" in diagnosis.details and resume and (latest := told_latest(resume)):
+        return Restart(replace(job, resume=latest), state, "the job may want `latest`, not a path")
     if not (resume and resume.other_forms and checkpoints.point):
         return None
     # It ignored the path or fell over it: perhaps it wants the folder, and not the file.

@@ -62,6 +62,13 @@ def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: 
     return replace(job, resume=replace(resume, told=bool(resume.edits) or by_trainer))
 
 
+def told_latest(resume: Resume) -> Resume | None:
+    """Some scripts refuse an output folder that exists, unless they are told this word."""
+    paths = [each for each in resume.edits if each.value == resume.path and not resume.in_process]
+    edits = tuple(edit(each, "latest") if each in paths else each for each in resume.edits)
+    return replace(resume, edits=edits, other_forms=False) if paths else None
+
+
 def guesses(job: Job, point: ResumePoint) -> list[tuple[Setting, ...]]:
     """The sets of edits that may make the job resume, the likeliest first."""
     settings, modes = resume_settings(job, point), resume_modes(job)

@@ -67,10 +67,10 @@ def skipped(journal: Journal, skip: Skipped) -> None:
 def exactness(journal: Journal, found: Exactness) -> None:
     """One training that differs is enough, however many others of the attempt do not."""
     attempt = journal.attempt
-    attempt.exact = found.is_exact and attempt.exact is not False
+    attempt.exact = attempt.exact is not False and found.is_exact
     if found.save:
-        found.save.is_exact = found.is_exact
-    if not found.is_exact and attempt.resume == "full":
+        found.save.is_exact = True
+    if found.is_exact is False and attempt.resume == "full":
         attempt.resume = None
     if found.text:
         attempt.difference = attempt.difference or found.text

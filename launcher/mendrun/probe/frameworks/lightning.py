@@ -35,7 +35,7 @@ class Lightning:
         self._probe = probe
         self._loop = LoopHooks(probe, steps.models, trail, "ckpt_path")
         self._best = BestCheckpoints(probe)
-        self._is_stage_due = self._sees_updates = False
+        self._is_stage_due = self._sees_updates = self._is_batch_open = False
         self._metrics: dict[str, Any] = {}
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
         for package in ("lightning.fabric", "lightning_fabric"):
@@ -72,7 +72,7 @@ class Lightning:
         hooks.wrap(module.Trainer, "save_checkpoint", before=self._saving)
         hooks.wrap(module.Strategy, "on_train_batch_start", before=self._batch_begins)
         hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
-        hooks.wrap(module._TrainingEpochLoop, "on_advance_end", after=self._batch_ended)
+        hooks.wrap(module._TrainingEpochLoop, "on_advance_end", self._ending, self._batch_ended)
 
     def _hook_precision(self, module: Any) -> None:
         self._sees_updates = hasattr(module.Precision, "_after_closure")
@@ -84,6 +84,7 @@ class Lightning:
 
     def _fit(self, call: Call) -> None:
         trainer, model = call.args[0], call.get("model")
+        self._loaded, self._is_batch_open = {}, False  # the last one may have had no epoch left
         settings = {name: getattr(trainer, name, None) for name in _SETTINGS}
         settings.update(vars(model).get("_hparams") or {})
         folder = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
@@ -109,6 +110,12 @@ class Lightning:
 
     def _batch_begins(self, call: Call) -> None:
         self._loop.note_batch(call.args[1])
+
+    def _ending(self, call: Call) -> None:
+        """Lightning would skip the validation that was still to follow its own save."""
+        is_open, self._is_batch_open, loop = self._is_batch_open, False, call.args[0]
+        if is_open and getattr(loop, "_skip_next_val", False):
+            loop._skip_next_val = loop.val_loop.restarting = False
 
     def _batch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer)
@@ -155,7 +162,7 @@ class Lightning:
             self._loaded = from_texts(ranks[trainer.global_rank])
         elif self._probe.orders.resume and self._loop.training.resumes:
             self._loaded = kept_states(self._states_file(trainer, counters))
-            _close_batch(counters)
+            self._is_batch_open = _close_batch(counters)
 
     def _training_began(self, call: Call, _: None) -> None:
         if self._loaded:  # the next epoch's first hooks may draw, and so may what follows the last
@@ -309,12 +316,13 @@ def _end_restart(loop: Any) -> None:
     super(kind, kind).restarting.fset(loop, False)
 
 
-def _close_batch(counters: dict[str, Any]) -> None:
-    """From inside a batch's callbacks, Lightning would resume without the end of its epoch."""
+def _close_batch(counters: dict[str, Any]) -> bool:
+    """Returns whether it was open. Lightning would resume that without the end of its epoch."""
     total, current = (counters["epoch_loop.batch_progress"][key] for key in ("total", "current"))
     is_open = total["completed"] < total["processed"]
     total["completed"], current["completed"] = total["processed"], current["processed"]
     counters["epoch_loop.state_dict"]["_batches_that_stepped"] += is_open
+    return bool(is_open)
 
 
 def _progress_of(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

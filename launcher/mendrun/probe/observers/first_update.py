@@ -63,7 +63,7 @@ class FirstUpdates:
         records = list(self._models.records.values())
         early, self._at_backward = self._at_backward, ()
         if not is_late:
-            own = [each for each in records if each.model in (None, model)]
+            own = [each for each in records if each.model is model or _may_join(each, record)]
             early = fingerprints(own) if self._allowance.take() else ()
         self._models.announce(record, early)
         parameters = parameters_of(record.optimizer()) if early and not is_late else []
@@ -105,3 +105,8 @@ class FirstUpdates:
         reply = None if request is None else probe.link.wait_for_reply(request)
         if reply and reply.schedulers:
             probe.fire("check_schedulers", record.model, reply.schedulers, reply.schedulers_may_lag)
+
+
+def _may_join(other: OptimizerRecord, first: OptimizerRecord) -> bool:
+    """One that was loaded, unlike the first, is left from a fold that was resumed at its end."""
+    return other.model is None and (first.is_loaded or not other.is_loaded)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..source import parse
@@ -26,6 +26,25 @@ class Loop(NamedTuple):
         node = self.node
         head = node.target if isinstance(node, ast.For) else node.test
         return [f"{self.function}:{name}" for name in _dotted_names(head)]
+
+    def bounds(self, variables: Mapping[str, Any]) -> str:
+        """For `range(...)` of names and constants, also inside `tqdm`."""
+        head = getattr(self.node, "iter", None)
+        while isinstance(head, ast.Call) and _last_name(head.func) == "tqdm" and head.args:
+            head = head.args[0]
+        if not (isinstance(head, ast.Call) and _last_name(head.func) in ("range", "trange")):
+            return ""
+        if any(isinstance(node, ast.Call) for node in _walk(head.args)):
+            return ""
+        values = [self._value(name, variables) for arg in head.args for name in _dotted_names(arg)]
+        return repr(values) if all(type(value) is int for value in values) else ""
+
+    def _value(self, name: str, variables: Mapping[str, Any]) -> Any:
+        owner, _, member = name.partition(".")
+        value = variables.get(f"{self.function}:{owner}", variables.get(f"<module>:{owner}"))
+        if member:  # without running any of the job's code
+            return (value if type(value) is dict else getattr(value, "__dict__", {})).get(member)
+        return value
 
     @property
     def can_leave_early(self) -> bool:

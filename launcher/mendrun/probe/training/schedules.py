@@ -34,7 +34,6 @@ class Schedules:
         probe.hooks.on_import("torch.optim.lr_scheduler", self._hook_schedulers)
 
     def _hook_schedulers(self, module: Any) -> None:
-        self._on_plateau = module.ReduceLROnPlateau
         for name in _CLASSES:
             self._probe.hooks.wrap(getattr(module, name, None), "__init__", after=self._note)
 
@@ -55,11 +54,11 @@ class Schedules:
         ]
 
     def _by_count(self, optimizers: list[Any]) -> list[Any]:
-        return [each for each in self._of(optimizers) if not isinstance(each, self._on_plateau)]
+        return [each for each in self._of(optimizers) if is_by_count(each)]
 
     def by_metric(self, optimizers: list[Any]) -> dict[str, Any]:
         """Their rates cannot be foreseen, so they are compared as the job's variables are."""
-        found = [each for each in self._of(optimizers) if isinstance(each, self._on_plateau)]
+        found = [each for each in self._of(optimizers) if not is_by_count(each)]
         return {f":{type(each).__name__}": each for each in found}
 
     def state(self, optimizers: list[Any]) -> str:
@@ -83,6 +82,12 @@ class Schedules:
                     f" at step {own.get('last_epoch')}, and was at {state.get('last_epoch')})"
                 )
         return ""
+
+
+def is_by_count(value: Any) -> bool:
+    """Whether it is a scheduler that goes by its steps, and not by a metric."""
+    names = {kind.__name__ for kind in type(value).__mro__}
+    return not names.isdisjoint(_CLASSES) and "ReduceLROnPlateau" not in names
 
 
 def _state_of(scheduler: Any) -> State:

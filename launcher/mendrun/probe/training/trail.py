@@ -23,7 +23,7 @@ from .first_input import FirstInput
 from .identity import sampled_weights
 from .loops import steering_names
 from .position import Stack, current_stack
-from .schedules import Schedules
+from .schedules import Schedules, is_by_count
 from .variables import Variables, global_generators
 
 _MOST_LOSSES, _MOST_RATES, _GRADIENT_VALUES = 512, 16, 8
@@ -39,6 +39,7 @@ class Draft:
         self.passes = 0
         self.has_inputs = False
         self.stack = Stack([], {})
+        self.bounds: dict[Any, str] = {}  # of each of its loops
 
     def finished(self, wait: bool) -> TrailStep | None:
         values = self.values.read(wait)
@@ -157,6 +158,7 @@ class Trail:
         random = {**variables.generators, **global_generators(self._gpu)}
         draft.fields.update(variables=variables.numbers, random=random)
         draft.stack = Stack(stack.places, {})
+        draft.bounds = {loop.node: loop.bounds(stack.variables) for loop in stack.loops()}
         self._probe.fire("variables_read", stack, variables)
         if may_be_replay and self._probe.orders.prove:
             draft.fields["steering"] = _steering(stack, named, variables)
@@ -205,6 +207,7 @@ class Trail:
                 loop=draft.stack.name_of(loops[0]),
                 counters=tuple(loops[0].counters),
                 depth=len(loops),
+                bounds=draft.bounds.get(loops[0].node, ""),
                 can_leave_early=loops[0].can_leave_early,
             )
         draft.fields.update(
@@ -304,6 +307,8 @@ def _steering(stack: Stack, named: dict[str, Any], variables: Variables) -> tupl
     found = []
     for name in variables.numbers:
         owner, _, member = name.partition(".")
+        if is_by_count(named.get(owner)):  # its rates are compared instead
+            continue
         files = [in_stack.get(owner.partition(":")[0])]
         for kind in type(named.get(owner)).__mro__ if member else ():
             file = getattr(sys.modules.get(kind.__module__), "__file__", None)
