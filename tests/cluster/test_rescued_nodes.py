@@ -29,7 +29,7 @@ def test_a_rank_and_then_its_whole_node_are_lost_and_no_step_is(trial):
     assert "lacks the random state of rank 0" in summary["warnings"][0]
     for summary in finish(start(trial, faults)):
         assert summary["attempts"][-1]["resumed_from"] == "out/checkpoint-11"
-    assert starts(summary) == [4, 11] and summary["attempts"][-1]["resume"] == "full"
+    assert starts(summary) == [4, 11] and "random state" in summary["attempts"][-1]["difference"]
     assert steps_run(trial.dir) == list(range(1, 25)) and not leftovers(trial)
 
 

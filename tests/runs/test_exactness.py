@@ -268,6 +268,26 @@ def test_a_script_that_quits_before_it_trains_on_a_nan_has_not_finished(forked_t
     assert summary["cause"] == "nonfinite" and "step 18" in summary["explanation"]
 
 
+RETURNS_AT_NAN = """
+    import math
+    def train():
+        for index in range(1, 21):
+            loss = model(torch.ones(2, 8)).square().mean() * (math.nan if index == NAN_AT else 1)
+            if TEST: return
+            optimizer.zero_grad(); loss.backward(); optimizer.step()
+            print("precision", (loss * math.nan).item())
+    train()
+    args.steps = 0
+"""
+
+
+@pytest.mark.parametrize("test", ["loss.isnan()", "torch.isnan(loss)", "math.isnan(loss.item())"])
+@pytest.mark.parametrize(("nan_at", "code"), [(18, 93), (0, 0)])
+def test_nor_has_one_that_returns_there(forked_trial, test, nan_at, code):
+    forked_trial.script(setup=RETURNS_AT_NAN.replace("TEST", test).replace("NAN_AT", str(nan_at)))
+    assert forked_trial.run(ONE_PROCESS, code)["cause"] == ("nonfinite" if code else None)
+
+
 def test_a_script_that_passes_over_a_last_nan_batch_has(forked_trial):
     forward = """
         loss = nn.functional.mse_loss(net(x), y) * (float("nan") if step == 30 else 1)

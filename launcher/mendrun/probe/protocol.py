@@ -276,7 +276,6 @@ class TrailStep(NamedTuple):
     model: int = 0
     step: int = 0
     is_write: bool = False  # it is no step, but the state at a write after that one
-    is_save: bool = False  # the job took its model's state for that write
     follows_write: bool = False  # or else it is one of the first steps of its attempt
     is_partial: bool = False  # the step never ended
     on_gpu: bool = False

@@ -9,6 +9,7 @@ from .. import device
 from ..context import Probe
 from ..observers.models import Models
 from ..protocol import QuitAtNan, TrainingEnded
+from .nan_checks import NanChecks
 from .position import Stack, current_stack, stack_of
 from .variables import Variables
 
@@ -20,6 +21,8 @@ class Endings:
         self._probe, self._models = probe, models
         self._losses: set[str] = set()  # the variables that held a loss at a backward pass
         self._is_told = False
+        self._checks = NanChecks(probe)
+        self._watched: Any = None  # the last loop that was looked at for them
         probe.on("uncaught", self._crashed)
         probe.on("variables_read", self._see_variables)
         probe.on("first_update", self._watch_exit)
@@ -37,6 +40,10 @@ class Endings:
             self._losses = set(variables.tensors)
         elif model.loop and not any(loop.node is model.loop.node for loop in stack.loops()):
             self._check(variables.tensors)
+        elif model.loop and model.loop.node is not self._watched:
+            self._watched = model.loop.node
+            if model.loop.function != "<module>" and (lines := model.loop.lines_to_nan_test):
+                self._checks.watch(model.loop.function, lines)
 
     def _watch_exit(self) -> None:
         self._probe.hooks.wrap(sys, "exit", before=lambda _: self._check(current_stack().variables))
@@ -50,7 +57,8 @@ class Endings:
         model = self._models.current
         if self._is_told or not (model and model.loop and model.loop.quits_at_nan):
             return
-        losses = Variables({name: named.get(name) for name in self._losses}).tensors.values()
+        kept = Variables({name: named.get(name) for name in self._losses}).tensors
+        losses = [*kept.values(), *self._checks.since_last_update()]
         gpu = next((loss.device for loss in losses if loss.is_cuda), None)
         if self._probe.can_read(gpu) and not all(device.are_finite([x.abs() for x in losses])):
             self._is_told = True

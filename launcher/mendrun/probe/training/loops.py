@@ -52,8 +52,15 @@ class Loop(NamedTuple):
 
     @property
     def quits_at_nan(self) -> bool:
+        return bool(self.lines_to_nan_test)
+
+    @property
+    def lines_to_nan_test(self) -> range:
+        """From its head to its last test that leaves it at a NaN; empty if it has none."""
         branches = (node for node in ast.walk(self.node) if isinstance(node, ast.If))
-        return any(_NAN_TEST.search(ast.unparse(b.test)) and _leaves(b.body) for b in branches)
+        tests = (b.test for b in branches if _leaves(b.body))
+        ends = [test.end_lineno or 0 for test in tests if _NAN_TEST.search(ast.unparse(test))]
+        return range(self.node.lineno, max(ends, default=0) + 1)
 
 
 def loops_at(code: Any, line: int) -> list[Loop]:

@@ -241,23 +241,23 @@ class Trail:
         if (self._saves if is_save else self._other_writes).take():
             self._marked = moment
             self._until[model] = model.step + TRAIL_STEPS
-            self._mark(model, model.step, is_save)
+            self._mark(model, model.step)
             self._send_finished()
             self._listen()
 
-    def _mark(self, model: Model, step: int, is_save: bool) -> None:
+    def _mark(self, model: Model, step: int) -> None:
         draft, lead = Draft(), model.lead()
         self._look(draft)
         parameters = parameters_of(lead and lead.optimizer())
         draft.values.add_digest("weights", sampled_weights(parameters))
         draft.fields.update(data=self._data.after_step(), drew_at_start=self._drew_at_start)
-        self._complete(draft, model, step, is_write=True, is_save=is_save)
+        self._complete(draft, model, step, is_write=True)
 
     def note_failure(self, step: int) -> None:
         """For a rescue of that step, from another thread. The step under way is its trail."""
         model, draft = self._models.current, Draft()
         if model is not None:
-            self._mark(model, step, is_save=True)
+            self._mark(model, step)
             self._note_inputs(draft)
             if draft.has_inputs and model.step == step:
                 self._complete(draft, model, step + 1, follows_write=True, is_partial=True)
