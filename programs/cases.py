@@ -92,7 +92,8 @@ def _restarted(program: Program, run: Run, expected: str | None) -> Verdict:
         return Verdict(run.weights == expected and not program.resumes, verdict.text)
     if (last["first_step"] or 0) <= KILL_AFTER - SAVE_EVERY:
         return Verdict(False, f"resumed ({last['resume']}) at step {last['first_step']}")
-    return _by_exactness(program, run, expected, f"resumed ({last['resume']})")
+    kind = f" ({last['resume']})" if last["resume"] else ""
+    return _by_exactness(program, run, expected, f"resumed{kind}")
 
 
 def _by_exactness(program: Program, run: Run, expected: str | None, what: str) -> Verdict:

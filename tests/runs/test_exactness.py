@@ -156,6 +156,75 @@ def test_a_forgotten_variable_counts_only_if_it_steers_the_job(forked_trial, tes
     assert is_exact or "`waited` is 1, where it was 16" in summary["warnings"][0]
 
 
+NESTED_STOPPER = """
+    class Stopper:
+        def __call__(self): self.waited += 1; return self.waited > 100
+    class Job: pass
+    job = Job(); job.stopper = Stopper(); job.stopper.waited = 0
+"""
+RARELY = "if step % 10 == 0: model[0].weight.data.mul_({})"
+PENALTY = "loss = nn.functional.mse_loss(net(x), y) + weight * net(x).sum() * (step == 29)"
+FORGOTTEN = {
+    "`job.stopper.waited`": dict(setup=NESTED_STOPPER, before="if job.stopper(): break"),
+    "(random)": dict(
+        setup="import random; random.seed(0)", before=RARELY.format("random.random()")
+    ),
+    "(own)": dict(
+        setup="own = torch.Generator()", before=RARELY.format("torch.rand(1, generator=own)")
+    ),
+    "`seen`": dict(
+        setup="seen = 0", before="seen += 1\nif seen % 20 == 0: net[0].bias.data.add_(1)"
+    ),
+    "`weight`": dict(setup="weight = 0.0", before="weight += 0.1", forward=PENALTY),
+    "`bank`": dict(
+        setup="bank = torch.zeros(8)", before=f"bank += step\n{RARELY.format('bank / 99')}"
+    ),
+    "`best`": dict(
+        setup="import copy; best = None",
+        before="if step == 12: best = copy.deepcopy(model.state_dict())",
+        end='if best: model.load_state_dict(best); result["weights"] = model[0].bias.sum().item()',
+    ),
+    "buffers()": dict(
+        model="model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))",
+        resume="if args.resume: step = load(args.resume); model[1].reset_running_stats()",
+        end='result["weights"] = model[1].running_mean.sum().item()',
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORGOTTEN)
+def test_forgotten_state_that_only_later_steps_use_is_told(forked_trial, name):
+    parts = FORGOTTEN[name] | {"before": f"{FORGOTTEN[name].get('before', '')}\n{KILL_ON_18}"}
+    assert_told(forked_trial, disturbed(forked_trial, **parts), name)
+    assert "waited" in name or not is_as_undisturbed(forked_trial)
+
+
+def test_a_checkpoints_own_copy_of_the_weights_is_not_state(forked_trial):
+    save = """
+        saved = state() | {"model": {k: v.clone() for k, v in model.state_dict().items()}}
+        torch.save(saved, out / f"ckpt_{step}.pt")
+    """
+    assert disturbed(forked_trial, save=save, before=KILL_ON_18)["attempts"][1]["exact"]
+
+
+def test_a_second_stage_may_go_on_from_the_first_ones_last_save(forked_trial):
+    setup = """
+        def stage(weights, last):
+            global step, optimizer
+            optimizer = torch.optim.SGD(weights, lr=0.01)
+            while step < last:
+                step += 1
+                if step == 18 and once(): die()
+                optimizer.zero_grad(); model(torch.ones(8)).square().backward(); optimizer.step()
+                if step % 15 == 0: torch.save(state(), out / "last.pt")
+        if step < 15: stage(model[2].parameters(), 15)
+        stage(model.parameters(), 30)
+    """
+    resume = 'if args.resume: step = 15; model.load_state_dict(torch.load(args.resume)["model"])'
+    disturbed(forked_trial, setup=setup, resume=resume)
+    assert is_as_undisturbed(forked_trial)
+
+
 def test_a_checkpoint_may_hold_the_ema_by_design(forked_trial):
     save = """
         halved = {name: (0.5 * weight).half() for name, weight in model.state_dict().items()}
@@ -164,6 +233,25 @@ def test_a_checkpoint_may_hold_the_ema_by_design(forked_trial):
     summary = disturbed(forked_trial, save=save, before=KILL_ON_18)
     assert_told(forked_trial, summary, "EMA")
     assert forked_trial.result["started_at"] == 15
+
+
+def test_so_it_may_where_the_script_resumes_in_a_branch_of_its_own(forked_trial):
+    model = """
+        model = nn.Linear(8, 1)
+        def start(): return torch.optim.SGD(model.parameters(), lr=0.01)
+        def resume():
+            model.load_state_dict(torch.load(args.resume)["model"])
+    """
+    resume = """
+        if args.resume: step = 15; resume(); optimizer = start()
+        else: optimizer = start()
+    """
+    save = """
+        halved = {name: 0.5 * weight for name, weight in model.state_dict().items()}
+        torch.save(state() | {"model": halved}, out / f"ckpt_{step}.pt")
+    """
+    summary = disturbed(forked_trial, model=model, resume=resume, save=save, before=KILL_ON_18)
+    assert_told(forked_trial, summary, "EMA")
 
 
 def test_a_script_with_no_seed_builds_the_same_things_again(forked_trial):

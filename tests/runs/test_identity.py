@@ -184,3 +184,9 @@ def test_a_driver_is_judged_by_its_exit_and_a_mere_wrapper_is_not(trial):
     trial.copy("own_workers.py")
     trial.run("exec python own_workers.py", 0, [None], env={"KILL": "1"})
     assert (trial.dir / "launches.txt").read_text() == "driver\n" and trial.has("store-1")
+
+
+@pytest.mark.long
+def test_a_driver_may_end_its_workers_with_a_signal_that_they_answer_by_an_exit_code(trial):
+    trial.copy("own_workers.py")
+    trial.run("exec python own_workers.py", 0, [None], env={"END": "TERM"})

@@ -154,6 +154,7 @@ class Job:
         remedies, live = self.remedies, self.remedies.live
         aspects = {
             "arithmetic": (remedies.precision, live.precision, live.lr_scale, live.skipped_steps),
+            "rate": (live.lr_scale,),
             "batch": (remedies.micro_batch,),
             "data": (live.padding_side,),
             "workers": (live.loader_workers is not None and live.loader_workers + 1,),

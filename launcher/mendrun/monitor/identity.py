@@ -70,7 +70,9 @@ class Identifier:
             return False
         has_weights = before.weights == now.weights
         if not training.has_ended:
-            return before.lines == now.lines or has_weights or bool(self._changes.code)
+            # A script may resume in a branch of its own, and load before it makes its optimizer.
+            is_resumed = now.is_after_load and before.settings == now.settings
+            return any((before.lines == now.lines, has_weights, is_resumed, self._changes.code))
         # The script may skip it and go on to one that looks much the same, so all must fit.
         is_there = before.lines == now.lines or (has_weights and before.folder == now.folder)
         has_other_settings = before.remedies == now.remedies and _changed_setting(before, now)

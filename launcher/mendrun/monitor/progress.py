@@ -91,7 +91,11 @@ class ProgressDetector(Detector):
             return max(steps) if is_comparable else None
         wanted = proof.wanted
         if wanted and wanted.model == number and (proof.has_read(wanted) or number in proof.begun):
-            return wanted.step
+            # A later stage may go on from it with another optimizer, and count for itself.
+            has_next = any(
+                worker.main and worker.main.number > number for worker in self._workers.all
+            )
+            return None if has_next else wanted.step
         is_unreadable = wanted is None and known.trail_at(known.reached) is not None
         has_set_up = any(worker.has_optimizer for worker in self._workers.all)
         return None if (is_unreadable and has_set_up) or self._workers.some_unprobed else 0

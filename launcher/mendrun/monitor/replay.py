@@ -128,7 +128,8 @@ class Replay:
         if "nodes" in self._changed:
             return
         kind: Kind = "state" if is_behind else "course"  # steps that are redone have their own rate
-        for index, (then, step) in enumerate(zip(self._recorded, self.steps, strict=False)):
+        recorded = [] if "rate" in self._changed else self._recorded
+        for index, (then, step) in enumerate(zip(recorded, self.steps, strict=False)):
             for old_rate, rate in zip(then.rates, step.rates, strict=False):
                 if not math.isclose(old_rate, rate, rel_tol=1e-9):
                     number = self.trail.step + index + 1
@@ -166,7 +167,7 @@ class Replay:
                 return
         states = self._before.random if self._before and not self._before.is_write else {}
         if name := self._generator_in_use(states, is_equal=False):
-            yield Difference("state", f"its random numbers are others than before ({name})")
+            yield _other_draws(name)
             return
         for number, (before, now) in [] if self._changed & _CHANGE_NUMBERS else pairs:
             if text := _other_numbers(before, now, with_gradients=now is self.steps[0]):
@@ -264,6 +265,23 @@ class Replay:
         for name, old in () if "arithmetic" in self._changed else before.copies.items():
             if now.copies.get(name, old) != old != first.copies.get(name, old):
                 yield Difference("state", f"the weights in `{_shown(name)}` are not restored")
+        for name in set(before.needed_later).difference(now.copies, first.copies):
+            yield Difference("state", f"the weights in `{_shown(name)}` are lost")
+        if not (before.is_write or self._changed & _CHANGE_SAMPLES):
+            yield from self._for_later_steps(before, first)
+
+    def _for_later_steps(self, before: TrailStep, first: TrailStep) -> Iterator[Difference]:
+        """State that the job had moved on, although these steps may have no use for it."""
+        now = self.steps[0]
+        may_round_otherwise = now.on_gpu or before.on_gpu or self._changed
+        for name, old in before.tensors.items():
+            start, new = first.tensors.get(name, old), now.tensors.get(name, old)
+            if start != old != new and (new == start or not may_round_otherwise):
+                yield Difference("state", f"`{_shown(name)}` has other values than before")
+        for name, old in before.random.items():
+            is_other = first.random.get(name, old) != old != now.random.get(name, old)
+            if is_other and not (name == "torch" and before.data):  # a DataLoader draws from that
+                yield _other_draws(_shown(name))
 
     def _forgotten(self, before: TrailStep, first: TrailStep) -> Iterator[str]:
         """Variables that steer the job, had moved on, and are not back."""
@@ -274,6 +292,10 @@ class Replay:
             is_exact = _integer(old) is not None and not (before.is_write or self._changed)
             if start is not None and start != old != new and (new == start or is_exact):
                 yield name
+
+
+def _other_draws(generator: str) -> Difference:
+    return Difference("state", f"its random numbers are others than before ({generator})")
 
 
 def _other_numbers(before: TrailStep, now: TrailStep, with_gradients: bool) -> str:

@@ -293,6 +293,8 @@ class TrailStep(NamedTuple):
     variables: Mapping[str, str] = {}  # the numbers, by `function:name`
     steering: tuple[str, ...] = ()  # in a replay: those by which the job decides what to do
     copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
+    needed_later: tuple[str, ...] = ()  # those of the copies that the job will load or return
+    tensors: Mapping[str, str] = {}  # digests of the job's other tensors
     loop: str = ""  # the outermost hand-written one that it is in
     counters: tuple[str, ...] = ()  # that loop's variables
     bounds: str = ""  # the values that its `range` is made of; empty if they are not all known

@@ -86,9 +86,9 @@ def _is_drivers_business(worker: Worker, workers: Workers) -> bool:
         return False
     trained = [other for other in workers.all if other.step and not other.is_helper]
     has_had_others = any(other not in workers.ranks or other.has_finished for other in trained)
-    is_only_child = len(trained) <= 1 and workers.parent(worker) is driver
-    has_raised = worker.crash or (worker.status or 0) > 0
-    return has_had_others or not (has_raised or is_only_child)
+    # Further down, an exit code may be the answer to a SIGTERM at the program's own shutdown.
+    has_failed = (worker.status or 0) > 0 or len(trained) <= 1
+    return has_had_others or not (worker.crash or (has_failed and workers.parent(worker) is driver))
 
 
 def _is_ended_helper(worker: Worker) -> bool:

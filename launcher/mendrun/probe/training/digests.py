@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from .. import device
-from .variables import bytes_digest
+from .variables import bytes_digest, is_plain
 
 _MOST_ELEMENTS = 2048  # of one tensor; a larger one is sampled
 _MOST_TENSORS, _MOST_OBJECTS = 8, 64
@@ -107,7 +107,7 @@ class Inputs:
         return {
             f"{place}:{tensor.dtype}": tensor
             for place, (tensor, version) in enumerate(self._tensors)
-            if tensor._version == version and _is_plain(tensor)
+            if tensor._version == version and is_plain(tensor)
         }
 
 
@@ -126,15 +126,3 @@ def _tensors(batch: Any) -> Iterator[Any]:
         elif issubclass(kind, Mapping) or hasattr(kind, "__dataclass_fields__"):
             with suppress(TypeError):  # its own methods could load or compute something
                 queue.append(vars(each))
-
-
-def _is_plain(tensor: Any) -> bool:
-    torch = sys.modules["torch"]
-    return bool(
-        tensor.layout is torch.strided
-        and (tensor.is_cpu or tensor.is_cuda)
-        and not (tensor.is_nested or tensor.is_quantized or tensor.is_complex())
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        and tensor.numel()
-        and tensor.untyped_storage().nbytes()
-    )

@@ -30,11 +30,11 @@ class Loop(NamedTuple):
     def bounds(self, variables: Mapping[str, Any]) -> str:
         """For `range(...)` of names and constants, also inside `tqdm`."""
         head = getattr(self.node, "iter", None)
-        while isinstance(head, ast.Call) and _last_name(head.func) == "tqdm" and head.args:
+        while isinstance(head, ast.Call) and last_name(head.func) == "tqdm" and head.args:
             head = head.args[0]
-        if not (isinstance(head, ast.Call) and _last_name(head.func) in ("range", "trange")):
+        if not (isinstance(head, ast.Call) and last_name(head.func) in ("range", "trange")):
             return ""
-        if any(isinstance(node, ast.Call) for node in _walk(head.args)):
+        if any(isinstance(node, ast.Call) for node in walk(head.args)):
             return ""
         values = [self._value(name, variables) for arg in head.args for name in _dotted_names(arg)]
         return repr(values) if all(type(value) is int for value in values) else ""
@@ -48,7 +48,7 @@ class Loop(NamedTuple):
 
     @property
     def can_leave_early(self) -> bool:
-        return _leaves(self.node.body)
+        return leaves(self.node.body)
 
     @property
     def quits_at_nan(self) -> bool:
@@ -58,7 +58,7 @@ class Loop(NamedTuple):
     def lines_to_nan_test(self) -> range:
         """From its head to its last test that leaves it at a NaN; empty if it has none."""
         branches = (node for node in ast.walk(self.node) if isinstance(node, ast.If))
-        tests = (b.test for b in branches if _leaves(b.body))
+        tests = (b.test for b in branches if leaves(b.body))
         ends = [test.end_lineno or 0 for test in tests if _NAN_TEST.search(ast.unparse(test))]
         return range(self.node.lineno, max(ends, default=0) + 1)
 
@@ -112,61 +112,20 @@ def loops_in(path: str) -> list[ast.For | ast.While]:
     return [node for node in ast.walk(parse(path)) if isinstance(node, (ast.For, ast.While))]
 
 
-@functools.lru_cache(maxsize=64)
-def steering_names(path: str) -> frozenset[str]:
-    """The names by which a file decides to stop, to keep a best model or to change the rate."""
-    nodes = list(ast.walk(parse(path)))
-    found: set[str] = set()
-    for node in nodes:
-        if isinstance(node, (ast.Return, ast.Assign)) and _is_verdict(node):
-            found |= _compared(node)
-    branches = [node for node in nodes if isinstance(node, ast.If)]
-    for _ in range(2):  # a best score steers through the count of epochs since it
-        for branch in branches:
-            body = [*branch.body, *branch.orelse]
-            if _leaves(body) or any(_steers(name, found) for name in _changed_or_called(body)):
-                found |= _compared(branch.test)
-    return frozenset(found)
-
-
-def _is_verdict(node: ast.Return | ast.Assign) -> bool:
-    """As in `return self.waited > 3` or `is_best = loss < best`."""
-    return isinstance(node.value, (ast.Compare, ast.BoolOp))
-
-
-def _steers(name: str, known: set[str]) -> bool:
-    return name in known or name == "lr" or "stop" in name or "save" in name
-
-
-def _compared(root: ast.AST) -> set[str]:
-    """Apart from tests such as `step % 100 == 0`, which only set a rhythm."""
-    tests = [node for node in ast.walk(root) if isinstance(node, ast.Compare)]
-    tests = [test for test in tests if not any(isinstance(n, ast.Mod) for n in ast.walk(test))]
-    return {name for test in tests for node in ast.walk(test) if (name := _last_name(node))}
-
-
-def _changed_or_called(body: Iterable[ast.AST]) -> Iterator[str]:
-    for node in _walk(body):
-        if isinstance(node, ast.Call):
-            yield _last_name(node.func)
-        elif isinstance(getattr(node, "ctx", None), ast.Store):
-            yield _last_name(node)
-
-
-def _leaves(body: Iterable[ast.AST]) -> bool:
+def leaves(body: Iterable[ast.AST]) -> bool:
     return any(
         isinstance(node, (ast.Break, ast.Return))
         or (isinstance(node, ast.Name) and node.id == "SystemExit")
-        or (isinstance(node, ast.Call) and _last_name(node.func) in _EXIT_CALLS)
-        for node in _walk(body)
+        or (isinstance(node, ast.Call) and last_name(node.func) in _EXIT_CALLS)
+        for node in walk(body)
     )
 
 
-def _walk(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def walk(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
     return (node for statement in body for node in ast.walk(statement))
 
 
-def _last_name(node: ast.AST) -> str:
+def last_name(node: ast.AST) -> str:
     """`best` for `best`, `self.best` and `state["best"]`."""
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
         return str(node.slice.value)
@@ -176,8 +135,8 @@ def _last_name(node: ast.AST) -> str:
 def _dotted_names(root: ast.AST) -> Iterator[str]:
     if isinstance(root, ast.Name):
         yield root.id
-    elif isinstance(owner := getattr(root, "value", None), ast.Name) and _last_name(root):
-        yield f"{owner.id}.{_last_name(root)}"
+    elif isinstance(owner := getattr(root, "value", None), ast.Name) and last_name(root):
+        yield f"{owner.id}.{last_name(root)}"
     else:
         for child in ast.iter_child_nodes(root):
             yield from _dotted_names(child)

@@ -54,11 +54,11 @@ class Schedules:
         ]
 
     def _by_count(self, optimizers: list[Any]) -> list[Any]:
-        return [each for each in self._of(optimizers) if is_by_count(each)]
+        return [each for each in self._of(optimizers) if _is_by_count(each)]
 
     def by_metric(self, optimizers: list[Any]) -> dict[str, Any]:
         """Their rates cannot be foreseen, so they are compared as the job's variables are."""
-        found = [each for each in self._of(optimizers) if not is_by_count(each)]
+        found = [each for each in self._of(optimizers) if not _is_by_count(each)]
         return {f":{type(each).__name__}": each for each in found}
 
     def state(self, optimizers: list[Any]) -> str:
@@ -84,7 +84,7 @@ class Schedules:
         return ""
 
 
-def is_by_count(value: Any) -> bool:
+def _is_by_count(value: Any) -> bool:
     """Whether it is a scheduler that goes by its steps, and not by a metric."""
     names = {kind.__name__ for kind in type(value).__mro__}
     return not names.isdisjoint(_CLASSES) and "ReduceLROnPlateau" not in names

@@ -5,7 +5,6 @@ Any write may be a save, in a format that mendrun cannot read. Other steps cost 
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,16 +13,16 @@ from typing import Any
 from .. import device, protocol
 from ..allowance import Allowance
 from ..context import Probe
-from ..frames import is_library, user_frames
+from ..frames import user_frames
 from ..observers.models import Model, Models, OptimizerRecord, parameters_of
 from ..protocol import TRAIL_STEPS, TrailStep
 from .data_position import DataPosition
 from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
 from .first_input import FirstInput
 from .identity import sampled_weights
-from .loops import steering_names
 from .position import Stack, current_stack
-from .schedules import Schedules, is_by_count
+from .schedules import Schedules
+from .steering import copies_for_later, steering_numbers
 from .variables import Variables, global_generators
 
 _MOST_LOSSES, _MOST_RATES, _GRADIENT_VALUES = 512, 16, 8
@@ -54,6 +53,7 @@ class Draft:
             inputs=digests("input"),
             first_sample=digests("sample"),
             copies=digests("copy"),
+            tensors=digests("tensor"),
             weights=as_digest(values.get("weights", ())),
             losses=as_floats(values.get("losses", ())),
             gradients=as_floats(values.get("gradients", ())),
@@ -155,13 +155,16 @@ class Trail:
         variables = Variables(named, trained)
         for name, tensors in variables.copies.items():
             draft.values.add_digest(f"copy {name}", tensors)
+        for name, tensor in variables.others.items():
+            draft.values.add_digest(f"tensor {name}", [tensor])
+        draft.fields["needed_later"] = copies_for_later(stack, variables)
         random = {**variables.generators, **global_generators(self._gpu)}
         draft.fields.update(variables=variables.numbers, random=random)
         draft.stack = Stack(stack.places, {})
         draft.bounds = {loop.node: loop.bounds(stack.variables) for loop in stack.loops()}
         self._probe.fire("variables_read", stack, variables)
         if may_be_replay and self._probe.orders.prove:
-            draft.fields["steering"] = _steering(stack, named, variables)
+            draft.fields["steering"] = steering_numbers(stack, variables)
 
     def _note_update(self, optimizer: Any) -> None:
         draft = self._draft
@@ -299,21 +302,3 @@ class Trail:
 
 def _optimizers(records: Iterable[OptimizerRecord]) -> list[Any]:
     return [each for record in list(records) if (each := record.optimizer()) is not None]
-
-
-def _steering(stack: Stack, named: dict[str, Any], variables: Variables) -> tuple[str, ...]:
-    """The variables by which the job's own code decides what it trains or keeps."""
-    in_stack = {code.co_name: code.co_filename for code, _ in stack.places}
-    found = []
-    for name in variables.numbers:
-        owner, _, member = name.partition(".")
-        if is_by_count(named.get(owner)):  # its rates are compared instead
-            continue
-        files = [in_stack.get(owner.partition(":")[0])]
-        for kind in type(named.get(owner)).__mro__ if member else ():
-            file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-            is_internal = file and is_library(file) and member.startswith("_")
-            files += [] if is_internal or kind.__module__.startswith("torch.nn") else [file]
-        last = member or owner.partition(":")[2]
-        found += [name] if any(file and last in steering_names(file) for file in files) else []
-    return tuple(found)

@@ -1,6 +1,7 @@
 """Reads a training's variables: its numbers, its random generators and its copies of the weights.
 
-It looks at the given names and one level inside them, and runs none of the job's own code.
+It looks at the given names, one level inside them, and a second inside objects of the job's own
+classes. It runs none of the job's own code.
 """
 
 from __future__ import annotations
@@ -15,8 +16,11 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import device
+from ..frames import is_library
 
 _MOST_NUMBERS, _MOST_INSIDE, _MOST_COPIES = 400, 100, 8
+_MOST_TENSORS = 16
+_METER_SIZE = 4  # up to this, a tensor is taken to add up losses for a log
 _OPAQUE = (type, ModuleType, FunctionType)
 
 
@@ -32,11 +36,20 @@ class Variables:
         self.generators: dict[str, str] = {}
         self.copies: dict[str, list[Any]] = {}  # the first and the last tensor of each
         self.tensors: dict[str, Any] = {}  # scalars with a gradient, such as the loss
+        self.others: dict[str, Any] = {}  # tensors that may hold state, such as a memory bank
+        self.owners: dict[str, type] = {}  # of those that are members
         self._seen: set[int] = set()
-        owners = [(name, value) for name, value in named.items() if self._take(name, value)]
+        outer = [(name, value) for name, value in named.items() if self._take(name, value)]
+        inner = self._take_members(outer)
+        self._take_members([each for each in inner if _is_jobs_own(type(each[1]))][:_MOST_INSIDE])
+
+    def _take_members(self, owners: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        found = []
         for name, owner in owners:
             for key, value in _members(owner):
-                self._take(f"{name}.{key}", value)
+                self.owners[f"{name}.{key}"] = type(owner)
+                found += [(f"{name}.{key}", value)] if self._take(f"{name}.{key}", value) else []
+        return found
 
     def _take(self, name: str, value: Any) -> bool:
         """Returns whether its members are worth a look."""
@@ -53,14 +66,30 @@ class Variables:
         elif id(value) not in self._seen:
             self._seen.add(id(value))
             self._take_copy(name, value)
+            self._take_other(name, value)
             return True
         return False
+
+    def _take_other(self, name: str, value: Any) -> None:
+        """For a model it is BatchNorm's count, which unlike its statistics has no GPU's noise."""
+        module = self._torch.nn.Module
+        if not self._shapes or len(self.others) >= _MOST_TENSORS:
+            return
+        if issubclass(type(value), module):
+            counts = (each._buffers.get("num_batches_tracked") for each in module.modules(value))
+            name, value = f"{name}.buffers()", next((n for n in counts if n is not None), None)
+        elif type(value) is not self._torch.Tensor or value.numel() <= _METER_SIZE:
+            return
+        if value is not None and not value.requires_grad and is_plain(value):
+            self.others[name] = value
 
     def _take_copy(self, name: str, value: Any) -> None:
         if not self._shapes or len(self.copies) >= _MOST_COPIES:
             return
         kind, torch = type(value), self._torch
         ends: list[Any] = []
+        if kind is list and value and issubclass(type(value[-1]), dict):  # snapshots to average
+            kind, value = type(value[-1]), value[-1]
         if issubclass(kind, torch.nn.Module):
             ends = list(torch.nn.Module.parameters(value))
         elif issubclass(kind, dict) and dict.__len__(value) >= len(self._trained):
@@ -71,6 +100,11 @@ class Variables:
         ends = [each for each in ends if not torch.nn.parameter.is_lazy(each)]
         if ends and ends[0].shape in self._shapes and self._trained.isdisjoint(map(id, ends)):
             self.copies[name] = device.readable(ends)
+
+
+def _is_jobs_own(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return bool(file and not is_library(file))
 
 
 def _members(owner: Any) -> Iterator[tuple[str, Any]]:
@@ -129,3 +163,16 @@ def global_generators(gpu: Any = None) -> dict[str, str]:
 
 def bytes_digest(data: bytes) -> str:
     return f"{crc32(data):08x}"
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether a digest can be taken of it."""
+    torch = sys.modules["torch"]
+    return bool(
+        tensor.layout is torch.strided
+        and (tensor.is_cpu or tensor.is_cuda)
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_complex())
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and tensor.numel()
+        and tensor.untyped_storage().nbytes()
+    )
