@@ -176,11 +176,15 @@ WORKER = script(before='if step == 18 and "FAULT" in os.environ and once(): die(
 
 
 @pytest.mark.long
-def test_a_driver_is_judged_by_its_exit_and_a_mere_wrapper_is_not(trial):
+def test_a_mere_wrapper_is_not_judged_by_its_exit(trial):
     trial.write("worker.py", WORKER)
     trial.write("train.py", "import subprocess; subprocess.run(['python', 'worker.py'])")
-    trial.run(ONE_PROCESS, 0, ["crash", None], env={"FAULT": "1"})
+    assert len(trial.run(ONE_PROCESS, env={"FAULT": "1"})["attempts"]) == 2
     assert trial.result["step"] == 30
+
+
+@pytest.mark.long
+def test_a_driver_may_replace_its_workers(trial):
     trial.copy("own_workers.py")
     trial.run("exec python own_workers.py", 0, [None], env={"KILL": "1"})
     assert (trial.dir / "launches.txt").read_text() == "driver\n" and trial.has("store-1")

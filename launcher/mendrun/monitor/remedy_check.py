@@ -82,6 +82,8 @@ class RemedyCheck(Detector):
                     yield from self._check_first_update(worker, message)
                 if message.id is not None and self._releases:
                     yield Send(worker, proof.reply_to(worker, message, message.id))
+            case TrailStep(is_write=True) if self._is_checked(worker):
+                yield from proof.replay.on_state_at_end(worker, message)
             case TrailStep() if self._is_checked(worker):
                 yield from proof.replay.on_trail_step(worker, message)
             case OptimizerReplaced() if worker.step and self._is_checked(worker):

@@ -262,13 +262,20 @@ class Replay:
         for name in self._forgotten(before, first):
             old, new = before.variables[name], now.variables[name]
             yield Difference("state", f"`{_shown(name)}` is {new}, where it was {old}")
+        yield from self.in_copies()
+        if not (before.is_write or self._changed & _CHANGE_SAMPLES):
+            yield from self._for_later_steps(before, first)
+
+    def in_copies(self) -> Iterator[Difference]:
+        """In other sets of weights, such as an EMA."""
+        before, first, now = self._before, self._first, self.steps[0]
+        if before is None or first is None:
+            return
         for name, old in () if "arithmetic" in self._changed else before.copies.items():
             if now.copies.get(name, old) != old != first.copies.get(name, old):
                 yield Difference("state", f"the weights in `{_shown(name)}` are not restored")
         for name in set(before.needed_later).difference(now.copies, first.copies):
             yield Difference("state", f"the weights in `{_shown(name)}` are lost")
-        if not (before.is_write or self._changed & _CHANGE_SAMPLES):
-            yield from self._for_later_steps(before, first)
 
     def _for_later_steps(self, before: TrailStep, first: TrailStep) -> Iterator[Difference]:
         """State that the job had moved on, although these steps may have no use for it."""

@@ -32,6 +32,7 @@ from mendrun.probe.protocol import (
     Step,
     TrailStep,
 )
+from mendrun.text import display_path
 
 _COURSE_CURE = (
     "Make the script restore its step, its epoch and its learning rate scheduler. To go on from"
@@ -80,6 +81,15 @@ class ReplayCheck:
         has_position = start.save is None or (replays and all(r.shows_position for r in replays))
         if replays and is_whole and has_position and self._has_all_ranks(start, replays):
             yield from self._conclude(start, step.model)
+
+    def on_state_at_end(self, worker: Worker, now: TrailStep) -> Iterator[Action]:
+        """A training that was resumed at its last step still has its EMA and the like to show."""
+        save = self.wanted
+        known = self._known.trainings.known.get(save.model) if save else None
+        if save and known and (trail := known.trail_at(save.step)):
+            for each in Replay(known, trail, worker.rank or 0, [now]).in_copies():
+                source = display_path(save.main.path)
+                yield Exactness(False, f"The resume from {source} is not exact: {each.text}.")
 
     def _has_all_ranks(self, start: Start, replays: list[Replay]) -> bool:
         recorded = {*start.trail.steps, *start.trail.writes} if start.trail else set()

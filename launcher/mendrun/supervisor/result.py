@@ -75,7 +75,9 @@ def _has_failed_inside(workers: Workers) -> bool:
     inside = [*workers.ranks, *([launcher] if launcher and launcher.is_launcher else [])]
     inside = [worker for worker in inside if not _is_drivers_business(worker, workers)]
     has_finished = any(worker.has_finished for worker in workers.all)
-    return any(w.failed and not (has_finished and _is_ended_helper(w)) for w in inside)
+    # A wrapper may take the status of a script that was killed before mendrun can read it.
+    has_died = any(w.step and w.died_unseen and workers.driver_of(w) for w in inside)
+    return has_died or any(w.failed and not (has_finished and _is_ended_helper(w)) for w in inside)
 
 
 def _is_drivers_business(worker: Worker, workers: Workers) -> bool:

@@ -30,6 +30,7 @@ class Lightning:
         self._best = BestCheckpoints(probe)
         self._is_stage_due = self._sees_updates = self._is_batch_open = False
         self._metrics: dict[str, Any] = {}
+        self._generators: list[tuple[Any, Any]] = []  # the loaders' own, with their loaded states
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
         for package in ("lightning.fabric", "lightning_fabric"):
             probe.hooks.on_import(f"{package}.fabric", self._hook_fabric)
@@ -123,6 +124,12 @@ class Lightning:
         trainer = rescuer and rescuer.loop.trainer
         if rescuer and trainer and call.args[0] is trainer.fit_loop._data_fetcher:
             rescuer.random.keep(0, AT_ITERATOR)
+            if self._loaded:  # a resume makes one iterator more than the run would have
+                own = (
+                    getattr(each, "generator", None)
+                    for each in call.args[0].combined_loader.flattened
+                )
+                self._generators = [(g, g.get_state()) for g in own if hasattr(g, "get_state")]
 
     def _epoch_began(self, call: Call, _: None) -> None:
         if self._loaded:
@@ -174,11 +181,14 @@ class Lightning:
         progress, loaders = epoch_loop.batch_progress, fetcher.combined_loader
         done = progress.current.ready
         is_plain = not loaders._state_dicts() and hasattr(fetcher, "prefetch_batches")
+        is_over = progress.is_last_batch or done >= (fetcher.length or math.inf)
+        generators, self._generators = self._generators, []
+        for generator, state in generators if is_plain and (is_over or not done) else ():
+            generator.set_state(state)
         if is_plain and not done:  # a new epoch, whose iterator was made before the state was back
             iter(fetcher)
             self._note_first_batch()
             return
-        is_over = progress.is_last_batch or done >= (fetcher.length or math.inf)
         if is_plain and not is_over and AT_FIRST_BATCH in states:
             if AT_ITERATOR in states:  # or else the script had it made before the loop began
                 states[AT_ITERATOR].restore()

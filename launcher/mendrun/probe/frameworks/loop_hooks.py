@@ -25,6 +25,7 @@ class LoopHooks:
         self.rescuer: Any = None
         self._loop: TrainingLoop | None = None
         self._has_ended = False
+        self._updates = 0  # as the loop began
 
     def called(self, call: Call, model: Any, settings: dict[str, Any], folder: str) -> bool:
         """Returns whether this call is handed the resume point, whether or not the script would."""
@@ -43,7 +44,7 @@ class LoopHooks:
         """The loop has loaded its checkpoint, if it had one. None is one that is no training."""
         self._probe.fire("loop_replaced")
         self.rescuer, self._loop, self._has_ended = None, loop, False
-        outer = OuterObjects()
+        outer, self._updates = OuterObjects(), self._probe.updates
         self._trail.objects = lambda: {**outer.alive(), **(loop.objects() if loop else {})}
         self._probe.fire("training_may_begin")
         self._probe.on("may_be_saving", self._note_if_stopping)
@@ -91,6 +92,8 @@ class LoopHooks:
             self.rescuer.wait_for_rescue()
 
     def end(self, error: BaseException | None) -> None:
+        if self.training.resumes and error is None and self._updates == self._probe.updates:
+            self._trail.send_state()
         loop, self._loop = self._loop, None
         self._probe.off("may_be_saving", self._note_if_stopping)
         if loop is not None:

@@ -79,7 +79,7 @@ class Trail:
         self._marked: tuple[Any, ...] = ()
         self._random_at_start: dict[str, str] = {}
         self._generators_at_start: dict[str, str] = {}
-        self._drew_at_start = False
+        self._drew_at_start = self._has_sent_state = False
         self._gpu: Any = None
         # A framework gives these, since its loop's own variables are its business.
         self.objects: Callable[[], dict[str, Any]] | None = None
@@ -235,6 +235,8 @@ class Trail:
     def note_write(self, is_save: bool, model: Model | None = None) -> None:
         """Note the state now, in case no step follows, and record those that do."""
         model = model or self._models.current
+        if model is None and is_save and self._probe.has_read_resume_point:
+            self.send_state()
         if model is None or device.is_capturing():
             return
         lines = [frame.f_lineno for frame in user_frames()] if is_save else None
@@ -255,6 +257,17 @@ class Trail:
         draft.values.add_digest("weights", sampled_weights(parameters))
         draft.fields.update(data=self._data.after_step(), drew_at_start=self._drew_at_start)
         self._complete(draft, model, step, is_write=True)
+
+    def send_state(self) -> None:
+        """For a training that was resumed at its end, and so has no step to replay."""
+        if self._probe.orders.prove and not self._has_sent_state:
+            self._has_sent_state, draft = True, Draft()
+            self._look(draft)
+            draft.fields.update(pid=self._probe.pid, rank=self._probe.rank, time=time.time())
+            draft.fields.update(
+                model=0, step=0, is_write=True, remedies=self._probe.orders.remedies
+            )
+            self._probe.link.send(draft.finished(wait=True))
 
     def note_failure(self, step: int) -> None:
         """For a rescue of that step, from another thread. The step under way is its trail."""
