@@ -21,7 +21,8 @@ def test_megatron_cores_pipeline_and_optimizer_move_to_bf16(trial):
     trial.copy("megatron_pipeline.py")
     summary = trial.run(f"{TWO_RANKS} megatron_pipeline.py --fp16", causes=["nonfinite", None])
     assert trial.result == {"started_at": 10, "bf16": True}
-    assert summary["verified"] and summary["attempts"][1]["resume"] == "full"
+    # The job draws its inputs from a generator that it does not save.
+    assert summary["verified"] and "random numbers" in summary["attempts"][1]["difference"]
     lines = (trial.dir / "run/attempt-1/losses.csv").read_text().splitlines()
     assert all(0.1 < float(line.split(",")[2]) < 2 for line in lines[:15])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from itertools import islice
 from typing import Any
 
@@ -125,11 +126,7 @@ class Lightning:
         if rescuer and trainer and call.args[0] is trainer.fit_loop._data_fetcher:
             rescuer.random.keep(0, AT_ITERATOR)
             if self._loaded:  # a resume makes one iterator more than the run would have
-                own = (
-                    getattr(each, "generator", None)
-                    for each in call.args[0].combined_loader.flattened
-                )
-                self._generators = [(g, g.get_state()) for g in own if hasattr(g, "get_state")]
+                self._generators = [(g, g.get_state()) for g in _generators_of(call.args[0])]
 
     def _epoch_began(self, call: Call, _: None) -> None:
         if self._loaded:
@@ -204,6 +201,14 @@ class Lightning:
     def _note_first_batch(self) -> None:
         if self._loop.rescuer:
             self._loop.rescuer.random.keep(0, AT_FIRST_BATCH)
+
+
+def _generators_of(fetcher: Any) -> list[Any]:
+    """Those that its loaders, or their data sets, have for themselves."""
+    loaders = fetcher.combined_loader.flattened
+    owners = [*loaders, *(getattr(each, "dataset", None) for each in loaders)]
+    members = (value for each in owners for value in getattr(each, "__dict__", {}).values())
+    return [value for value in members if type(value) is sys.modules["torch"].Generator]
 
 
 def _end_restart(loop: Any) -> None:

@@ -267,7 +267,8 @@ class Trail:
             draft.fields.update(
                 model=0, step=0, is_write=True, remedies=self._probe.orders.remedies
             )
-            self._probe.link.send(draft.finished(wait=True))
+            if state := draft.finished(wait=True):
+                self._probe.link.send(state)
 
     def note_failure(self, step: int) -> None:
         """For a rescue of that step, from another thread. The step under way is its trail."""
