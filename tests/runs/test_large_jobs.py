@@ -41,7 +41,7 @@ def test_a_compiled_job_resumes_from_what_its_child_process_saved(trial):
     job = "--standalone async_saves.py --output_dir out"
     summary = trial.run(job, causes=["nonfinite", None], env={"DCP_USE_PREFIX_STORE": "1"})
     assert trial.read("out/result.json")["resumed_from"] == 40
-    assert summary["attempts"][1]["resume"] == "full"
+    assert "random numbers" in summary["attempts"][1]["difference"]  # which it does not save
 
 
 def test_a_nan_is_traced_inside_a_model_that_is_compiled_whole(trial):

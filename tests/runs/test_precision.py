@@ -144,7 +144,8 @@ def test_an_edit_that_the_script_rejects_is_reverted_for_free(trial):
 @pytest.mark.long
 def test_nan_weights_from_the_very_last_step_are_noticed(trial):
     trial.script(setup="args.steps = 7", before='if step == 7: x = x * float("nan")')
-    summary = trial.run("exec python train.py", 0, ["nonfinite", None])
+    # Nothing tells this loop from one that quits at its first NaN.
+    summary = trial.run("exec python train.py", 93, ["nonfinite", "nonfinite"])
     assert summary["skipped_steps"] == [7] and not summary["verified"]
     assert math.isfinite(trial.result["weights"])
 

@@ -309,6 +309,7 @@ def test_accelerate_launch_with_its_own_state_folders(trial):
             print("at", step, flush=True)
             if step == 8 and not start:
                 os.kill(os.getpid(), 9)
+            optimizer.zero_grad()
             accelerator.backward(model(torch.randn(4)).square().mean())
             optimizer.step()
             if step % 3 == 0:
