@@ -121,10 +121,10 @@ def test_a_script_that_finds_its_own_place_is_given_no_epoch(trial, habit):
     assert "--start-epoch" not in trial.result["argv"] and summary["attempts"][1]["last_step"] == 30
 
 
-def test_a_resumed_job_that_leaves_its_remaining_steps_out_is_not_verified(trial):
+def test_a_resumed_job_that_leaves_its_remaining_steps_out_has_not_finished(trial):
     trial.script(resume="if args.resume:\n    step = 2 * load(args.resume)", before=KILL_ON_18)
-    summary = trial.run(ONE_PROCESS, causes=["crash", None])
-    assert not summary["verified"] and "took no step" in summary["warnings"][0]
+    summary = trial.run(ONE_PROCESS, 93, ["crash", "user_error"])
+    assert not summary["verified"] and "has not finished" in summary["explanation"]
 
 
 def test_a_script_that_finds_a_held_checkpoint_is_told_so(trial):
