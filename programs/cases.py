@@ -29,7 +29,8 @@ def healthy(runner: Runner) -> Verdict:
     warnings = [w for w in run.summary["warnings"] if not (is_weights_only and "no optimizer" in w)]
     if warnings:
         return Verdict(False, f"warned: {warnings[0]}")
-    if not run.summary["verified"]:
+    # Such a program may kill its workers before the probe has looked at their last weights.
+    if not (run.summary["verified"] or runner.program.replaces_workers):
         return Verdict(False, "not verified")
     return _by_weights(run, expected, "one attempt")
 

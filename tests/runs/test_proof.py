@@ -116,7 +116,8 @@ def test_a_linear_probe_is_not_a_new_model(trial):
     trial.script(top="import gc", before=before)
     summary = trial.run(ONE_PROCESS, 0, ["crash", None])
     first, second = summary["attempts"]
-    assert (trial.result["started_at"], second["resume"]) == (15, "full")
+    assert trial.result["started_at"] == 15
+    assert second["difference"].endswith("its random numbers are others than before (torch).")
     assert (first["last_step"], second["last_step"]) == (17, 30) and summary["verified"]
 
 
