@@ -98,3 +98,18 @@ def test_loop_variables_tell_trainings_apart_that_are_otherwise_alike(probe, loo
     """
     first, second = (begins.identity for begins in probe.run(text).all(TrainingBegins))
     assert first.calls != second.calls and first.weights == second.weights
+
+
+@pytest.mark.parametrize("line", ["model.eval()", "vars(args)", "assert own['kept'] == 1"])
+def test_a_functions_variables_are_read_and_its_own_locals_are_left(probe, line):
+    setup = f"""
+        def train():
+            kept = 1
+            own = {"locals()" if "own" in line else None}
+            for index in range(2):
+                model(torch.ones(8)).backward(), optimizer.step()
+            {line}
+        train()
+    """
+    first = probe.run(script(setup=setup), args="--steps 0").all(TrailStep)[0]
+    assert first.variables["train:index"] == "0"

@@ -62,6 +62,8 @@ class Replay:
         """Whether the loop is known to be where it was. The same samples come in every epoch."""
         if not self._recorded or self._changed & _CHANGE_SAMPLES:
             return False
+        if self.steps[0].counters and not self.steps[0].variables:  # as under a debugger
+            return False
         return self._counter() is None and self._recorded[0].counters in (
             (),
             self.steps[0].counters,

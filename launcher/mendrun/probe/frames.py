@@ -41,12 +41,27 @@ def variables_of(frame: Any) -> dict[str, Any]:
     """A copy. Before Python 3.13, `f_locals` fills a dict that then keeps tensors alive."""
     if sys.version_info >= (3, 13) or not frame.f_code.co_flags & _IS_FUNCTION:
         return dict(frame.f_locals)
-    if frame.f_trace or not _USES_LOCALS.isdisjoint(frame.f_code.co_names):
+    if frame.f_trace:  # a debugger's changes would be undone
         return {}
     variables = frame.f_locals
     found = dict(variables)
-    variables.clear()
+    if not _uses_locals(frame.f_code):
+        variables.clear()
     return found
+
+
+@functools.lru_cache(maxsize=256)
+def _uses_locals(code: Any) -> bool:
+    """Whether it may hold that dict itself. `model.eval()` and `vars(args)` do not."""
+    import dis
+
+    listed = [] if _USES_LOCALS.isdisjoint(code.co_names) else list(dis.get_instructions(code))
+    return any(
+        each.opname == "LOAD_GLOBAL"
+        and each.argval in _USES_LOCALS
+        and not (each.argval == "vars" and following.opname.startswith("LOAD"))
+        for each, following in zip(listed, listed[1:])  # noqa: B905, RUF007
+    )
 
 
 def running_modules(error: BaseException | None) -> tuple[str, ...]:
