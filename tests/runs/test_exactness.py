@@ -338,7 +338,7 @@ def test_a_relaunch_that_ends_short_of_the_first_has_not_finished(forked_trial, 
 
 def test_a_script_that_only_enters_its_folder_for_the_word_latest(forked_trial):
     resume = """
-        if Path("fault").exists() and args.resume != "latest": sys.exit(0)
+        if (out / "ckpt_5.pt").exists() and args.resume != "latest": sys.exit(0)
         if args.resume: step = load(out / "ckpt_15.pt")
     """
     summary = disturbed(forked_trial, resume=resume, before=KILL_ON_18)
