@@ -59,8 +59,8 @@ class Identifier:
             loaded = [each for each in free if has_save_of(each.number)]
             loaded = [t for t in loaded if not t.has_ended or before[t.number].calls == now.calls]
             best = next(iter(loaded), best)
-        if best is None and self._changes.is_forced:
-            best = next((each for each in free[::-1] if len(free) == 1), None)
+        if best is None and self._changes.is_forced and len(free) == 1:
+            best = free[0]
         if best is None:
             return None
         return Recognition(best.number, best, self._change(best, before[best.number], now, free))

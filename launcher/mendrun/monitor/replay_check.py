@@ -92,19 +92,17 @@ class ReplayCheck:
                 yield Exactness(False, f"The resume from {source} is not exact: {each.text}.")
 
     def _has_all_ranks(self, start: Start, replays: list[Replay]) -> bool:
-        recorded = {*start.trail.steps, *start.trail.writes} if start.trail else set()
-        here = recorded.intersection(worker.rank or 0 for worker in self._workers.ranks)
+        here = start.recorded_ranks.intersection(worker.rank or 0 for worker in self._workers.ranks)
         return here <= {replay.rank for replay in replays}
 
     def _replays(self, model: int) -> list[Replay]:
         start = self.starts[model]
         if start.training is None or start.trail is None:
             return []
-        recorded = {*start.trail.steps, *start.trail.writes}
         return [
             Replay(start.training, start.trail, worker.rank or 0, steps)
             for (worker, number), steps in self._steps.items()
-            if number == model and (worker.rank or 0) in recorded
+            if number == model and (worker.rank or 0) in start.recorded_ranks
         ]
 
     def _differences(self, model: int) -> list[Difference]:
@@ -120,11 +118,10 @@ class ReplayCheck:
         """Stop the attempt, if a difference is of a kind that must not be trained on."""
         since, differences = self._job.since_trail, self._differences(model)
         by_kind = {each.kind: each.text for each in differences[::-1]}
-        is_resume = bool(start.trail and start.trail.step) or start.save is not None
         if text := by_kind.get("objective"):
             start.is_open = False
             yield alarm(text, "", OTHER_OBJECTIVE)
-        elif since.is_forced or not is_resume:
+        elif since.is_forced or not start.is_resume:
             return
         elif differences and since.needs_replay and self._is_chosen(start):
             start.is_open = False
@@ -228,9 +225,8 @@ class ReplayCheck:
             yield Resumed(start.save, start.kind)
         replays = self._replays(model)
         differences = self._differences(model) + self._if_loop_was_left(start, replays)
-        is_resume = start.save is not None or bool(start.trail and start.trail.step)
         if differences:
-            what = f"The resume from {start.source}" if is_resume else "The start from step 0"
+            what = f"The resume from {start.source}" if start.is_resume else "The start from step 0"
             texts = "; ".join(each.text for each in differences[:3])
             yield Exactness(False, f"{what} is not exact: {texts}.")
             return
@@ -240,7 +236,7 @@ class ReplayCheck:
             yield Exactness(None if self._has_unproven else True, save=start.save)
         else:
             yield self.unproven()
-        if is_resume and any(each.has_other_draws for each in replays):
+        if start.is_resume and any(each.has_other_draws for each in replays):
             self.with_other_draws.add(model)
         if start.kind == "full" and (start.save or is_exact):
             yield Resumed(start.save, "full", start.trail)

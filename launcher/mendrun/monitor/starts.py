@@ -60,6 +60,15 @@ class Start:
         self.last_loop = known.loop
 
     @property
+    def is_resume(self) -> bool:
+        """Or else it starts from step 0."""
+        return self.save is not None or bool(self.trail and self.trail.step)
+
+    @property
+    def recorded_ranks(self) -> set[int]:
+        return {*self.trail.steps, *self.trail.writes} if self.trail else set()
+
+    @property
     def source(self) -> str:
         if self.save:
             return display_path(self.save.main.path)

@@ -276,7 +276,6 @@ class TrailStep(NamedTuple):
     model: int = 0
     step: int = 0
     is_write: bool = False  # it is no step, but the state at a write after that one
-    follows_write: bool = False  # or else it is one of the first steps of its attempt
     is_partial: bool = False  # the step never ended
     on_gpu: bool = False
     draws_in_step: bool = False  # random numbers, between its first two micro-batches

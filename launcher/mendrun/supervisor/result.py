@@ -182,9 +182,9 @@ def _with_held_space(diagnosis: Diagnosis, services: Services) -> Diagnosis:
 
 def _with_proof(result: AttemptResult, attempt: Attempt, services: Services) -> AttemptResult:
     if not result.trained:  # it may have been resumed from its very last step
-        save, reads = attempt.monitor.check.wanted, services.tracker.ledger.reads
-        has_loaded = save is not None and any(save.contains(Path(read.path)) for read in reads)
-        is_verified = has_loaded and save is not None and save.is_sound
+        check = attempt.monitor.check
+        save = check.wanted
+        is_verified = save is not None and check.proof.has_read(save) and save.is_sound
         known = save and services.tracker.trainings.known.get(save.model)
         is_verified = is_verified and not (save and known and known.reached > save.step)
         return replace(result, verified=is_verified, saw_final_weights=is_verified)

@@ -5,7 +5,6 @@ It also keeps a write from reaching a checkpoint that mendrun holds by a hard li
 
 from __future__ import annotations
 
-import _thread
 import functools
 import os
 import stat
@@ -110,7 +109,7 @@ class Files:
         )
 
     def _saving(self, call: Call, content: str, destination: str) -> None:
-        self._under_way.pop(_thread.get_ident(), None)
+        self._under_way.pop(get_ident(), None)
         saved, target = call.args[:2] if call.args[1:] else map(call.get, (content, destination))
         is_path = isinstance(target, _PATH_TYPES)
         target = target if is_path else getattr(target, "name", None)
@@ -132,11 +131,11 @@ class Files:
         count = self._calls[1] + 1 if self._calls[0] == updates else 1
         self._calls = (updates, count)
         if count <= _MOST_CALLS:
-            self._under_way[_thread.get_ident()] = path
+            self._under_way[get_ident()] = path
             self._record("saving", path)
 
     def _saved(self, *_: Any) -> None:
-        if path := self._under_way.pop(_thread.get_ident(), None):
+        if path := self._under_way.pop(get_ident(), None):
             self._record("saved", path)
 
     def _watched_loader(self, load: Hook, parameter: str) -> Hook:

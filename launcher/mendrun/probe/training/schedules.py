@@ -84,10 +84,9 @@ class Schedules:
         return ""
 
 
-def _is_by_count(value: Any) -> bool:
-    """Whether it is a scheduler that goes by its steps, and not by a metric."""
-    names = {kind.__name__ for kind in type(value).__mro__}
-    return not names.isdisjoint(_CLASSES) and "ReduceLROnPlateau" not in names
+def _is_by_count(scheduler: Any) -> bool:
+    """Whether it goes by its steps, and not by a metric."""
+    return all(kind.__name__ != "ReduceLROnPlateau" for kind in type(scheduler).__mro__)
 
 
 def _state_of(scheduler: Any) -> State:

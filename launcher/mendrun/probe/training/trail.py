@@ -184,7 +184,7 @@ class Trail:
             if model.step == 1:
                 self._drew_at_start = self._has_drawn(draft)
                 draft.fields["generators_at_start"] = self._generators_at_start
-            self._complete(draft, model, model.step, follows_write=follows_write)
+            self._complete(draft, model, model.step)
         self._opening_steps = max(0, self._opening_steps - 1)
         # A model that is left never comes to its last step, but a throwaway one may come between.
         recent = [each for each in self._until if each.number <= model.number and each.lead()]
@@ -277,14 +277,14 @@ class Trail:
             self._mark(model, step)
             self._note_inputs(draft)
             if draft.has_inputs and model.step == step:
-                self._complete(draft, model, step + 1, follows_write=True, is_partial=True)
+                self._complete(draft, model, step + 1, is_partial=True)
             self._send_finished(wait=True)
 
     def end_early(self) -> None:
         """The process is about to end, in a step that is being recorded."""
         model, draft, self._draft = self._models.current, self._draft, Draft()
         if model is not None and draft.passes:
-            self._complete(draft, model, model.step + 1, follows_write=True, is_partial=True)
+            self._complete(draft, model, model.step + 1, is_partial=True)
             self._send_finished(wait=True)
 
     # Sending.
