@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 dist.init_process_group("gloo")
 rank = dist.get_rank()
+earlier = []  # a finished model may live on, whenever Python would collect it
 
 
 class Net(nn.Module):
@@ -28,6 +29,7 @@ class Net(nn.Module):
 def train(case, steps=35):
     model = Net(case)
     ddp = DistributedDataParallel(model, broadcast_buffers=False)
+    earlier.append(ddp)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     if case == "sharded_optimizer":
         shared = [weight for weight in model.parameters() if weight is not model.own]

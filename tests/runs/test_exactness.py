@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import KILL_ON_18, NEWEST_BY_ITSELF, ONE_PROCESS, script
+from harness import KILL_ON_18, NEWEST_BY_ITSELF, ONE_PROCESS, WAIT_FOR_STANDBY, script
 
 pytestmark = pytest.mark.trains
 
@@ -266,9 +266,12 @@ def test_a_script_with_no_seed_builds_the_same_things_again(forked_trial):
 
 @pytest.mark.long
 def test_but_two_runs_and_two_ranks_do_not_and_sets_keep_their_order(trial):
-    top = "import random; print(random.random(), list(set('abcdefghij')), sep='|', flush=True)"
-    trial.script(top=top, before=KILL_ON_18)
+    # In one write, or the two ranks' lines could mix.
+    top = """    import random; os.write(1, f"{random.random()}|{set('abcdefghij')}\\n".encode())"""
+    before = "if step == 18 and once(): wait_for_standby(); die()"
+    trial.script(top=WAIT_FOR_STANDBY + top, before=before)
     trial.run("--standalone --nproc_per_node 2 train.py", 0, ["crash", None])
+    assert trial.events("standby_released")
     draws, orders = zip(*(line.split("|") for line in trial.stdout.splitlines()), strict=True)
     assert (len(draws), len(set(draws)), len(set(orders))) == (4, 2, 1)
     trial.run("--standalone train.py --steps 0")

@@ -75,6 +75,7 @@ def _observe(probe: Probe, models: Models) -> None:
     trail = Trail(probe, models)
     Endings(probe, models)
     Weights(probe, models)
+    Replicas(probe, models)
     Files(probe, Saves(probe, models))
     for observer in (
         DtypeObserver,
@@ -87,7 +88,6 @@ def _observe(probe: Probe, models: Models) -> None:
         ProcessGroup,
         Phases,
         Fetches,
-        Replicas,
         Wandb,
         Mlflow,
         SourceFiles,

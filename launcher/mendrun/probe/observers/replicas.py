@@ -20,6 +20,7 @@ from ..context import Probe
 from ..hooks import Call
 from ..protocol import CHECKSUM_DIGITS, ReplicaChecksums, ReplicaWeights
 from .fingerprint import digest, sum_of_bits
+from .models import Model, Models
 from .peers import group_name
 
 _EARLY_STEPS = 200
@@ -41,6 +42,7 @@ class Replica:
         self.sizes = {weight.numel() for weight in weights.values()} - {1}
         self.total = sum(weight.numel() for weight in weights.values())
         self.name = digest((group_name(wrapper.process_group), number, self.weights))
+        self.model: Model | None = None  # whose steps it counts
         self.has_synced = False  # a forward pass has asked for that since the last update
         self.was_synced = True  # the last update
         self.synced = self.unsynced = 0  # updates
@@ -63,8 +65,9 @@ class Replica:
 class Replicas:
     """Hooks DistributedDataParallel, and looks out for signs that its ranks differ on purpose."""
 
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Probe, models: Models) -> None:
         self._probe = probe
+        self._models = models
         self._replicas: dict[int, Replica] = {}  # by the id of a wrapper that is alive
         self._made = 0
         self._watches_collectives = False
@@ -96,6 +99,10 @@ class Replicas:
 
     def _stepped(self) -> None:
         for replica in list(self._replicas.values()):
+            if replica.has_synced or replica.model is None:
+                replica.model = self._models.current
+            elif replica.model is not self._models.current:
+                continue  # an earlier training's, which Python has yet to collect
             replica.count_update()
             if not replica.was_synced:
                 self._watch_collectives()
@@ -104,11 +111,11 @@ class Replicas:
             if replica.unread and not device.is_capturing():
                 self._send(replica)
 
-    def _saving(self, _: Any) -> None:
+    def _saving(self, model: Model) -> None:
         """Where every rank takes part in a save, this compares them right after it."""
         self._probe.on("backward", self._backward)
         for replica in list(self._replicas.values()):
-            replica.is_due = True
+            replica.is_due |= replica.model is model
 
     def _backward(self, *_: Any) -> None:
         """Not at the update: a save may swap the weights, and some optimizers share them later."""
