@@ -55,6 +55,16 @@ def test_a_resume_is_called_full_only_at_the_next_save():
     assert run.replies == [Reply(1), Reply(2), Reply(3, is_settled=True)]
 
 
+def test_a_good_save_concludes_only_a_start_that_it_lies_beyond():
+    run, worker = relaunched(save(model=1), trainings=2)
+    load(run, worker, model=1)
+    for late in (save(36, model=0), save(20, model=1)):
+        run.actions += run.monitor.check.on_good_save(late)
+    assert run.confirmed == []
+    run.actions += run.monitor.check.on_good_save(save(30, model=1))
+    assert run.confirmed == [CONFIRMED]
+
+
 def test_or_at_the_end_of_the_attempt():
     run, worker = relaunched()
     load(run, worker)

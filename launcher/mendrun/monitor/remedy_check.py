@@ -57,6 +57,9 @@ class RemedyCheck(Detector):
         """The attempt is over: judge its resume by what there is."""
         yield from () if self.has_failed else self.proof.replay.settle()
 
+    def on_good_save(self, save: Save) -> Iterator[Action]:
+        yield from () if self.has_failed else self.proof.replay.on_good_save(save)
+
     def _until_alarm(self, actions: Iterable[Action]) -> Iterator[Action]:
         for action in actions:
             self.has_failed = isinstance(action, Alarm)

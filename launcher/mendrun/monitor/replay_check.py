@@ -208,6 +208,13 @@ class ReplayCheck:
         if is_due and not (trail and any(trail.steps.values())):
             yield job_changed(f"{since.description}, and no recorded step can show it to be alike")
 
+    def on_good_save(self, save: Save) -> Iterator[Action]:
+        """Conclude the starts that it lies beyond. An earlier fold's may be verified this late."""
+        for model, start in self.starts.items():
+            began_at = start.save.step if start.save else 0
+            if start.is_open and (save.model, save.step) > (model, began_at):
+                yield from self._conclude(start, model)
+
     def settle(self) -> Iterator[Action]:
         """The attempt, or a stage of it, is over: judge by what there is."""
         for model, start in self.starts.items():

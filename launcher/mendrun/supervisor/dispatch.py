@@ -67,8 +67,8 @@ class Dispatcher:
             self._receive(worker, message, when)
         if time.monotonic() >= self._next_tick:
             self._next_tick = time.monotonic() + _TICK_SECONDS
-            if self._saves.poll():
-                self.perform(self._monitor.check.settle())
+            for save in self._saves.poll():
+                self.perform(self._monitor.check.on_good_save(save))
             self._note_sources()
             self.perform(self._monitor.on_tick(self._usage(), time.time()))
         if time.monotonic() >= self._next_record:

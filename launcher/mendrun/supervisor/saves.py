@@ -105,8 +105,8 @@ class AttemptSaves:
                 self._workers.note_save(save.model)
             save.baseline = self._monitor.numerics.baseline(save.model, save.step)
 
-    def poll(self) -> bool:
-        """Returns whether a new save has turned out good."""
+    def poll(self) -> list[Save]:
+        """Returns the new saves that have turned out good."""
         tracker, trouble_since = self._tracker, self._monitor.numerics.trouble_since
         self._read_ledger()
         if time.monotonic() >= self._next_recheck:
@@ -125,7 +125,7 @@ class AttemptSaves:
         if settled:
             self._share()
             self._services.state_file.store(state=self.state)
-        return bool(good)
+        return good
 
     def on_exit(self) -> None:
         self._read_ledger()
