@@ -199,6 +199,30 @@ def test_forgotten_state_that_only_later_steps_use_is_told(forked_trial, name):
     assert "waited" in name or not is_as_undisturbed(forked_trial)
 
 
+SECOND_ITERATORS = {
+    "loader": "iter(torch.utils.data.DataLoader(rows, 2))",
+    "cycled loader": "itertools.cycle(torch.utils.data.DataLoader(rows, 2))",
+    "list": "iter(list(rows))",
+    "generator": "(rows[index] for index in range(40))",
+}
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+@pytest.mark.parametrize("name", SECOND_ITERATORS)
+def test_a_second_iterator_must_be_back_where_it_was(forked_trial, name, is_restored):
+    setup = f"""
+        import itertools
+        rows = torch.arange(320.0).view(40, 8) / 320
+        extra = {SECOND_ITERATORS[name]}
+        for _ in range(step // 10 * {is_restored}): next(extra)
+    """
+    before = f"if step % 10 == 0: x = x + next(extra).mean()\n{KILL_ON_18}"
+    forked_trial.script(setup=setup, before=before)
+    attempt = forked_trial.run(ONE_PROCESS, 0, ["crash", None])["attempts"][1]
+    is_same = forked_trial.result["weights"] == forked_trial.undisturbed().result["weights"]
+    assert attempt["exact"] is is_same is is_restored
+
+
 def test_a_checkpoints_own_copy_of_the_weights_is_not_state(forked_trial):
     save = """
         saved = state() | {"model": {k: v.clone() for k, v in model.state_dict().items()}}

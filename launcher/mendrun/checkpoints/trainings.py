@@ -27,6 +27,11 @@ class Trail:
         if index == len(own) or (index == len(own) - 1 and own[-1].is_partial):
             own[index:] = [entry]
 
+    def state_of(self, rank: int) -> TrailStep | None:
+        """Give the variables and generators at the first step after the write, or else at it."""
+        steps = [step for step in self.steps.get(rank, ())[:1] if step.random]
+        return next(iter(steps), self.writes.get(rank))
+
 
 @dataclass
 class KnownTraining:

@@ -85,9 +85,7 @@ class Replay:
 
     @property
     def _before(self) -> TrailStep | None:
-        """The state at the first step after the save, or else at the save itself."""
-        steps = [step for step in self.trail.steps.get(self.rank, ())[:1] if step.random]
-        return next(iter(steps), self.trail.writes.get(self.rank))
+        return self.trail.state_of(self.rank)
 
     @property
     def _first(self) -> TrailStep | None:
@@ -287,6 +285,12 @@ class Replay:
             start, new = first.tensors.get(name, old), now.tensors.get(name, old)
             if start != old != new and (new == start or not may_round_otherwise):
                 yield Difference("state", f"`{_shown(name)}` has other values than before")
+        for name, old in before.iterators.items():
+            if first.iterators.get(name, old) == now.iterators.get(name) != old:
+                yield Difference("state", f"the iterator `{_shown(name)}` is back at its start")
+        for lost in set(before.slow_passes).difference(now.passes, first.passes):
+            taken = lost.rpartition(" ")[2]
+            yield Difference("state", f"a second DataLoader is no longer at its batch {taken}")
         for name, old in before.random.items():
             is_other = first.random.get(name, old) != old != now.random.get(name, old)
             if is_other and not (name == "torch" and before.data):  # a DataLoader draws from that

@@ -156,14 +156,25 @@ class ResumeProof:
             yield alarm(text, cure, "several_trainings")
 
     def reply_to(self, worker: Worker, update: FirstUpdate, request: int) -> Reply:
-        """With the schedulers' recorded state, which only the worker can compare."""
-        start, rank = self.starts.get(update.model), worker.rank or 0
-        trail = start and start.trail
-        if not (trail and trail.step):
+        """Reply with the recorded schedulers and variables, which only the worker can judge."""
+        trail, rank = self._trail_for(update.model), worker.rank or 0
+        state = trail.state_of(rank) if trail and trail.step else None
+        if trail is None or state is None:
             return Reply(request)
-        steps = [step for step in trail.steps.get(rank, ())[:1] if not step.is_partial]
-        before = next(iter(steps), trail.writes.get(rank, TrailStep()))
-        return Reply(request, schedulers=before.schedulers, schedulers_may_lag=before.is_write)
+        whole = trail.writes.get(rank, TrailStep()) if state.is_partial else state
+        return Reply(
+            request,
+            schedulers=whole.schedulers,
+            schedulers_may_lag=whole.is_write,
+            variables=state.variables,
+        )
+
+    def _trail_for(self, model: int) -> Trail | None:
+        """Find the trail to repeat, also before the rank that wrote the save has spoken."""
+        if model in self.starts:
+            return self.starts[model].trail
+        known, wanted = self._earlier.get(model), self.wanted
+        return known.trail_at(wanted.step) if known and wanted and wanted.model == model else None
 
     def _check_other_rank(
         self, start: Start, worker: Worker, update: FirstUpdate

@@ -60,11 +60,13 @@ def is_from_signal_handler(error: BaseException) -> bool:
 
 def is_symbolic(args: tuple[Any, ...]) -> bool:
     """Whether a tracer is calling with a tensor's stand-in, and would record a hook's work too."""
-    return (
-        bool(args)
-        and hasattr(kind := type(args[0]), "__torch_function__")
-        and any(base.__name__ in _SYMBOLIC for base in kind.__mro__)
-    )
+    return bool(args) and _is_symbolic_class(type(args[0]))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _is_symbolic_class(kind: type) -> bool:
+    is_tensor_like = hasattr(kind, "__torch_function__")
+    return is_tensor_like and any(base.__name__ in _SYMBOLIC for base in kind.__mro__)
 
 
 class Hooks:
@@ -201,7 +203,7 @@ class Hooks:
 
     def hide_from_compiler(self, dynamo: Any) -> None:
         torch = sys.modules["torch"]
-        helpers = (Call.__init__, is_symbolic)
+        helpers = (Call.__init__, is_symbolic, _is_symbolic_class.__wrapped__)
         for function in (self.guard(print), self.wrapper(print, None, None), *helpers):
             dynamo.eval_frame.skip_code(function.__code__)
         self.is_compiling = torch.compiler.is_dynamo_compiling

@@ -290,10 +290,13 @@ class TrailStep(NamedTuple):
     random: Mapping[str, str] = {}  # digests of the generators' states
     generators_at_start: Mapping[str, str] = {}  # the job's own, as a framework's loop began
     variables: Mapping[str, str] = {}  # the numbers, by `function:name`
-    steering: tuple[str, ...] = ()  # in a replay: those by which the job decides what to do
+    steering: tuple[str, ...] = ()  # in a replay: changed ones by which the job decides
     copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
     needed_later: tuple[str, ...] = ()  # those of the copies that the job will load or return
     tensors: Mapping[str, str] = {}  # digests of the job's other tensors
+    iterators: Mapping[str, str] = {}  # digests of the positions of those in its variables
+    passes: tuple[str, ...] = ()  # the open ones over DataLoaders: a digest, and the batches taken
+    slow_passes: tuple[str, ...] = ()  # those of them that only some steps draw from
     loop: str = ""  # the outermost hand-written one that it is in
     counters: tuple[str, ...] = ()  # that loop's variables
     bounds: str = ""  # the values that its `range` is made of; empty if they are not all known
@@ -674,6 +677,7 @@ class Reply(NamedTuple):
     # After FirstUpdate.
     schedulers: str = ""  # as they were recorded for this step
     schedulers_may_lag: bool = False  # or rather at the save, perhaps before their step
+    variables: Mapping[str, str] = {}  # as they were recorded
 
 
 class DumpStack(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ def text_of(path: str) -> str:
     return "".join(linecache.getlines(path))
 
 
+@functools.lru_cache(maxsize=4)
 def parse(path: str) -> ast.Module:
     """Empty for a file that is not Python, or that the user is editing."""
     import ast

@@ -103,8 +103,8 @@ class FirstUpdates:
         if is_first:
             probe.fire("first_update")
         reply = None if request is None else probe.link.wait_for_reply(request)
-        if reply and reply.schedulers:
-            probe.fire("check_schedulers", record.model, reply.schedulers, reply.schedulers_may_lag)
+        if probe.orders.prove:
+            probe.fire("replay_begins", record.model, reply)
 
 
 def _may_join(other: OptimizerRecord, first: OptimizerRecord) -> bool:

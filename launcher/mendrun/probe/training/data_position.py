@@ -1,8 +1,9 @@
-"""Follows the pass over a DataLoader that the training draws its batches from."""
+"""Follows the passes over DataLoaders that the training draws its batches from."""
 
 from __future__ import annotations
 
 import sys
+import weakref
 from typing import Any
 
 from ..allowance import Allowance
@@ -11,29 +12,39 @@ from ..hooks import Call
 from ..protocol import DataPass
 from .digests import Inputs, digest_now
 
+_MOST_PASSES = 16
+
 
 class DataPosition:
-    """An evaluation's loader may come in between, so the one that counts gave the last batch
-    before an update."""
+    """Knows the main pass, which gave the last batch before an update, and those beside it."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._digests = Allowance(most=200, refill_seconds=0.1)
+        self._passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
         self._latest: _Pass | None = None
         self._trained_on: _Pass | None = None
         self._updates = 0  # when the latest gave its last batch
         probe.on("batch_loaded", self._note)
 
     def _note(self, call: Call, batch: Any) -> None:
-        iterator = call.args[0]
-        if self._updates != self._probe.updates:
-            self._updates, self._trained_on = self._probe.updates, self._latest
-        own = vars(iterator).get("_mendrun_pass")
-        if own is None or iterator._num_yielded == 1:  # persistent workers keep their iterator
+        iterator, own, updates = call.args[0], self._latest, self._probe.updates
+        if self._updates != updates:
+            self._updates, self._trained_on = updates, own
+        if own is None or own.iterator() is not iterator:
+            own = self._passes.get(iterator)
+        taken = iterator._num_yielded
+        if own is None or taken == 1:  # persistent workers keep their iterator
             first = _digest(batch) if self._digests.take() else ""
-            own = iterator._mendrun_pass = _Pass(iterator._index_sampler, first)
-        own.taken = iterator._num_yielded
+            own = self._passes[iterator] = _Pass(iterator, first, updates)
+        own.taken = taken
         self._latest = own
+
+    def open_passes(self, only_slow: bool = False) -> tuple[str, ...]:
+        """List each by its first batch and its count. A slow one serves only some of the steps."""
+        passes = [each for each in list(self._passes.values()) if each.is_open]
+        passes = [each for each in passes if each.is_slow(self._probe.updates) or not only_slow]
+        return tuple(f"{each.first_batch} {each.taken}" for each in passes[:_MOST_PASSES])
 
     def in_step(self) -> DataPass | None:
         """At a step's backward pass."""
@@ -47,18 +58,29 @@ class DataPosition:
 class _Pass:
     """One pass. It keeps neither the loader nor a batch alive."""
 
-    def __init__(self, sampler: Any, first_batch: str) -> None:
-        data, inner = sys.modules["torch"].utils.data, getattr(sampler, "sampler", None)
+    def __init__(self, iterator: Any, first_batch: str, updates: int) -> None:
+        torch, sampler = sys.modules["torch"], iterator._index_sampler
+        data, inner = torch.utils.data, getattr(sampler, "sampler", None)
         # A sampler of the job's own could take long over its length, or draw random numbers.
         plain = (data.RandomSampler, data.SequentialSampler, data.DistributedSampler)
         is_plain = getattr(type(inner), "__len__", None) in [each.__len__ for each in plain]
         self._length = len(sampler) if type(sampler) is data.BatchSampler and is_plain else None
         self._is_shuffled = type(inner).__name__.endswith("RandomSampler")
-        self._first_batch = first_batch
+        self._began_at = updates
+        self._is_for_training = torch.is_grad_enabled()
+        self.iterator = weakref.ref(iterator)
+        self.first_batch = first_batch
         self.taken = 0
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._is_for_training and self.first_batch and self.taken != self._length)
+
+    def is_slow(self, updates: int) -> bool:
+        return self.taken < updates - self._began_at
+
     def described(self) -> DataPass:
-        return DataPass(self._first_batch, self.taken, self._length, self._is_shuffled)
+        return DataPass(self.first_batch, self.taken, self._length, self._is_shuffled)
 
 
 def _digest(batch: Any) -> str:

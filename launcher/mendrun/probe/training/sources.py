@@ -23,7 +23,7 @@ class SourceFiles:
         self._inputs: dict[str, None] = {}
         probe.on("opened", self._note)
         probe.on("read", self._note)
-        probe.on("first_update", self._report)
+        probe.on("first_update", self._report_soon)
 
     def _note(self, file: Any) -> None:
         path = os.fsdecode(file)
@@ -31,8 +31,19 @@ class SourceFiles:
         if is_input and len(self._inputs) < _MOST_FILES:
             self._inputs[os.path.abspath(path)] = None
 
-    def _report(self) -> None:
+    def _report_soon(self) -> None:
+        """A relaunch leaves the search of all modules until its first step is done."""
         self._probe.off("read", self._note)
+        self._probe.off("opened", self._note)
+        if self._probe.orders.prove:
+            self._probe.on("backward", self._report)
+            self._probe.on("exit", self._report)
+        else:
+            self._report()
+
+    def _report(self, *_: Any) -> None:
+        self._probe.off("backward", self._report)
+        self._probe.off("exit", self._report)
         files = filter(None, map(file_of, list(sys.modules)))
         code = [os.path.abspath(file) for file in files if not is_library(file)][:_MOST_FILES]
         inputs = [path for path in self._inputs if path not in code]

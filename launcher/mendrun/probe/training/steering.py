@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..frames import is_library
 from ..source import parse
@@ -17,10 +17,12 @@ from .position import Stack
 from .variables import Variables
 
 
-def steering_numbers(stack: Stack, variables: Variables) -> tuple[str, ...]:
+def steering_numbers(
+    numbers: Mapping[str, str], stack: Stack, owners: Mapping[str, type]
+) -> tuple[str, ...]:
     found = []
-    for name, text in variables.numbers.items():
-        files = _files_of(name, stack, variables)
+    for name, text in numbers.items():
+        files = _files_of(name, stack, owners)
         finders = [_deciding_names, _loss_names] if "." in text else [_deciding_names]
         if any(_last_part(name) in find(file) for file in files for find in finders):
             found.append(name)
@@ -33,7 +35,7 @@ def copies_for_later(stack: Stack, variables: Variables) -> tuple[str, ...]:
     for name in variables.copies:
         is_in_dict = issubclass(variables.owners.get(name, object), dict)
         word = _last_part(name.rpartition(".")[0] if is_in_dict else name)
-        files = (file for file in _files_of(name, stack, variables) if not is_library(file))
+        files = (file for file in _files_of(name, stack, variables.owners) if not is_library(file))
         found += [name] if any(word in _loaded_names(file) for file in files) else []
     return tuple(found)
 
@@ -42,9 +44,9 @@ def _last_part(name: str) -> str:
     return name.rpartition(":")[2].rpartition(".")[2]
 
 
-def _files_of(name: str, stack: Stack, variables: Variables) -> Iterator[str]:
+def _files_of(name: str, stack: Stack, owners: Mapping[str, type]) -> Iterator[str]:
     """That of its function, and those of its owner's classes."""
-    kinds = variables.owners[name].__mro__ if name in variables.owners else ()
+    kinds = owners[name].__mro__ if name in owners else ()
     modules = [kind.__module__ for kind in kinds]
     if "torch.optim.lr_scheduler" in modules and "ReduceLROnPlateau" not in str(kinds):
         return  # its rates are compared instead

@@ -15,7 +15,7 @@ from ..allowance import Allowance
 from ..context import Probe
 from ..frames import user_frames
 from ..observers.models import Model, Models, OptimizerRecord, parameters_of
-from ..protocol import TRAIL_STEPS, TrailStep
+from ..protocol import TRAIL_STEPS, Reply, TrailStep
 from .data_position import DataPosition
 from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
 from .first_input import FirstInput
@@ -38,6 +38,7 @@ class Draft:
         self.passes = 0
         self.has_inputs = False
         self.stack = Stack([], {})
+        self.owners: dict[str, type] = {}  # of its variables
         self.bounds: dict[Any, str] = {}  # of each of its loops
 
     def finished(self, wait: bool) -> TrailStep | None:
@@ -92,7 +93,7 @@ class Trail:
         probe.hooks.on_import("torch", lambda _: self._listen())
         probe.on("training_may_begin", self._begin_training)
         probe.on("may_be_saving", self.note_write)
-        probe.on("check_schedulers", self._check_schedulers)
+        probe.on("replay_begins", self._begin_replay)
         probe.on("replay_wanted", self._send_replay)
         probe.on("crash", self._send_finished)
         probe.on("exit", self._finish)
@@ -137,7 +138,7 @@ class Trail:
             self._gpu = loss.device if loss.is_cuda else None
             self._note_inputs(draft)
             draft.fields["data"] = self._data.in_step()
-            self._look(draft, may_be_replay=self._opening_steps == TRAIL_STEPS)
+            self._look(draft)
         elif draft.passes == 2:
             random = draft.fields.get("random", {})
             now = global_generators(self._gpu).items()
@@ -146,7 +147,7 @@ class Trail:
             for readable in device.readable([loss]):
                 draft.values.add_floats("losses", readable)
 
-    def _look(self, draft: Draft, may_be_replay: bool = False) -> None:
+    def _look(self, draft: Draft) -> None:
         """Note the variables and the random state."""
         stack = current_stack() if self.objects is None else Stack([], self.objects())
         optimizers = _optimizers(self._models.records.values())
@@ -160,11 +161,15 @@ class Trail:
         draft.fields["needed_later"] = copies_for_later(stack, variables)
         random = {**variables.generators, **global_generators(self._gpu)}
         draft.fields.update(variables=variables.numbers, random=random)
+        draft.fields.update(
+            iterators=variables.iterators,
+            passes=self._data.open_passes(),
+            slow_passes=self._data.open_passes(only_slow=True),
+        )
         draft.stack = Stack(stack.places, {})
+        draft.owners = variables.owners
         draft.bounds = {loop.node: loop.bounds(stack.variables) for loop in stack.loops()}
         self._probe.fire("variables_read", stack, variables)
-        if may_be_replay and self._probe.orders.prove:
-            draft.fields["steering"] = steering_numbers(stack, variables)
 
     def _note_update(self, optimizer: Any) -> None:
         draft = self._draft
@@ -226,9 +231,19 @@ class Trail:
         )
         self._unread.append(draft)
 
-    def _check_schedulers(self, model: Model, recorded: str, may_lag: bool) -> None:
-        optimizers = _optimizers(self._models.of(model))
-        self._draft.fields["schedule"] = self._schedules.difference(optimizers, recorded, may_lag)
+    def _begin_replay(self, model: Model, recorded: Reply | None) -> None:
+        """Judge what only this process can. Source is slow to read, so only for what differs."""
+        draft = self._draft
+        numbers = draft.fields.get("variables", {})
+        if recorded is not None:
+            numbers = {k: v for k, v in numbers.items() if recorded.variables.get(k, v) != v}
+        draft.fields["steering"] = steering_numbers(numbers, draft.stack, draft.owners)
+        if recorded and recorded.schedulers:
+            draft.fields["schedule"] = self._schedules.difference(
+                _optimizers(self._models.of(model)),
+                recorded.schedulers,
+                recorded.schedulers_may_lag,
+            )
 
     # Writes and rescues.
 

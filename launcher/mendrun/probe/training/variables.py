@@ -7,21 +7,23 @@ classes. It runs none of the job's own code.
 from __future__ import annotations
 
 import _random
+import gc
 import marshal
 import sys
 from binascii import crc32
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
-from types import FunctionType, ModuleType
+from itertools import cycle, islice
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from .. import device
-from ..frames import is_library
+from ..frames import is_library, variables_of
 
 _MOST_NUMBERS, _MOST_INSIDE, _MOST_COPIES = 400, 100, 8
 _MOST_TENSORS = 16
 _METER_SIZE = 4  # up to this, a tensor is taken to add up losses for a log
 _OPAQUE = (type, ModuleType, FunctionType)
+_SEQUENCE_ITERATORS = {type(iter(each)) for each in ([], (), range(0))}
 
 
 class Variables:
@@ -34,6 +36,7 @@ class Variables:
         self._shapes = {each.shape for each in trained}
         self.numbers: dict[str, str] = {}
         self.generators: dict[str, str] = {}
+        self.iterators: dict[str, str] = {}  # digests of how far each has come
         self.copies: dict[str, list[Any]] = {}  # the first and the last tensor of each
         self.tensors: dict[str, Any] = {}  # scalars with a gradient, such as the loss
         self.others: dict[str, Any] = {}  # tensors that may hold state, such as a memory bank
@@ -63,6 +66,8 @@ class Variables:
                 self.numbers[name] = text
         elif state := generator_state(value):
             self.generators[name] = state
+        elif (position := _position_of(value)) is not None:
+            self.iterators[name] = bytes_digest(repr(position).encode())
         elif id(value) not in self._seen:
             self._seen.add(id(value))
             self._take_copy(name, value)
@@ -142,6 +147,18 @@ def generator_state(value: Any) -> str:
     if numpy and kind is getattr(numpy, "Generator", None):
         return _numpy_digest(value.bit_generator.state)
     return ""
+
+
+def _position_of(value: Any) -> Any:
+    """Give numbers that change as an iterator is drawn from; None for any other object."""
+    kind = type(value)
+    if kind in _SEQUENCE_ITERATORS:
+        return value.__length_hint__()
+    if kind is cycle:
+        return [len(each) for each in gc.get_referents(value) if type(each) is list]
+    if kind is GeneratorType and value.gi_frame and not value.gi_running:
+        return [each for each in variables_of(value.gi_frame).values() if type(each) is int]
+    return None
 
 
 def _numpy_digest(state: dict[str, Any]) -> str:
