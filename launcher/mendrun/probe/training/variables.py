@@ -23,7 +23,7 @@ _MOST_NUMBERS, _MOST_INSIDE, _MOST_COPIES = 400, 100, 8
 _MOST_TENSORS = 16
 _METER_SIZE = 4  # up to this, a tensor is taken to add up losses for a log
 _OPAQUE = (type, ModuleType, FunctionType)
-_SEQUENCE_ITERATORS = {type(iter(each)) for each in ([], (), range(0))}
+_SEQUENCE_ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(range(1))))
 
 
 class Variables:
