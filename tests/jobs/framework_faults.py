@@ -6,7 +6,8 @@ exact resume ends with an undisturbed run's weights. An epoch has 8 steps.
 Each fault is `KIND:PLACE:STEP:RANK`, and strikes once. RANK may be `all`.
 
 * KIND is `kill`, `raise`, `hang`, `full` (no space left), or `wait` (until the file `go` exists).
-  On a device there is also `stall`, as behind a collective, and on the stand-in, `assert`.
+  On a device there is also `stall`: a sync that never ends. The stand-in's own faults are `assert`,
+  `copies` (none ends any more) and `abort` (of NCCL).
 * PLACE is `forward`, `accumulation` (a later micro-batch), `update` (after half of it),
   `callback` (after the step), `evaluation`, or `save` (whenever the weights are taken).
 """
@@ -39,10 +40,12 @@ parser.add_argument("--seconds", type=float, default=0.0)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--sharding", choices=["zero2", "fsdp"])
 parser.add_argument("--device", choices=["cpu", "stand-in", "cuda"], default="cpu")
+parser.add_argument("--optimizer", choices=["momentum", "adamw"], default="momentum")
 parser.add_argument("--options", type=json.loads, default={})
 parser.add_argument("--resume_from_checkpoint")
 args = parser.parse_args()
 RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+NODES = WORLD if args.device == "cuda" else 1  # see `share_one_gpu`
 OUT, BATCH = Path(args.output_dir), 4
 OUT.mkdir(exist_ok=True)
 step, passes = 1, 0  # the step that is under way, and its forward passes so far
@@ -57,18 +60,23 @@ def fault(place):
         marker.write_text(str(os.getpid()))
         if kind == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
-        if kind in ("stall", "assert"):
-            if args.device == "cuda":
-                torch.cuda._sleep(10**12)
-            else:
-                sys.modules["fake_cuda"].fail(kind)
-            kind = "hang" if kind == "stall" else "raise"
+        if kind == "stall":
+            torch.cuda._sleep(10**12)
+            torch.cuda.synchronize()
+        if kind == "abort":
+            return sys.modules["fake_cuda"].abort() or time.sleep(0.5)
+        if kind in ("assert", "copies"):
+            sys.modules["fake_cuda"].fail(kind)
+            if kind == "copies":
+                return None
+            kind = "raise"
         if kind == "raise":
             raise KeyError("eval_accuracy")
         if kind == "full":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         while kind == "hang" or not Path("go").exists():
             time.sleep(0.02 if kind == "wait" else 1000)
+    return None
 
 
 def step_begins(number):
@@ -121,7 +129,7 @@ class Momentum(torch.optim.Optimizer):
 
 
 def optimizer_for(model):
-    if args.sharding:
+    if args.sharding or args.optimizer == "adamw":
         return torch.optim.AdamW(model.parameters(), lr=0.02)
     return Momentum(model.parameters())
 
@@ -139,7 +147,9 @@ def with_trainer(model, data):
     settings = dict(
         use_cpu=args.device != "cuda", report_to="none", disable_tqdm=True, **args.options
     )
-    settings.update(ddp_backend="gloo" if WORLD > 1 else None, max_steps=args.steps)
+    settings.update(
+        ddp_backend="gloo" if WORLD > 1 and args.device != "cuda" else None, max_steps=args.steps
+    )
     settings.update(
         per_device_train_batch_size=BATCH, gradient_accumulation_steps=args.accumulation
     )
@@ -158,8 +168,6 @@ def with_trainer(model, data):
         callbacks=[Faults()],
         optimizers=(optimizer_for(model), None),
     )
-    if args.device == "stand-in":
-        importlib.import_module("fake_cuda")
     seed(RANK)
     trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
 
@@ -196,8 +204,9 @@ def with_lightning(model, data):
             return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
     trainer = lightning.Trainer(
-        accelerator="cpu",
-        devices=args.options.pop("devices", WORLD),
+        accelerator="cuda" if args.device == "cuda" else "cpu",
+        devices=args.options.pop("devices", WORLD // NODES),
+        num_nodes=NODES,
         strategy=strategies.ModelParallelStrategy(WORLD, 1) if args.sharding else "auto",
         max_steps=args.steps,
         accumulate_grad_batches=args.accumulation,
@@ -266,9 +275,20 @@ def digest(tensors):
     ).hexdigest()
 
 
+def share_one_gpu():
+    """Each rank passes for a node of its own, or NCCL would refuse two on one GPU."""
+    os.environ.update(NCCL_HOSTID=f"rank-{RANK}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    if "RANK" in os.environ:
+        os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1", GROUP_RANK=str(RANK))
+
+
+if args.device == "cuda":
+    share_one_gpu()
+if args.device == "stand-in":
+    importlib.import_module("fake_cuda")
 seed(0)
 inputs = torch.randn(8 * BATCH * WORLD * args.accumulation, 8)
-network = Regressor()
+network = Regressor().cuda() if args.device == "stand-in" else Regressor()
 globals()[f"with_{args.framework}"](network, [{"inputs": x, "labels": x.sum()} for x in inputs])
 result = {"weights": digest(network.parameters()), "buffers": digest(network.buffers())}
 if RANK == 0:
