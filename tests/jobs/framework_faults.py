@@ -3,11 +3,11 @@
 It has dropout, BatchNorm, shuffling and a use of Python's and numpy's generators, so only an
 exact resume ends with an undisturbed run's weights. An epoch has 8 steps.
 
-Each fault is `KIND:PLACE:STEP:RANK`, and strikes once. RANK may be `all`.
+Each fault is `KIND:PLACE:STEP:RANK`, and strikes once. STEP may be `any`, and RANK `all`.
 
-* KIND is `kill`, `raise`, `hang`, `full` (no space left), or `wait` (until the file `go` exists).
-  On a device there is also `stall`: a sync that never ends. The stand-in's own faults are `assert`,
-  `copies` (none ends any more) and `abort` (of NCCL).
+* KIND is `kill`, `raise`, `hang`, `full` (no space left), `slow` (3 s), or `wait` (until the file
+  `go` exists). On a device there is also `stall`: a sync that never ends. The stand-in's own faults
+  are `assert`, `copies` (none ends any more) and `abort` (of NCCL).
 * PLACE is `forward`, `accumulation` (a later micro-batch), `update` (after half of it),
   `callback` (after the step), `evaluation`, or `save` (whenever the weights are taken).
 """
@@ -55,14 +55,19 @@ def fault(place):
     for text in args.faults:
         kind, *where, rank = text.split(":")
         marker = OUT / f"struck-{text}-{RANK}"
-        if where != [place, str(step)] or rank not in (str(RANK), "all") or marker.exists():
+        is_due = where in ([place, str(step)], [place, "any"])
+        if not is_due or rank not in (str(RANK), "all") or marker.exists():
             continue
         marker.write_text(str(os.getpid()))
         if kind == "kill":
+            if args.device != "cpu":  # so that it is known which step its GPU had finished
+                torch.cuda.synchronize()
             os.kill(os.getpid(), signal.SIGKILL)
         if kind == "stall":
             torch.cuda._sleep(10**12)
             torch.cuda.synchronize()
+        if kind == "slow":
+            return time.sleep(3)
         if kind == "abort":
             return sys.modules["fake_cuda"].abort() or time.sleep(0.5)
         if kind in ("assert", "copies"):
@@ -148,7 +153,8 @@ def with_trainer(model, data):
         use_cpu=args.device != "cuda", report_to="none", disable_tqdm=True, **args.options
     )
     settings.update(
-        ddp_backend="gloo" if WORLD > 1 and args.device != "cuda" else None, max_steps=args.steps
+        ddp_backend="gloo" if "RANK" in os.environ and args.device != "cuda" else None,
+        max_steps=args.steps,
     )
     settings.update(
         per_device_train_batch_size=BATCH, gradient_accumulation_steps=args.accumulation

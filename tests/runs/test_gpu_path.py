@@ -6,7 +6,7 @@ from harness import SCALED_UPDATE
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
-STAND_IN = "import fake_cuda\n"
+STAND_IN = "import fake_cuda\nmodel.cuda()\n"
 JOB = "exec python train.py"
 HALF = """
     with torch.autocast("cpu", torch.float16):
@@ -14,9 +14,10 @@ HALF = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _stand_in(trial):
-    trial.copy("fake_cuda.py")
+@pytest.fixture
+def trial(forked_trial):
+    forked_trial.copy("fake_cuda")
+    return forked_trial
 
 
 def waits(trial):
@@ -44,6 +45,7 @@ def test_a_loss_scaler_that_starts_far_too_high_is_healthy(trial):
 def test_a_sharded_scaler_has_its_losses_read_unscaled(trial):
     setup = """
         import fake_cuda
+        model.cuda()
         from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
         scaler = ShardedGradScaler("cpu", 2.0**10)
     """
@@ -75,7 +77,7 @@ def test_a_pickle_on_every_step_costs_few_waits_whatever_the_model(trial):
 
 
 def test_a_sticky_assert_is_diagnosed_and_breaks_no_hook(trial):
-    before = 'if step == 13: fake_cuda.fail("assert"); x.sum().item()'
+    before = 'if step == 13: fake_cuda.fail("assert"); x.cuda().sum().item()'
     trial.script(setup=STAND_IN, before=before)
     summary = trial.run(JOB, 93, ["device_assert", "device_assert"])
     assert summary["attempts"][0]["last_step"] == 12

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from textwrap import dedent
 
 import pytest
 
@@ -89,9 +90,10 @@ def test_a_mismatch_between_nodes_that_comes_back_stops_the_run(trial):
 @pytest.mark.long
 def test_nodes_compare_their_ranks_and_a_rule_can_leave_a_slow_one(trial):
     """On the stand-in for a GPU, which the probe must not wait for."""
-    trial.copy("fake_cuda.py")
+    trial.copy("fake_cuda")
     before = "if step == 5 and rank: model.bias.data += 1"
-    trial.script(model=SLOW_LAYER, setup="import fake_cuda", before=before, save="")
+    model = f"import fake_cuda\n{dedent(SLOW_LAYER)}\nmodel.cuda()"
+    trial.script(model=model, before=before, save="")
     trial.write("mendrun.yaml", "rules: {slow: {when: {cause: slow_rank}, try: [{leave: Slow.}]}}")
     for summary in finish(tasks(trial, "exec python train.py --steps 9999"), 75, ["slow_rank"]):
         assert "Rank 1, on node 1" in summary["explanation"]

@@ -218,26 +218,6 @@ def test_sharded_ranks_save_together_on_a_signal_and_after_one_exception(trial, 
     assert trial.read("out/result.json") == undisturbed(trial, job.format(""))
 
 
-@pytest.mark.parametrize(
-    ("fault", "why"),
-    [("stall:forward:6:0", ""), ("assert:forward:6:0", "its GPU has failed")],
-    ids=["behind a collective", "after a CUDA error"],
-)
-def test_a_survivor_on_the_stand_in_device(trial, fault, why):
-    trial.copy("fake_cuda.py")
-    flags = "--mend-set restarts.max=0 --mend-set hang.timeout=12s"
-    process = trial.start(f"exec {flags} {TRAINER} {fault} --device stand-in")
-    wait_for(lambda: struck(trial) or process.poll() is not None)
-    if not why:
-        process.send_signal(signal.SIGTERM)
-    assert process.wait(100) != 0 and why in trial.stderr
-    assert trial.has("out/checkpoint-5/optimizer.pt") == (not why), trial.stderr[-3000:]
-    waits = {int(line.split()[0]) for line in (trial.dir / "waits.log").read_text().splitlines()}
-    assert waits.isdisjoint({2, 3, 4, 5}), "a healthy step waited for the device"
-    if not why:
-        assert set((trial.dir / "streams.log").read_text().split()) == {"False"}
-
-
 def test_a_plain_loop_is_stopped_after_its_own_next_save(trial):
     trial.script(before=PAUSE_ON_18, setup="args.steps = 10_000")
     process = trial.start_and_pause(ONE_PROCESS)

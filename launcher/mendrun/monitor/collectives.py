@@ -20,7 +20,7 @@ class RankCollectives:
 
     rank: int
     calls: tuple[Collective, ...]
-    is_waiting: bool  # its stack ends in a collective
+    is_waiting: bool  # in a collective, or for its GPU behind one
     line: str = ""  # where it is now
 
 

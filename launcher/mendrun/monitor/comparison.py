@@ -127,7 +127,7 @@ class RankWatch(Detector):
     def collectives(self) -> tuple[RankCollectives, ...]:
         stacks = [(w, self._stacks[w]) for w in self._workers.living if w in self._stacks]
         found = tuple(
-            RankCollectives(w.rank, s.collectives, is_waiting(s.frames), "".join(s.frames[-1:]))
+            RankCollectives(w.rank, s.collectives, is_waiting(s), "".join(s.frames[-1:]))
             for w, s in stacks
             if s.collectives and w.rank is not None
         )

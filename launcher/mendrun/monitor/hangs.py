@@ -30,7 +30,7 @@ _LONGEST_INTERVAL = 5.0
 _BUSY = 0.05  # of a core
 _FEW_BYTES, _MANY_BYTES = 256, 2**18
 
-_Stacks = Mapping[Worker, Sequence[str]]
+_Stacks = Mapping[Worker, Stack]
 
 
 class HangDetector(Detector):
@@ -130,11 +130,11 @@ class HangDetector(Detector):
                 yield Send(worker, DumpStack())
 
     def _stacks(self, workers: Workers) -> _Stacks:
-        return {worker: self._answers.get(worker, Stack(())).frames for worker in workers.living}
+        return {worker: self._answers.get(worker, Stack(())) for worker in workers.living}
 
     def _judge(self, workers: Workers, usage: Usage, now: float) -> Iterator[Action]:
         stacks = self._stacks(workers)
-        if any("bdb.py" in frame for frames in stacks.values() for frame in frames):
+        if any("bdb.py" in frame for stack in stacks.values() for frame in stack.frames):
             return  # someone is debugging it
         silence = now - max(self._moved_at, self._wrote_at, usage.last_output, self._heard_at)
         is_long = silence >= min(self._timeout, _CERTAIN_AFTER)

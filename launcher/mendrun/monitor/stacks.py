@@ -2,31 +2,30 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from mendrun.monitor.workers import Worker
+from mendrun.probe.protocol import Stack
 
 COLLECTIVE = re.compile(r"torch/(distributed|autograd|nn/parallel)/|deepspeed/comm/")
 SHOWN_FRAMES = 12
 
 
-def is_waiting(frames: Sequence[str]) -> bool:
-    """In a collective, or in a backward pass, which holds DDP's."""
-    return any(COLLECTIVE.search(frame) for frame in frames[-1:])
+def is_waiting(stack: Stack) -> bool:
+    """In a collective, in a backward pass, which holds DDP's, or behind one on its GPU."""
+    return stack.waits_for_gpu or any(COLLECTIVE.search(frame) for frame in stack.frames[-1:])
 
 
-def describe_stacks(stacks: Mapping[Worker, Sequence[str]]) -> tuple[int | None, list[str]]:
+def describe_stacks(stacks: Mapping[Worker, Stack]) -> tuple[int | None, list[str]]:
     """The rank that differs, and lines that show each distinct stack with that rank's first."""
-    groups: dict[tuple[str, ...], list[Worker]] = defaultdict(list)
-    for worker, frames in stacks.items():
-        groups[tuple(frames)].append(worker)
-    ordered = sorted(
-        groups.items(), key=lambda g: (len(g[1]), is_waiting(list(g[0])), g[1][0].step)
-    )
+    groups: dict[Stack, list[Worker]] = defaultdict(list)
+    for worker, answer in stacks.items():
+        groups[Stack(answer.frames, waits_for_gpu=answer.waits_for_gpu)].append(worker)
+    ordered = sorted(groups.items(), key=lambda g: (len(g[1]), is_waiting(g[0]), g[1][0].step))
     # Of two ranks that both wait in a collective, nothing says which is the wrong one.
     standings = [(len(workers), is_waiting(stack)) for stack, workers in ordered]
     lines, has_odd_one = [], len(groups) > 1 and standings[0] != standings[1]
-    for stack, workers in ordered:
+    for (stack, *_), workers in ordered:
         who = ", ".join(worker.label for worker in workers).capitalize()
         if not stack:
             why = "it is stopped, or holds the GIL" if workers[0].can_answer else "it has no torch"

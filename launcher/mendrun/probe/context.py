@@ -26,6 +26,7 @@ class Probe:
         self.orders = Orders()
         self.updates = 0  # of all models
         self.step = 0  # of the model that was updated last
+        self.gpu: Any = None  # the one that the losses are on
         self.crashed = False
         self.startup_seed = 0
         self.writing_thread = 0

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .hooks import Hook, Hooks
@@ -18,6 +20,24 @@ EXIT_SECONDS = 60.0  # no GPU has this much work queued, unless it is stuck
 
 Deliver = Callable[[Any, "list[float]"], None]
 Item = tuple[Any, list[Any], Any]  # a label, its values, and a snapshot of those on the GPU
+
+_cuda_objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def _safe_in_forks(value: Any) -> Any:
+    """Freeing an event or pinned memory calls CUDA, which aborts a forked loader worker."""
+    _cuda_objects[id(value)] = value
+    return value
+
+
+def _never_free_cuda_objects() -> None:
+    for value in list(_cuda_objects.values()):
+        import ctypes
+
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+os.register_at_fork(after_in_child=_never_free_cuda_objects)
 
 
 def is_capturing() -> bool:
@@ -35,7 +55,21 @@ def becomes_idle(gpu: Any) -> bool:
 
 def record_events(gpus: list[Any]) -> list[Any]:
     cuda = sys.modules["torch"].cuda
-    return [cuda.current_stream(gpu).record_event() for gpu in gpus]
+    return [_safe_in_forks(cuda.current_stream(gpu).record_event()) for gpu in gpus]
+
+
+def is_idle(gpus: list[Any]) -> bool:
+    """Whether this thread's streams have nothing queued. After a CUDA error they never are."""
+    with suppress(RuntimeError):
+        return all(sys.modules["torch"].cuda.current_stream(gpu).query() for gpu in gpus)
+    return False
+
+
+def is_pending(events: list[Any]) -> bool:
+    """Whether any is still to pass. After a CUDA error none is."""
+    with suppress(RuntimeError):
+        return not all(event.query() for event in events)
+    return False
 
 
 def have_passed(events: list[Any], seconds: float) -> bool:
@@ -54,17 +88,6 @@ def gpus_of(parameters: list[Any]) -> list[Any]:
 
 def gpu_count() -> int:
     return int(sys.modules["torch"].cuda.device_count())
-
-
-@contextmanager
-def own_streams(gpus: list[Any]) -> Iterator[None]:
-    """This thread's copies do not wait behind a collective whose peer has gone."""
-    cuda = sys.modules["torch"].cuda
-    with ExitStack() as stack:
-        for gpu in gpus[::-1]:
-            stack.enter_context(cuda.device(gpu))
-            stack.enter_context(cuda.stream(cuda.Stream(gpu)))
-        yield
 
 
 def is_fatal(error: BaseException | None) -> bool:
@@ -217,8 +240,7 @@ class Readback:
         done = host = None
         if snapshots:
             # Fresh pinned memory would stall the GPU, but torch reuses it after the first time.
-            host = torch.cat(on_one_device(snapshots)).float().to("cpu", non_blocking=True)
-            done = torch.cuda.current_stream(snapshots[0].device).record_event()
+            host, done = _copy_later(torch.cat(on_one_device(snapshots)).float())
         self.copying.append((done, host, items))
 
     def collect(self) -> None:
@@ -227,6 +249,12 @@ class Readback:
             numbers = iter([] if host is None else host.tolist())
             for label, values, _ in items:
                 self.deliver(label, [v if isinstance(v, float) else next(numbers) for v in values])
+
+
+def _copy_later(tensor: Any) -> tuple[Any, Any]:
+    """Returns its copy on the host, and the event after which that can be read."""
+    host = _safe_in_forks(tensor.to("cpu", non_blocking=True))
+    return host, record_events([tensor.device])[0]
 
 
 def on_one_device(tensors: list[Any]) -> list[Any]:
@@ -241,9 +269,7 @@ class LateIntegers:
         torch = sys.modules["torch"]
         self._host, self._done = torch.stack(on_one_device(scalars)), None
         if self._host.is_cuda:
-            stream = torch.cuda.current_stream(self._host.device)
-            self._host = self._host.to("cpu", non_blocking=True)
-            self._done = stream.record_event()
+            self._host, self._done = _copy_later(self._host)
 
     def read(self) -> list[int] | None:
         """None for as long as they are on their way."""
@@ -275,7 +301,7 @@ class GpuClock(HostClock):
 
     def _record(self) -> Any:
         _refuse_capture()
-        event = self._cuda.Event(enable_timing=True)
+        event = _safe_in_forks(self._cuda.Event(enable_timing=True))
         event.record(self._stream)
         return event
 

@@ -174,6 +174,7 @@ class Stack(NamedTuple):
     work: int = 0  # changes whenever a batch is loaded or a model is called
     lock: str | None = None  # the extension build lock that the process waits for
     collectives: tuple[Collective, ...] = ()  # its last ones, once they no longer change
+    waits_for_gpu: bool = False  # whose stream is held up by one of them
 
 
 class Flushed(NamedTuple):
@@ -711,7 +712,13 @@ class EndRescue(NamedTuple):
     may_end: bool  # a deferred signal, or its exception, now takes effect
 
 
-RescueCommand = Union[AskOffer, WriteRescue, EndRescue]  # noqa: UP007
+class SignalSent(NamedTuple):
+    """Follows a signal, since no Python handler runs while a rank waits for its GPU."""
+
+    number: int
+
+
+RescueCommand = Union[AskOffer, WriteRescue, EndRescue, SignalSent]  # noqa: UP007
 Command = Union[Orders, Park, Reply, DumpStack, FlushOutput, RescueCommand]  # noqa: UP007
 
 

@@ -33,6 +33,7 @@ from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
 from .patches.trackers import Mlflow, Wandb
 from .protocol import Exiting, Orders, Park
+from .rescue.nccl import NcclWatchdog
 from .training.endings import Endings
 from .training.repeated_loads import RepeatedLoads
 from .training.sources import SourceFiles
@@ -86,6 +87,7 @@ def _observe(probe: Probe, models: Models) -> None:
         Stacks,
         Crashes,
         ProcessGroup,
+        NcclWatchdog,
         Phases,
         Fetches,
         Wandb,

@@ -6,6 +6,7 @@ import signal
 import time
 
 from mendrun.monitor.workers import Worker, Workers
+from mendrun.probe.protocol import SignalSent
 from mendrun.process.launched_job import LaunchedJob
 from mendrun.supervisor.connections import Connections
 from mendrun.supervisor.interrupts import Interrupts
@@ -49,6 +50,8 @@ class SignalForwarder:
             self._tree.signal_all(signal.SIGCONT)
         elif not self._tree.got_from_slurm(number):
             self._deliver(number, ranks)
+        for rank in ranks if number in self._services.rescue_signals else ():
+            self._connections.send(rank, SignalSent(number))
         if number in self._services.signals.ending:
             self._note_ending(number, bool(ranks))
 

@@ -4,6 +4,7 @@ import math
 import os
 import sys
 import threading
+import time
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -54,6 +55,8 @@ class Kernels(TorchDispatchMode):
             if not all(each.is_contiguous() for each in inputs):  # a kernel has to gather it
                 stream.drain()
             stream.synchronize()
+            while gpu.fault == "copies":
+                time.sleep(1)
             return operator(*args, **kwargs)
         _load_kernel(operator, inputs)
         is_queued = gpu.graph is not None or (stream.queue and not stream.is_on_side_stream())

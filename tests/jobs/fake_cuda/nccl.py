@@ -13,8 +13,8 @@ from . import stream
 
 C10D = torch._C._distributed_c10d
 WAIT_VARIABLE = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"
-# A job may shorten the default of that variable, which is 15 s.
-watchdog = SimpleNamespace(default_wait=15_000, given_wait=None, error="SUCCESS")
+# With FAKE_NCCL_NETWORK, a dead peer gives an error. Its value is that variable's default, in ms.
+watchdog = SimpleNamespace(given_wait=None, error="SUCCESS")
 _aborted = threading.Event()
 _entries = []
 
@@ -61,7 +61,7 @@ def _watch():
     watchdog.error = "COMM_ERROR"
     text = "ncclRemoteError: A call failed possibly due to a network error or a remote process"
     print(text, "exiting prematurely.", file=sys.stderr, flush=True)
-    threading.Event().wait(4 * int(watchdog.given_wait or watchdog.default_wait) / 1000)
+    threading.Event().wait(4 * int(watchdog.given_wait or os.environ["FAKE_NCCL_NETWORK"]) / 1000)
     os.abort()
 
 

@@ -85,8 +85,6 @@ def synchronize(frame=None):
     if gpu.graph is not None or gpu.refuses_syncs:
         raise RuntimeError("called a synchronizing CUDA operation")
     if is_on_side_stream():
-        while gpu.fault == "copies":
-            time.sleep(1)
         return
     if frame and is_probe(frame):
         step = getattr(sys.modules["__main__"], "step", 0)

@@ -63,7 +63,7 @@ class Lightning:
         hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
         hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
         hooks.wrap(module._FitLoop, "on_run_start", after=self._training_began)
-        hooks.wrap(module._FitLoop, "on_advance_end", after=self._epoch_ended)
+        hooks.wrap(module._FitLoop, "on_advance_end", self._epoch_ending, self._epoch_ended)
         hooks.wrap(module.Trainer, "save_checkpoint", before=self._saving)
         hooks.wrap(module.Strategy, "on_train_batch_start", before=self._batch_begins)
         hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
@@ -114,6 +114,11 @@ class Lightning:
 
     def _batch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer)
+
+    def _epoch_ending(self, _: Call) -> None:
+        """A rescue cannot go back into an epoch once the next one's batches are drawn."""
+        if self._loop.rescuer:
+            self._loop.rescuer.state.wait_for_queued_update()
 
     def _epoch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer, is_epoch_end=True)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ..rescue.host_state import Replaced
 from ..rescue.kept_states import as_texts
 from ..rescue.loop import TrainingLoop, own_objects
 
@@ -26,7 +27,7 @@ class LightningLoop(TrainingLoop):
     def __init__(self, trainer: Any) -> None:
         super().__init__(trainer)
         self._progress = dict(_progress_of(trainer.fit_loop))
-        self._counters = [vars(c) for each in self._progress.values() for c in _parts_of(each)]
+        self._parts = [part for each in self._progress.values() for part in _parts_of(each)]
         self._batches = trainer.fit_loop.epoch_loop.batch_progress.total
 
     @property
@@ -63,9 +64,16 @@ class LightningLoop(TrainingLoop):
         candidates = [*trainer.callbacks, trainer.lightning_module] if trainer else []
         return own_objects(candidates, ("lightning.", "pytorch_lightning."))
 
+    def host_objects(self) -> list[Any]:
+        trainer = self.trainer
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        own = [*trainer.callbacks, trainer.lightning_module, trainer.datamodule]
+        found = [*schedulers, *self._parts, trainer._logger_connector, *own]
+        return [each for each in found if each is not None]
+
     def position(self) -> tuple[int, int, list[dict[str, Any]]]:
         stepped = self.trainer.fit_loop.epoch_loop._batches_that_stepped
-        return self._batches.processed, stepped, [counters.copy() for counters in self._counters]
+        return self._batches.processed, stepped, [vars(part).copy() for part in self._parts]
 
     def has_counted_step(self, since: Any) -> bool:
         loop = self.trainer.fit_loop.epoch_loop
@@ -101,7 +109,9 @@ class LightningLoop(TrainingLoop):
         self._put_back(checkpoint, position)
         states = random or self.gather_random_states()
         checkpoint[RANDOM_KEY] = list(map(as_texts, states))
-        checkpoint[METRICS_KEY] = dict(trainer._logger_connector._callback_metrics)
+        metrics = trainer._logger_connector._callback_metrics.items()
+        # Those that a later step has replaced are logged again when that step is.
+        checkpoint[METRICS_KEY] = {k: v for k, v in metrics if not isinstance(v, Replaced)}
         name = f"epoch={checkpoint['epoch']}-step={checkpoint['global_step']}.ckpt"
         if not (is_alone or self.is_replicated()):
             trainer.strategy.save_checkpoint(checkpoint, os.path.join(folder, name))

@@ -56,6 +56,13 @@ class TrainerLoop(TrainingLoop):
         callbacks = self.trainer.callback_handler.callbacks if self.trainer else ()
         return own_objects(callbacks, ("transformers.",))
 
+    def host_objects(self) -> list[Any] | None:
+        trainer = self.trainer
+        if trainer.args.logging_nan_inf_filter:  # it reads each loss before the update
+            return None
+        own = trainer.callback_handler.callbacks
+        return [trainer.lr_scheduler, trainer.state, trainer.control, *own]
+
     def restore_callbacks(self) -> None:
         """A checkpoint has early stopping's count, which Trainer by default does not load."""
         saved = self.trainer.state.stateful_callbacks or {}
@@ -102,9 +109,10 @@ class TrainerLoop(TrainingLoop):
         return name
 
     def _save_alone(self, trainer: Any, random: list[Any]) -> None:
+        is_distributed = trainer.args.parallel_mode.name == "DISTRIBUTED"
         trainer.args.distributed_state = None  # so it takes itself for the only rank
         trainer.state.is_world_process_zero = trainer.state.is_local_process_zero = True
-        trainer._save_rng_state = lambda checkpoint: _save_rng_states(checkpoint, random)
+        trainer._save_rng_state = lambda folder: _save_rng_states(folder, random, is_distributed)
         with for_this_thread(sys.modules["torch.distributed"], "get_rank", lambda *_: 0):
             self._save(trainer)
 
@@ -184,12 +192,12 @@ def _copy_that_saves_in(original: Any, folder: str) -> Any:
     return trainer
 
 
-def _save_rng_states(checkpoint: str, ranks: list[Any]) -> None:
+def _save_rng_states(checkpoint: str, ranks: list[Any], is_distributed: bool) -> None:
     torch = sys.modules["torch"]
     for rank, slots in enumerate(ranks):
         cpu, cuda = slots[0].tensors()
         states = {"python": slots[0].python, "numpy": slots[0].numpy_state(), "cpu": cpu}
-        if cuda is not None:  # with several ranks, it loads one for each GPU of the node
-            states["cuda"] = [cuda] * device.gpu_count() if len(ranks) > 1 else cuda
+        if cuda is not None:  # under a launcher, even one rank loads one for each GPU of the node
+            states["cuda"] = [cuda] * device.gpu_count() if is_distributed else cuda
         name = f"rng_state_{rank}.pth" if len(ranks) > 1 else "rng_state.pth"
         torch.save(states, os.path.join(checkpoint, name))

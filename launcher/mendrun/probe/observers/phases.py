@@ -26,6 +26,11 @@ LEADING, SCRIPT, PASSES, WAITING, LOADING = range(5)
 _MOST_MARKS = 4096
 _MOST_UNREAD = 16
 _MOST_OBJECTS = 64
+_COLLECTIVES = (
+    "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all", "all_to_all_single",
+    "barrier", "broadcast", "gather", "reduce", "reduce_scatter", "reduce_scatter_tensor",
+    "scatter",
+)  # fmt: skip
 
 _Enter = Callable[["tuple[Any, ...]", "dict[str, Any]"], None]
 
@@ -74,6 +79,8 @@ class Phases:
 
     def _hook_c10d(self, c10d: Any) -> None:
         self._time(c10d.Work, "wait", self._waiting)
+        for name in _COLLECTIVES:  # NCCL runs them on the current stream, with no Work to wait for
+            self._time(c10d, name, self._waiting)
 
     def _hook_fsdp(self, module: Any) -> None:
         self._time(module.FullyShardedDataParallel, "forward", self._forward)

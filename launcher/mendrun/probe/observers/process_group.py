@@ -22,6 +22,7 @@ class ProcessGroup:
     def _hook_c10d(self, c10d: Any) -> None:
         self._probe.hooks.wrap(c10d, "init_process_group", before=self._joining)
         self._probe.hooks.wrap(c10d, "destroy_process_group", self._leaving, self._left)
+        self._probe.hooks.wrap(c10d, "_abort_process_group", before=self._aborting)
 
     def _joining(self, call: Call) -> None:
         given, variable = call.get("world_size", -1), os.environ.get("WORLD_SIZE", "")
@@ -30,8 +31,12 @@ class ProcessGroup:
         elif variable.isdecimal():
             self._probe.link.send(JoinsGroup(int(variable)))
 
+    def _aborting(self, _: Call) -> None:
+        self._probe.fire("leaves_group")
+
     def _leaving(self, _: Call) -> None:
         """In a `finally` block it can deadlock, and the exception is then never printed."""
+        self._probe.fire("leaves_group")
         if isinstance(error := sys.exc_info()[1], (Exception, KeyboardInterrupt)):
             self._probe.link.send(LeavesGroup(traceback_text(error)))
 

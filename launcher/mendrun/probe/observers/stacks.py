@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from .. import protocol
+from .. import device, protocol
 from ..context import Probe
 from ..frames import PROBE
 from ..hooks import Call
@@ -83,8 +83,14 @@ class Stacks:
             previous = stack
             facts = {"forwards": self.forwards}
             self.probe.fire("activity", facts)
-            link.send(Stack(tuple(stack), sum(facts.values()), self.lock, recorder.settled()))
+            calls = recorder.settled()
+            link.send(Stack(tuple(stack), sum(facts.values()), self.lock, calls, self.waits(calls)))
         self.probe.fire("command", EndRescue(may_end=True))  # the supervisor is gone
+
+    def waits(self, calls: tuple[protocol.Collective, ...]) -> bool:
+        """An NCCL collective returns at once, so the stack of a rank that waits ends elsewhere."""
+        is_pending = any(call.is_pending and call.group.startswith("nccl") for call in calls)
+        return is_pending and self.probe.gpu is not None and not device.is_idle([self.probe.gpu])
 
     def stack(self) -> list[str]:
         frame: Any = sys._current_frames().get(self.main_thread)

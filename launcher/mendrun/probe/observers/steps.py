@@ -34,7 +34,6 @@ class Steps:
         self._batches = 0
         self._usual_batches = 0  # the most that a step has had
         self._on_gpu = False
-        self._gpu: Any = None  # the one that the losses are on
         self._unscaled: Any = None
         self._saw_backward = False
         self._bare_weights: BareWeights | None = None
@@ -148,7 +147,7 @@ class Steps:
             return
         else:
             # The next replay of a CUDA graph writes its own loss to the same place.
-            self._on_gpu, self._gpu, value = True, value.device, value.clone()
+            self._on_gpu, self._probe.gpu, value = True, value.device, value.clone()
         self._losses.append(value)
 
     # Updates.
@@ -299,7 +298,7 @@ class Steps:
             self._readback.flush()
 
     def _finish(self) -> None:
-        if self._probe.link.socket is None or not self._probe.can_read(self._gpu):
+        if self._probe.link.socket is None or not self._probe.can_read(self._probe.gpu):
             return
         self._catch_up()
         if self._batches:

@@ -87,6 +87,10 @@ class TrainingLoop(ABC):
             sys.modules["torch.distributed"].all_gather_object(states, states[0])
         return states
 
+    def host_objects(self) -> list[Any] | None:
+        """Those with host state that a checkpoint has, if its Python can run past a collective."""
+        return None
+
     def leaves_out(self, end: Any) -> str:
         """Work that is due at this StepEnd, and that a run resumed from it would not do."""
         return ""

@@ -14,6 +14,7 @@ import time
 import traceback
 from binascii import crc32
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from .. import device, protocol
@@ -31,6 +32,7 @@ from .whole_state import NotWhole, StepEnd, WholeState
 
 _POLL_SECONDS = 0.5
 _TRAIL_SECONDS = 5.0
+_STUCK = "its GPU no longer copies anything"
 _OPTIMIZER_BYTES = 12  # for each trained weight: Adam's two moments, and a copy in fp32
 
 
@@ -40,7 +42,7 @@ class Rescuer:
     def __init__(self, probe: Probe, models: Models, loop: TrainingLoop, trail: Trail) -> None:
         self._trail = trail
         self._probe, self._models, self.loop = probe, models, loop
-        self.state = WholeState(probe, loop)
+        self.state = WholeState(probe, loop, trail)
         self.random = RandomStateFile(
             probe.link.folder, loop.rank, next(iter(self.state.gpus), None)
         )
@@ -65,6 +67,7 @@ class Rescuer:
         self._listeners: dict[str, Any] = {
             "command": self._obey,
             "exit": self._finish_writing,
+            "nccl_failed": self.wait_for_rescue,
             "loop_replaced": self._retire,
             "rejoined": self._retire,
         }
@@ -130,7 +133,7 @@ class Rescuer:
             self._lacks_trail &= not has_trail
             if self._is_delivery_due and not self._lacks_trail:
                 self._is_delivery_due = False
-                self.signals.deliver()
+                self.signals.deliver(is_stuck=self._frozen is not None and self.state.is_stuck)
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
         with self._changed:
@@ -192,6 +195,7 @@ class Rescuer:
         for moment, listener in listeners.items():
             self._probe.off(moment, listener)
         self._is_running = False
+        self.state.close()
         self._trail.objects = None
         self._trail.drop_batch()
         for undo in self._undos:
@@ -204,7 +208,9 @@ class Rescuer:
 
     def _obey(self, command: Any) -> None:
         with self._changed:
-            if isinstance(command, AskOffer):
+            if isinstance(command, protocol.SignalSent):
+                self.signals.note(command.number)
+            elif isinstance(command, AskOffer):
                 self._asked, self._order = command, None
                 self._offer(command)
             elif isinstance(command, WriteRescue):
@@ -252,9 +258,9 @@ class Rescuer:
             if self.state.gpus and device.is_fatal(self._error):
                 raise NotWhole("its GPU has failed")
             self._frozen = end = self.state.freeze(may_wait=self._is_running)
-            with device.own_streams(self.state.gpus):
-                self.state.check_weights()
-                self._probe.hooks.guard(self._trail.note_failure)(end.step)
+            with self._reading(Offered(asked.id, problem=_STUCK)):
+                note = self._probe.hooks.guard(self._trail.note_failure)
+                note(end.step, self.state.undone_inputs)
         except (NotWhole, RuntimeError) as why:
             return Offered(asked.id, problem=_first_line(why))
         return Offered(asked.id, end.step, error=_digest(self._error))
@@ -262,11 +268,15 @@ class Rescuer:
     def _write_frozen(self, order: WriteRescue) -> None:
         assert self._frozen is not None
         try:
-            with self.state.as_it_was(self._frozen):
+            with self._reading(Rescued(order.id, problem=_STUCK)):
+                self.state.put_back_statistics(self._frozen)
                 result = self._write(order, self._frozen)
         except (NotWhole, RuntimeError) as why:
             result = Rescued(order.id, problem=_first_line(why))
         self._probe.link.send(result)
+
+    def _reading(self, refusal: Offered | Rescued) -> AbstractContextManager[None]:
+        return self.state.reading(self._is_running, lambda: self._probe.link.send(refusal))
 
     def _write(self, order: WriteRescue, end: StepEnd) -> Rescued:
         probe, loop, began = self._probe, self.loop, time.monotonic()

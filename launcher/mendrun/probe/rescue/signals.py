@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ from typing import Any
 from ..context import Probe
 from ..protocol import GotSignal
 from .loop import TrainingLoop
+
+_LIBC = ctypes.CDLL(None)
 
 
 class DeferredSignals:
@@ -36,13 +39,17 @@ class DeferredSignals:
         previous = self._previous[number]
         if not self._is_installed(number):  # the job's later handler calls the one before it
             return previous(number, frame) if callable(previous) else None
-        if not self._is_due and number not in self._received:
-            self._received.append(number)
-            self._probe.link.send(GotSignal(number))
+        self.note(number)
         if self._is_due or self._probe.link.socket is None:
             signal.signal(number, previous)
             return previous(number, frame) if callable(previous) else os.kill(os.getpid(), number)
         return None
+
+    def note(self, number: int) -> None:
+        """From the handler, or from the supervisor's word that the signal is on its way."""
+        if self._is_installed(number) and not self._is_due and number not in self._received:
+            self._received.append(number)
+            self._probe.link.send(GotSignal(number))
 
     def postpone(self, handlers: dict[int, Any]) -> None:
         """A framework is about to put these back. Those taken out here are put back by `close`."""
@@ -54,11 +61,14 @@ class DeferredSignals:
     def is_waiting(self) -> bool:
         return bool(self._received)
 
-    def deliver(self) -> None:
-        """From any thread."""
+    def deliver(self, is_stuck: bool) -> None:
+        """From any thread. A stuck training thread would never run the handler."""
         received, self._received = self._received[:1], []
         for number in received:
             self._is_due = True
+            is_default = self._previous[number] == signal.SIG_DFL
+            if self._is_installed(number) and (is_stuck or is_default):
+                _LIBC.signal(number, None)  # Python lets only its main thread do this
             signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def close(self) -> None:
@@ -76,9 +86,9 @@ class DeferredSignals:
 
 def _is_default(number: int) -> bool:
     """Python does not know of a handler from compiled code, such as faulthandler's."""
-    with open("/proc/self/status", "rb") as status:
-        caught = next(int(line.split()[1], 16) for line in status if line.startswith(b"SigCgt:"))
-    return signal.getsignal(number) == signal.SIG_DFL and not caught >> (number - 1) & 1
+    action = (ctypes.c_void_p * 64)()  # a `struct sigaction`, which begins with the handler
+    _LIBC.sigaction(number, None, action)
+    return signal.getsignal(number) == signal.SIG_DFL and not action[0]
 
 
 def _spare_loader_workers(probe: Probe, numbers: set[int]) -> Any:

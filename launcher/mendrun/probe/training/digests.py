@@ -110,6 +110,14 @@ class Inputs:
             if tensor._version == version and is_plain(tensor)
         }
 
+    def samples(self) -> dict[str, Any]:
+        """All that the trail's digests read: of each tensor, and of its first sample."""
+        found = {}
+        for name, tensor in self.unchanged().items():
+            found[f"input {name}"] = sample(tensor, _MOST_ELEMENTS)
+            found[f"sample {name}"] = sample(tensor[0] if tensor.dim() else tensor, _MOST_ELEMENTS)
+        return found
+
 
 def _tensors(batch: Any) -> Iterator[Any]:
     tensor, queue = sys.modules["torch"].Tensor, [batch]

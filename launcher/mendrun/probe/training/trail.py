@@ -36,10 +36,13 @@ class Draft:
         self.fields: dict[str, Any] = {}
         self.values = LateValues()
         self.passes = 0
-        self.has_inputs = False
         self.stack = Stack([], {})
         self.owners: dict[str, type] = {}  # of its variables
         self.bounds: dict[Any, str] = {}  # of each of its loops
+
+    def add_inputs(self, samples: dict[str, Any]) -> None:
+        for name, values in samples.items():
+            self.values.add_digest(name, [values])
 
     def finished(self, wait: bool) -> TrailStep | None:
         values = self.values.read(wait)
@@ -122,21 +125,19 @@ class Trail:
     def drop_batch(self) -> None:
         self._batch = None
 
-    def _note_inputs(self, draft: Draft) -> None:
+    def batch_samples(self) -> dict[str, Any]:
+        """Of the step under way."""
         batch = self._first_input.take()
         if self._batch and self._batch[0] == self._probe.updates:
             batch = self._batch[1]
-        for name, tensor in batch.unchanged().items() if batch else ():
-            draft.values.add_digest(f"input {name}", [tensor])
-            draft.values.add_digest(f"sample {name}", [tensor[0] if tensor.dim() else tensor])
-            draft.has_inputs = True
+        return batch.samples() if batch else {}
 
     def _note_pass(self, loss: Any, may_be_loss: bool) -> None:
         draft = self._draft
         draft.passes += 1
         if draft.passes == 1:
             self._gpu = loss.device if loss.is_cuda else None
-            self._note_inputs(draft)
+            draft.add_inputs(self.batch_samples())
             draft.fields["data"] = self._data.in_step()
             self._look(draft)
         elif draft.passes == 2:
@@ -285,15 +286,23 @@ class Trail:
             if state := draft.finished(wait=True):
                 self._probe.link.send(state)
 
-    def note_failure(self, step: int) -> None:
-        """For a rescue of that step, from another thread. The step under way is its trail."""
+    def note_failure(self, step: int, samples: dict[str, Any] | None) -> None:
+        """For a rescue of that step, from another thread. The next step's batch is its trail.
+
+        Its `samples` are given if the job has gone past that step.
+        """
         model, draft = self._models.current, Draft()
-        if model is not None:
-            self._mark(model, step)
-            self._note_inputs(draft)
-            if draft.has_inputs and model.step == step:
-                self._complete(draft, model, step + 1, is_partial=True)
-            self._send_finished(wait=True)
+        if model is None:
+            return
+        # The GPU will never compute what later steps have recorded.
+        self._unread = [each for each in self._unread if each.fields["step"] <= step]
+        self._mark(model, step)
+        if samples is None and model.step == step:
+            samples = self.batch_samples()
+        if samples:
+            draft.add_inputs(samples)
+            self._complete(draft, model, step + 1, is_partial=True)
+        self._send_finished(wait=True)
 
     def end_early(self) -> None:
         """The process is about to end, in a step that is being recorded."""

@@ -44,7 +44,7 @@ class Variables:
         self._seen: set[int] = set()
         outer = [(name, value) for name, value in named.items() if self._take(name, value)]
         inner = self._take_members(outer)
-        self._take_members([each for each in inner if _is_jobs_own(type(each[1]))][:_MOST_INSIDE])
+        self._take_members([each for each in inner if is_jobs_own(type(each[1]))][:_MOST_INSIDE])
 
     def _take_members(self, owners: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         found = []
@@ -107,7 +107,7 @@ class Variables:
             self.copies[name] = device.readable(ends)
 
 
-def _is_jobs_own(kind: type) -> bool:
+def is_jobs_own(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return bool(file and not is_library(file))
 

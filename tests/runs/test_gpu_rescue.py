@@ -1,0 +1,89 @@
+"""Rescues on the stand-in device, where Python runs ahead of a collective that may never end."""
+
+import signal
+
+import pytest
+
+from harness import wait_for
+from rescues import COLD, SCRIPT, TORCHRUN, starts, struck, undisturbed
+
+pytestmark = [pytest.mark.trains, pytest.mark.long]
+
+NO_SYNC = """--options '{"logging_nan_inf_filter": false}'"""
+
+
+@pytest.fixture(autouse=True)
+def _job(trial):
+    trial.copy(SCRIPT, "fake_cuda")
+
+
+def run_two_ranks(trial, job, faults, attempts, env=()):
+    """The stand-in computes as the CPU does, so the undisturbed run needs none."""
+    command = f"exec {COLD} {TORCHRUN} {SCRIPT} {job.format(faults)} --device stand-in"
+    summary = trial.run(command, 0, ["crash"] * (attempts - 1) + [None], env=env)
+    assert struck(trial) == len(faults.split())
+    plain = undisturbed(trial, f"{TORCHRUN} {SCRIPT} {job.format('')}")
+    assert trial.read("out/result.json") == plain
+    return summary
+
+
+def test_a_lightning_survivor_goes_back_past_its_queued_update_and_outlives_the_watchdog(trial):
+    """Step 16 is the last of an epoch. The watchdog would end the slow save after a second."""
+    faults = "kill:forward:5:1 slow:save:any:0 kill:forward:16:0"
+    env = {"FAKE_NCCL_NETWORK": "250"}
+    summary = run_two_ranks(trial, "lightning {} --optimizer adamw", faults, 3, env)
+    assert starts(summary) == [4, 15]
+    assert [attempt["exact"] for attempt in summary["attempts"][1:]] == [True, True]
+
+
+def test_so_does_a_trainer_without_its_sync_but_not_once_nccl_has_aborted(trial):
+    """The abort lets the update of step 13 run on one rank's gradients."""
+    faults = "kill:forward:5:1 kill:forward:13:1 abort:callback:13:0"
+    summary = run_two_ranks(trial, f"trainer {{}} --optimizer adamw {NO_SYNC}", faults, 3)
+    assert starts(summary) == [4, 4] and summary["attempts"][1]["exact"]
+    assert "NCCL has aborted" in trial.stderr
+
+
+def test_an_optimizer_that_replaces_its_tensors_is_not_saved_from_behind_its_update(trial):
+    summary = run_two_ranks(trial, "lightning {}", "kill:forward:5:1", 2)
+    assert starts(summary) == [0] and "No rescue" in trial.stderr
+
+
+def test_one_rank_under_torchrun_saves_the_list_of_states_that_trainer_expects(trial):
+    import torch
+
+    job = f"{SCRIPT} trainer raise:forward:6:0 --device stand-in"
+    trial.run(f"{COLD} --standalone {job}", 93, ["user_error"])
+    states = torch.load(trial.dir / "out/checkpoint-5/rng_state.pth", weights_only=False)
+    assert isinstance(states["cuda"], list)
+
+
+class TestOneProcess:
+    @pytest.fixture
+    def trial(self, forked_trial):
+        return forked_trial
+
+    def terminate_when_stuck(self, trial, faults):
+        process = trial.start(f"exec python {SCRIPT} trainer {faults} --device stand-in")
+        wait_for(lambda: struck(trial) or process.poll() is not None)
+        process.send_signal(signal.SIGTERM)
+        return trial.finish(process, 143)
+
+    def test_a_sigterm_inside_a_sync_is_followed_by_a_rescue(self, trial):
+        summary = self.terminate_when_stuck(trial, "stall:forward:6:0")
+        assert "out/checkpoint-5" in summary["explanation"]
+        waits = (trial.dir / "waits.log").read_text().splitlines()
+        assert {int(line.split()[0]) for line in waits}.isdisjoint({2, 3, 4, 5})
+        command = f"exec python {SCRIPT} trainer stall:forward:6:0 --device stand-in"
+        assert trial.run(command, 0, [None, None])["attempts"][1]["exact"]
+        assert trial.read("out/result.json") == undisturbed(trial, f"python {SCRIPT} trainer ")
+
+    def test_a_rescue_whose_copies_never_end_is_given_up(self, trial):
+        self.terminate_when_stuck(trial, "stall:forward:6:0 copies:save:6:0")
+        assert "its GPU no longer copies anything" in trial.stderr
+        assert struck(trial) == 2 and not trial.has("out/checkpoint-5")
+
+    def test_nothing_is_saved_after_a_cuda_error(self, trial):
+        job = f"python {SCRIPT} trainer assert:forward:6:0 --device stand-in"
+        assert trial.start(f"exec --mend-set restarts.max=0 {job}").wait(100) != 0
+        assert "its GPU has failed" in trial.stderr and not trial.has("out/checkpoint-5")
