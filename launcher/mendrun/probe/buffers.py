@@ -42,8 +42,9 @@ class BufferCopies:
             return
         live, torch = self._live(), sys.modules["torch"]
         with torch.no_grad():
-            if live and self._fit(live):
-                torch._foreach_copy_(self._copies, live)
+            if self._fit(live) and list(map(_kind, live)) == list(map(_kind, self._copies)):
+                for copies, buffers in zip(_by_kind(self._copies), _by_kind(live)):  # noqa: B905
+                    torch._foreach_copy_(copies, buffers)
             else:
                 self._copies = [buffer.clone() for buffer in live]
 
@@ -51,3 +52,15 @@ class BufferCopies:
         live = self._live()
         for buffer, copy in zip(live, self._copies if self._fit(live) else ()):  # noqa: B905
             buffer.data.copy_(copy)  # through `data`, or a waiting backward pass would refuse it
+
+
+def _kind(tensor: Any) -> tuple[Any, Any]:
+    return tensor.device, tensor.dtype
+
+
+def _by_kind(tensors: list[Any]) -> list[list[Any]]:
+    """`_foreach_copy_` launches a kernel for each tensor, unless all are of one kind."""
+    groups: dict[tuple[Any, Any], list[Any]] = {}
+    for tensor in tensors:
+        groups.setdefault(_kind(tensor), []).append(tensor)
+    return list(groups.values())
