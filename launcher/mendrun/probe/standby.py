@@ -8,8 +8,9 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from . import device, protocol
+from . import protocol
 from .context import Probe
+from .cuda_start import GpuGuard
 from .frames import is_library
 from .observers.imports import difference, file_of, set_variables, stand_ins
 from .protocol import CannotPark, Command, Park, Parked
@@ -18,7 +19,7 @@ from .protocol import CannotPark, Command, Park, Parked
 def stand_by(probe: Probe, answer: Command) -> Command:
     if isinstance(answer, Park):
         return park(probe, json.loads(answer.recipe))
-    keep_off_gpus(probe)  # a launcher
+    keep_off_gpus(probe, None)  # a launcher, which may fork its workers
     return answer
 
 
@@ -42,10 +43,9 @@ def give_up(probe: Probe, reason: str) -> NoReturn:
     os._exit(1)
 
 
-def keep_off_gpus(probe: Probe) -> list[Any]:
-    """A CUDA context would take memory from the running job. Returns a list of undos."""
-    reason = "one of its libraries starts CUDA when it is imported"
-    return device.before_first_use(probe.hooks, lambda _: give_up(probe, reason))
+def keep_off_gpus(probe: Probe, cuda_variables: dict[str, str] | None) -> GpuGuard:
+    """A CUDA context would take memory from the running job. With None, CUDA may not even start."""
+    return GpuGuard(probe.hooks, cuda_variables, lambda reason: give_up(probe, reason))
 
 
 class Replay:
@@ -59,7 +59,9 @@ class Replay:
         self.their_path: list[str] = []
 
     def run(self) -> None:
-        undo, present = keep_off_gpus(self.probe), set(sys.modules)
+        gpus = keep_off_gpus(self.probe, self.recipe["cuda_variables"])
+        present = set(sys.modules)
+        self.probe.hooks.on_every_import = self.probe.hooks.guard(lambda _: gpus.check_contexts())
         self.probe.on("changing", self.refuse_change)
         for name, file, index in self.recipe["modules"]:
             if name not in sys.modules:
@@ -72,8 +74,9 @@ class Replay:
         for name in set(self.recipe["stand_ins"]) - set(stand_ins()):
             give_up(self.probe, f"the script puts its own {name} in sys.modules")
         self.enter({"env": {}, "path": self.path, "cwd": self.cwd})
-        for restore in undo:
-            restore()
+        self.probe.hooks.on_every_import = None
+        gpus.check_contexts()
+        gpus.remove()
         self.probe.off("changing", self.refuse_change)
 
     def refuse_change(self, path: str) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..context import Probe
+from ..cuda_start import CudaStart
 from ..frames import is_library
 from ..protocol import Imported
 
@@ -25,6 +26,7 @@ class Imports:
         self.names: dict[str, int] = {}  # in the order of import, each with its surroundings
         self.first_random: object = None  # until something seeds Python's generator or draws
         self.is_random_used = False
+        self.cuda = CudaStart(probe.hooks)
         probe.hooks.on_import("random", self.note_random)
         probe.hooks.on_every_import = probe.hooks.guard(self.importing)
         probe.on("stepped", self.report)
@@ -65,6 +67,7 @@ class Imports:
             "surroundings": self.surroundings,
             "own_files": [os.path.abspath(file) for file in own if not is_library(file)],
             "stand_ins": stand_ins(),
+            "cuda_variables": self.cuda.variables,
         }
         self.probe.link.send(Imported(json.dumps(recipe)))
 
