@@ -49,6 +49,30 @@ def test_every_optimizer_must_match_with_any_of_its_fingerprints():
     assert same_weights(saved, [SAVED, fingerprint(6.0, optimizer=1, shapes="critic")]) is False
 
 
+def test_another_part_of_the_same_weights_cannot_be_compared():
+    half = fingerprint(1.0, 2.0, layout="1 of 2")
+    assert same_weights([half], [half])
+    assert same_weights([half], [fingerprint(1.0, 3.0, layout="1 of 2")]) is False
+    for other in (fingerprint(1.0, 3.0, layout="1 of 4"), fingerprint(1.0, 3.0)):
+        assert same_weights([half], [other]) is None
+
+
+@pytest.mark.parametrize("shapes", ["net", "of a shorter shard"])
+def test_a_whole_optimizer_beside_a_resharded_one_can_refute_but_not_confirm(shapes):
+    head = fingerprint(5.0, optimizer=1, shapes="head")
+    saved = [fingerprint(1.0, 2.0, layout="1 of 2"), head]
+    quarter = fingerprint(1.0, layout="1 of 4", shapes=shapes)
+    assert same_weights(saved, [quarter, head]) is None
+    assert same_weights(saved, [quarter, fingerprint(6.0, optimizer=1, shapes="head")]) is False
+
+
+@pytest.mark.parametrize("stored", [SAVED, fingerprint(shapes="", leading=FP32)])
+def test_one_that_was_stored_without_a_layout_can_confirm_a_shard_but_not_refute_it(stored):
+    assert same_weights([stored], [fingerprint(*FP32, leading=FP32, layout="1 of 2")])
+    other = FP32[::-1]
+    assert same_weights([stored], [fingerprint(*other, leading=other, layout="1 of 4")]) is None
+
+
 def test_a_fingerprint_of_the_first_release_has_only_leading_values():
     saved = [fingerprint(shapes="", leading=FP32)]
     assert same_weights(saved, [fingerprint(leading=BF16)])

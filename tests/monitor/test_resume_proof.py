@@ -111,6 +111,21 @@ def test_each_rank_is_compared_with_its_own_shard():
     assert "rank 1 has other weights" in run.alarm.explanation
 
 
+def test_a_resharded_resume_goes_on_unconfirmed():
+    run, worker = relaunched(save(weights=WEIGHTS._replace(layout="1 of 2")))
+    load(run, worker, fingerprint(0.5, 0.125, layout="1 of 4"))
+    run.train(worker, [1.0] * 10, rate=1.0)
+    run.say(worker, AboutToWrite(2, "/out/ckpt_30.pt", {"step": 30}))
+    assert (run.alarm, kind(run), run.confirmed) == (None, None, [])
+    assert "split over the ranks in another way" in run.warnings
+
+
+def test_a_resharded_job_that_read_nothing_has_not_resumed():
+    run, worker = relaunched(save(weights=WEIGHTS._replace(layout="1 of 2")), has_read=False)
+    load(run, worker, UNTRAINED._replace(layout="1 of 4"))
+    assert "it started from step 0" in run.alarm.explanation
+
+
 @pytest.mark.parametrize(("work", "fails"), [(60, False), (3600, True)])
 def test_a_job_that_cannot_be_told_may_start_again_if_little_is_lost(work, fails):
     run, worker = relaunched(save(work=work), has_read=False, told=False)

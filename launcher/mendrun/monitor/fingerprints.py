@@ -19,7 +19,20 @@ def same_weights(
         pairs = [(a, b) for a, b in _pairs(saved, now) if a.optimizer == optimizer]
         if pairs:
             answers.append(any(_is_same(old, new, untrained) for old, new in pairs))
-    return all(answers) if answers else None
+    if not all(answers):
+        return False
+    return True if answers and not is_resharded(saved, now) else None
+
+
+def is_resharded(saved: Sequence[Fingerprint], now: Sequence[Fingerprint]) -> bool:
+    """Whether some optimizer cannot be compared, since the rank holds another part of it now."""
+    compared = {old.optimizer for old, _ in _pairs(saved, now)}
+    return any(
+        old.layout != new.layout and (old.shapes == new.shapes or old.optimizer == new.optimizer)
+        for old in saved
+        for new in now
+        if old.optimizer not in compared
+    )
 
 
 def optimizer_is_back(saved: Sequence[Fingerprint], now: Sequence[Fingerprint]) -> bool:
@@ -37,13 +50,16 @@ def optimizer_is_back(saved: Sequence[Fingerprint], now: Sequence[Fingerprint]) 
 def _pairs(
     saved: Sequence[Fingerprint], now: Sequence[Fingerprint]
 ) -> list[tuple[Fingerprint, Fingerprint]]:
-    """One from version 0.1.0 has only its leading values."""
-    return [
-        (old, new)
-        for old in saved
-        for new in now
-        if old.shapes == new.shapes or (not old.shapes and len(old.leading) == len(new.leading))
-    ]
+    return [(old, new) for old in saved for new in now if _can_compare(old, new)]
+
+
+def _can_compare(old: Fingerprint, new: Fingerprint) -> bool:
+    """Earlier versions noted no layout, so only a match with one of theirs says anything."""
+    if not old.shapes:  # one from version 0.1.0 has only its leading values
+        has_as_many = len(old.leading) == len(new.leading)
+        return has_as_many and (not new.layout or _is_rounding(old.leading, new.leading))
+    is_match = not old.layout and old.checksum == new.checksum
+    return old.shapes == new.shapes and (old.layout == new.layout or is_match)
 
 
 def _is_same(old: Fingerprint, new: Fingerprint, untrained: Collection[str]) -> bool:

@@ -16,7 +16,7 @@ from mendrun.monitor.actions import (
     Send,
     Warn,
 )
-from mendrun.monitor.fingerprints import optimizer_is_back, same_weights
+from mendrun.monitor.fingerprints import is_resharded, optimizer_is_back, same_weights
 from mendrun.monitor.identity import Identifier, Recognition
 from mendrun.monitor.losses import LossRange
 from mendrun.monitor.position import starts_at_first_epoch
@@ -195,9 +195,9 @@ class ResumeProof:
         same, has_read = _has(wanted, worker, update), self.has_read(wanted)
         other = self._save_with(worker, update, update.model)
         has_loaded = has_read or _loaded_optimizer(update)
-        is_loaded_for_it = (
-            resume.told and bool(wanted.fingerprints) and not other
-        )  # by another rank
+        # Another rank may have loaded it for this one. But rank 0 reads whatever is resharded.
+        must_read = not worker.rank and is_resharded(_saved_by(wanted, worker), update.fingerprints)
+        is_loaded_for_it = resume.told and bool(wanted.fingerprints) and not (other or must_read)
         if same or (same is None and ((has_loaded and not other) or is_loaded_for_it)):
             yield from self._resumed(wanted, worker, update, same)
         elif has_read and wanted.ends_stage and not self._is_by_framework(update):
@@ -305,9 +305,7 @@ class ResumeProof:
             return
         self._workers.bases[update.model] = save.step
         yield from self.replay.begin(update.model, start)
-        saved = save.fingerprints.get(worker.rank or 0) or next(
-            iter(save.fingerprints.values()), []
-        )
+        saved = _saved_by(save, worker)
         is_back = optimizer_is_back(saved, update.fingerprints)
         if same:
             start.kind = "full" if is_back and _loaded_optimizer(update) else "weights-only"
@@ -318,9 +316,11 @@ class ResumeProof:
         if start.kind == "weights-only":
             yield Confirm(f"Confirmed: resumed at step {save.step} (weights-only).", start.kind)
         elif not (same or differences):
+            why = "there is no fingerprint of its weights that this node could compare"
+            if is_resharded(saved, update.fingerprints):
+                why = "its weights may be split over the ranks in another way than at the save"
             yield Warn(
-                f"The resume from {start.source} is not confirmed, since there is no fingerprint"
-                " of its weights that this node could compare. The job goes on."
+                f"The resume from {start.source} is not confirmed, since {why}. The job goes on."
             )
 
     def _carry_over(self, start: Start, model: int) -> None:
@@ -403,6 +403,11 @@ def _has_state(update: FirstUpdate) -> bool:
 def _loaded_optimizer(update: FirstUpdate) -> bool:
     """A loader may fill the state in place, after one dummy update has made it."""
     return update.optimizer_loaded or any(each.updates > 1 for each in update.fingerprints)
+
+
+def _saved_by(save: Save, worker: Worker) -> Sequence[Fingerprint]:
+    """Returns the rank's own fingerprints, or else another rank's."""
+    return save.fingerprints.get(worker.rank or 0) or next(iter(save.fingerprints.values()), [])
 
 
 def _has(save: Save, worker: Worker, update: FirstUpdate | TrainingBegins) -> bool | None:

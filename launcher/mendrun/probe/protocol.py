@@ -80,6 +80,7 @@ class Fingerprint(NamedTuple):
     leading: tuple[float, ...]  # the few values that state.json of version 0.1.0 has
     has_state: bool
     updates: int  # as the optimizer counts them; 0 if it does not
+    layout: str = ""  # a digest of which part this rank holds, if torch has split the weights
 
 
 class Identity(NamedTuple):

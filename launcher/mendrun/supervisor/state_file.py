@@ -76,7 +76,7 @@ KEYS: dict[type, str] = {
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
     " weights_guessed lacks missing largest_shape",
-    Fingerprint: "optimizer shapes dtypes checksum values leading has_state updates",
+    Fingerprint: "optimizer shapes dtypes checksum values leading has_state updates layout",
     Baseline: "level limit top far risen_at first_checksums rate is_known",
     Timeline: "bases work first_step_at helpers",
 }
