@@ -1,10 +1,11 @@
-# Every target does its own set-up, in $(VENV).
+# Every target does its own set-up: in $(VENV), apart from the two for a GPU machine.
 VENV ?= .venv
 PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
+CALLERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-long test-system test-all test-gpu lint format soak bench programs clean
+.PHONY: demo test test-long test-system test-all gpu-wheels test-gpu lint format soak bench programs clean
 
 demo: $(VENV)/.demo
 	rm -rf out/demo
@@ -24,8 +25,17 @@ test-system: $(VENV)/.development
 
 test-all: test test-long test-system
 
-test-gpu: $(VENV)/.development
-	$(BIN)/pytest -m gpu tests/gpu
+# Fetches what test-gpu may miss on an x86_64 machine with this Python, torch and no network.
+GPU_PYTHON ?= 3.12
+gpu-wheels:
+	PATH="$(CALLERS_PATH)" $(PYTHON) tests/gpu/offline.py --fetch $(GPU_PYTHON)
+
+# Uses the torch of $(PYTHON). PART=1 or PART=2 runs one part, which ends within LIMIT seconds.
+# ARGS go to pytest; ARGS=--stand-in needs no GPU.
+RESULTS ?= out/gpu
+LIMIT ?= 470
+test-gpu:
+	PATH="$(CALLERS_PATH)" $(PYTHON) tests/gpu/offline.py --part="$(PART)" --results="$(RESULTS)" --limit=$(LIMIT) -- $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -54,7 +64,7 @@ programs: $(VENV)/.installed
 	$(BIN)/python programs $(ARGS)
 
 clean:
-	rm -rf $(VENV) .venv-peers out build dist
+	rm -rf $(VENV) .venv-peers .gpu-wheels out build dist
 
 $(VENV)/.installed: pyproject.toml setup.py launcher/mendrun.pth
 	$(PYTHON) -m venv $(VENV)

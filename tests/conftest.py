@@ -1,4 +1,4 @@
-import os
+import importlib.util
 import signal
 
 import pytest
@@ -6,7 +6,17 @@ import pytest
 from forked.recording import ProbeTrial
 from forked.trial import ForkedTrial, WarmProcesses
 from harness import Trial
-from mendrun.hardware.gpus import find_gpus
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stand-in", action="store_true", help="run the GPU tests on the stand-in device"
+    )
+    parser.addoption(
+        "--gpu-results",
+        metavar="STEM",
+        help="write the GPU tests' table to STEM.md, and failed trials to STEM.zip",
+    )
 
 
 def pytest_configure():
@@ -16,11 +26,11 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler is not inherited
 
 
-def pytest_collection_modifyitems(items):
-    if not find_gpus(os.environ).gpus:
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    needed = [name for marker in item.iter_markers("needs") for name in marker.args]
+    if missing := [name for name in needed if not importlib.util.find_spec(name)]:
+        pytest.skip(f"needs {' and '.join(missing)}")
 
 
 @pytest.fixture

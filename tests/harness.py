@@ -182,8 +182,9 @@ class Trial:
     def copy(self, *names):
         for name in names:
             if (JOBS / name).is_dir():
-                (self.dir / name).mkdir()
-                self.copy(*(f"{name}/{file.name}" for file in (JOBS / name).iterdir()))
+                (self.dir / name).mkdir(exist_ok=True)
+                files = [file for file in (JOBS / name).iterdir() if file.is_file()]
+                self.copy(*(f"{name}/{file.name}" for file in files))
             else:
                 self.inputs[name] = shutil.copyfile(JOBS / name, self.dir / name).read_bytes()
 

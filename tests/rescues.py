@@ -26,9 +26,12 @@ def undisturbed(trial, command, env=()):
         fcntl.flock(lock, fcntl.LOCK_EX)
         plain = Trial(folder)
         if not plain.has("out/result.json"):
-            plain.copy(SCRIPT)
+            plain.copy(SCRIPT, "fake_cuda")
             program, *arguments = shlex.split(command)
-            assert plain.start(shlex.join(arguments), [program], env).wait(300) == 0, plain.stderr
+            try:
+                plain.run(shlex.join(arguments), launcher=[program], env=env)
+            finally:
+                plain.kill_survivors()
     return json.loads((folder / "out/result.json").read_text())
 
 

@@ -1,8 +1,8 @@
 """Real NVML, compared with what CUDA tells torch."""
 
+import importlib
 import json
 import os
-import subprocess
 import sys
 from contextlib import closing
 
@@ -13,6 +13,7 @@ from mendrun.hardware.health import HealthWatch
 
 pytestmark = pytest.mark.gpu
 
+BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 LIST_GPUS = """
 import json, torch
 count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -25,32 +26,46 @@ torch.zeros(4, device="cuda")[torch.tensor([9], device="cuda")].sum().item()
 """
 
 
-def cuda_sees(env):
-    return json.loads(subprocess.check_output([sys.executable, "-c", LIST_GPUS], env=env))
+@pytest.fixture(autouse=True)
+def _fake_nvml(is_stand_in, nvml_env, monkeypatch):
+    if is_stand_in:
+        monkeypatch.setenv("FAKE_NVML", nvml_env["FAKE_NVML"])
+        monkeypatch.setitem(sys.modules, "pynvml", importlib.import_module("fake_nvml.pynvml"))
 
 
-def test_gpus_match_cuda():
-    env = {**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    hardware = find_gpus(env)
+@pytest.fixture
+def run_python(is_stand_in, nvml_env, trial):
+    def run(code, variables=(), exit_code=0):
+        trial.write("job.py", "import fake_cuda.listing\n" * is_stand_in + code)
+        trial.run("job.py", exit_code, launcher=["python"], env=nvml_env | dict(variables))
+        return trial.stdout
+
+    return run
+
+
+@pytest.mark.gpu_first
+def test_gpus_match_cuda(run_python):
+    hardware = find_gpus(os.environ | BUS_ORDER)
     assert hardware.known and hardware.gpus, hardware.problem
-    for gpu, (uuid, name, capability, memory) in zip(hardware.gpus, cuda_sees(env), strict=True):
+    listed = json.loads(run_python(LIST_GPUS, BUS_ORDER))
+    for gpu, (uuid, name, capability, memory) in zip(hardware.gpus, listed, strict=True):
         assert (gpu.uuid[4:], gpu.name, list(gpu.capability)) == (uuid, name, capability)
         assert gpu.memory == pytest.approx(memory, rel=0.1)
     assert hardware.bf16 == all(gpu.capability >= (8, 0) for gpu in hardware.gpus)
 
 
 @pytest.mark.parametrize("value", ["0,99", "0,0", "{uuid:.12}"])
-def test_visible_devices_match_cuda(value):
+def test_visible_devices_match_cuda(run_python, value):
     value = value.format(uuid=find_gpus(os.environ).gpus[0].uuid)
-    env = {**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": value}
-    assert [gpu.uuid[4:] for gpu in find_gpus(env).gpus] == [gpu[0] for gpu in cuda_sees(env)]
+    variables = BUS_ORDER | {"CUDA_VISIBLE_DEVICES": value}
+    uuids = [uuid for uuid, *_ in json.loads(run_python(LIST_GPUS, variables))]
+    assert [gpu.uuid[4:] for gpu in find_gpus(os.environ | variables).gpus] == uuids
 
 
-def test_a_jobs_own_bug_does_not_condemn_the_gpu():
+def test_a_jobs_own_bug_does_not_condemn_the_gpu(trial, run_python):
     with closing(HealthWatch(find_gpus(os.environ))) as watch:
         before = watch.check()
-        job = subprocess.run([sys.executable, "-c", FAIL_IN_A_KERNEL], capture_output=True)
+        run_python(FAIL_IN_A_KERNEL, exit_code=1)
         after = watch.check()
-    print(f"before: {before.explanation}\nafter: {after.explanation}")
-    assert b"device-side assert" in job.stderr
-    assert before.state == after.state == "healthy", after.explanation
+    assert "device-side assert" in trial.stderr
+    assert before.state == after.state == "healthy", (before.explanation, after.explanation)

@@ -1,23 +1,96 @@
-"""A rescue from a real GPU, while the training thread waits for work that does not end."""
+"""Rescues from a GPU, while the training thread waits for work that does not end."""
 
+import re
 import signal
+import subprocess
+import time
+from contextlib import suppress
 
 import pytest
 
-from harness import wait_for
-from rescues import SCRIPT, struck, undisturbed
+from harness import TWO_RANKS, Trial, wait_for
+from rescues import SCRIPT, TORCHRUN, leftovers, starts, struck, undisturbed
 
-pytestmark = [pytest.mark.gpu, pytest.mark.trains]
+pytestmark = [pytest.mark.gpu, pytest.mark.gpu_first, pytest.mark.trains]
 
-JOB = f"python {SCRIPT} trainer {{}} --device cuda"
+TRAINER = pytest.mark.needs("transformers", "accelerate")
+LIGHTNING = pytest.mark.needs("lightning")
+NO_FILTER = """--options '{"logging_nan_inf_filter": false}'"""
+# The variables are those of `share_one_gpu` in the job.
+ALL_REDUCE = """
+import os, torch, torch.distributed as dist
+os.environ.update(NCCL_HOSTID=f"rank-{os.environ['RANK']}", NCCL_SOCKET_IFNAME="lo")
+os.environ.update(NCCL_IB_DISABLE="1", NCCL_DEBUG="WARN")
+dist.init_process_group("nccl")
+total = torch.full((1,), 1, device="cuda")
+dist.all_reduce(total)
+assert total.item() == 2
+dist.destroy_process_group()
+"""
 
 
-def test_a_survivor_saves_from_behind_a_stuck_stream(trial):
+@pytest.fixture
+def device(trial, is_stand_in):
     trial.copy(SCRIPT)
-    command = f"exec {JOB.format('stall:forward:6:0')}"
+    return f"--device {'stand-in' if is_stand_in else 'cuda'}"
+
+
+@pytest.fixture(scope="module")
+def _two_ranks(tmp_path_factory, is_stand_in):
+    """Skips with NCCL's reason if it refuses two ranks on one GPU. mendrun has no part in it."""
+    trial = Trial(tmp_path_factory.mktemp("two-ranks"))
+    trial.copy("fake_cuda")
+    trial.write("job.py", "import fake_cuda" * is_stand_in + ALL_REDUCE)
+    process = trial.start(f"{TWO_RANKS} job.py", ["torchrun"])
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(60)
+    code = process.returncode
+    trial.kill_survivors()
+    if code != 0:
+        assert not is_stand_in, trial.stderr[-6000:]
+        said = re.findall(r"(?:NCCL WARN|nccl\w+:|\w+Error:) .+", trial.stdout + trial.stderr)
+        ending = "it failed" if code else "no answer in a minute"
+        reason = "; ".join(list(dict.fromkeys(said))[:3]) or ending
+        pytest.skip(f"NCCL does not run two ranks on one GPU: {reason}")
+
+
+def wait_for_fault(trial, process):
+    wait_for(lambda: struck(trial) or process.poll() is not None)
+    assert process.poll() is None, trial.stderr[-6000:]
+    time.sleep(1)  # the host runs ahead, so the GPU may still be in the step before
+
+
+@pytest.mark.usefixtures("_two_ranks")
+@pytest.mark.parametrize(
+    ("framework", "options"),
+    [
+        pytest.param("trainer", "", marks=TRAINER, id="Trainer"),
+        pytest.param("lightning", "", marks=LIGHTNING, id="Lightning"),
+        pytest.param("trainer", NO_FILTER, marks=TRAINER, id="Trainer with no NaN filter"),
+    ],
+)
+def test_killing_one_of_two_nccl_ranks_loses_no_step(trial, device, framework, options):
+    """In the last two, nothing syncs between the dead all-reduce and the update."""
+    job = f"{TORCHRUN} {SCRIPT} {framework} {{}} {device}"
+    process = trial.start(f"exec {job.format('wait:forward:13:1 kill:forward:13:1')} {options}")
+    wait_for_fault(trial, process)
+    trial.go_on()
+    summary = trial.finish(process, 0, ["crash", None])
+    assert trial.has("out/struck-kill:forward:13:1-1")
+    assert starts(summary) == [12], trial.stderr[-6000:]
+    assert summary["attempts"][1]["resume"] == "full" and not leftovers(trial)
+    assert trial.read("out/result.json") == undisturbed(trial, job.format(""))
+
+
+@TRAINER
+def test_a_survivor_in_a_sync_that_never_ends_saves_on_sigterm(trial, device):
+    """Under torchrun, where Trainer counts even one rank as distributed."""
+    job = f"torchrun --standalone {SCRIPT} trainer {{}} {device}"
+    command = f"exec {job.format('stall:forward:6:0')}"
     process = trial.start(command)
-    wait_for(lambda: struck(trial))
+    wait_for_fault(trial, process)
     process.send_signal(signal.SIGTERM)
     assert "out/checkpoint-5" in trial.finish(process, 143)["explanation"]
-    assert trial.run(command, 0, [None, None])["attempts"][1]["resume"] == "full"
-    assert trial.read("out/result.json") == undisturbed(trial, JOB.format(""))
+    summary = trial.run(command, 0, [None, None])
+    assert starts(summary) == [5] and summary["attempts"][1]["resume"] == "full"
+    assert trial.read("out/result.json") == undisturbed(trial, job.format(""))

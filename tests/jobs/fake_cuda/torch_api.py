@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
@@ -95,6 +96,15 @@ def _capture(graph):
         gpu.graph = None
 
 
+def _set_sync_debug_mode(mode, synchronize=stream.synchronize):
+    def warn_and_synchronize(frame=None):
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=3)
+        synchronize(frame)
+
+    gpu.refuses_syncs = mode == "error"
+    stream.synchronize = warn_and_synchronize if mode == "warn" else synchronize
+
+
 def _install_tensors():
     tensor, save = torch.Tensor, torch.save
     tensor.is_cuda = property(lambda self: is_probe(sys._getframe(1)) and is_on_gpu(self))
@@ -125,7 +135,7 @@ def install():
         device=lambda _: nullcontext(),
         synchronize=lambda *_: stream.synchronize(sys._getframe(1)),
         is_current_stream_capturing=lambda: gpu.graph is not None,
-        set_sync_debug_mode=lambda mode: setattr(gpu, "refuses_syncs", mode == "error"),
+        set_sync_debug_mode=_set_sync_debug_mode,
         mem_get_info=lambda: (MEMORY, MEMORY),
         default_generators=(SimpleNamespace(get_state=lambda: torch.ones(16).byte()),),
         _sleep=lambda _: stream.fail("stall"),
