@@ -26,9 +26,10 @@ FP16 = dict(
 SCALER = "scaler = torch.amp.GradScaler(init_scale=2.0**24); args.steps = 80\n"
 FUSED = "optimizer.param_groups[0]['fused'] = True; optimizer._step_supports_amp_scaling = True\n"
 # Accelerate takes the stand-in for a CPU, so it neither moves the model nor makes a scaler.
+# The stand-in cannot queue fused attention, which torch tags as drawing random numbers.
 TRAINER_ON_STAND_IN = """\
     resumed_from = None
-    model.cuda()
+    model.cuda().set_attn_implementation("eager")
     if args.fp16:
         trainer.accelerator.scaler = torch.amp.GradScaler()
 """
@@ -178,9 +179,12 @@ def test_a_device_assert_names_the_id_and_the_table(trial, script):
     assert "CUDA_LAUNCH_BLOCKING" in summary["attempts"][1]["changes"][0]
 
 
-def test_another_device_assert_is_traced_to_its_true_line(trial, script):
+def test_another_device_assert_is_traced_to_its_true_line(trial, is_stand_in):
     wrong = "if step == 13: torch._assert_async(x.sum() > 1e9)"
-    script(model=MODEL, before=TO_GPU + wrong)
+    # The stand-in raises from Python, so its frames must pass for a library's.
+    (trial.dir / "site-packages").symlink_to(JOBS)
+    top = 'sys.path.insert(0, os.path.abspath("site-packages")); import fake_cuda' * is_stand_in
+    trial.script(top=top, model=MODEL, before=TO_GPU + wrong)
     summary = trial.run("exec python train.py", 93, ["device_assert"] * 2)
     line = (trial.dir / "train.py").read_text().splitlines().index(f"    {wrong}") + 1
     assert f"train.py:{line}" in summary["explanation"]
