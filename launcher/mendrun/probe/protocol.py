@@ -519,6 +519,7 @@ class SkippedUpdate(NamedTuple):
     samples: tuple[str, ...] = ()  # the data set's indices for it, where they are known
     is_source: bool = False  # this rank's own loss was not finite
     took_effect: bool = True
+    is_partial: bool = False  # other parts of the model may have been updated
 
 
 class Rescuable(NamedTuple):
@@ -657,6 +658,7 @@ class Orders(NamedTuple):
     skipped_steps: tuple[int, ...] = ()
     skipped_model: int = 0
     nonfinite_skips: int = 0  # how many more non-finite updates it may drop
+    drops_nonfinite: bool = False  # even with none left, since another node's ranks may vote
     rescue_signals: tuple[int, ...] | None = None  # those to put off; None if rescue is off
 
 

@@ -132,7 +132,7 @@ def _follow(probe: Probe, orders: Orders, models: Models) -> None:
         from .patches.learning_rate import RateScale
 
         RateScale(probe, orders.lr_scale)
-    if orders.skipped_steps or orders.nonfinite_skips:
+    if orders.skipped_steps or orders.drops_nonfinite:
         from .patches.skip_steps import SkipSteps
 
         SkipSteps(probe, models)

@@ -93,6 +93,7 @@ class Plan:
             skipped_steps=tuple(step - done for step in live.skipped_steps if step > done),
             skipped_model=live.skipped_model,
             nonfinite_skips=self.drops_left if live.drops_nonfinite else 0,
+            drops_nonfinite=live.drops_nonfinite,
         )
 
     def _resume_order(self) -> ResumeOrder | None:

@@ -1,7 +1,7 @@
 """Makes an update a no-op, while the data and the schedule move on.
 
-torch's optimizers pass over a weight that has no gradient. Each rank decides by itself, and all
-decide alike: they count the same steps, and their gradients have been averaged.
+torch's optimizers pass over a weight that has no gradient. All ranks decide alike: they count the
+same steps, and those that share a model have one verdict on its gradients.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from ..observers.fingerprint import fingerprints
 from ..observers.models import Models, OptimizerRecord, parameters_of
 from ..observers.samples import Samples
 from ..protocol import NonfiniteWeights, SkippedUpdate
+from .gradient_check import GradientCheck, Verdict
+from .shards import mesh_groups
 
 # Where NaN is more common than this, it is a mistake in the program, and must come to light.
 _MOST_DROPPED, _OF_STEPS = 4, 8
@@ -37,11 +39,14 @@ class SkipSteps:
         self._dropped: deque[int] = deque(maxlen=_MOST_DROPPED)  # as `probe.updates` counts
         self._poisoned: NonfiniteWeights | None = None  # dated from the first of too many drops
         self._buffers = StepBuffers(probe)
+        drops = probe.orders.drops_nonfinite
+        self._check = GradientCheck(probe, models, self._limits) if drops else None
         # These are about the step whose backward passes came last.
         self._losses: list[Any] = []
         self._step: tuple[int, int] | None = None  # its model and number
         self._skip: SkippedUpdate | None = None
         self._is_reported = False
+        self._done: set[int] = set()  # the optimizers that have been called, by their numbers
         self._hidden: dict[OptimizerRecord, tuple[Any, list[tuple[Any, Any]]]] = {}
         probe.hooks.on_import("torch", self._hook_optimizers)
         probe.on("backward", self._begin_step)
@@ -73,6 +78,7 @@ class SkipSteps:
 
     def _begin_step(self, *_: Any) -> None:
         self._losses, self._step, self._skip, self._is_reported = [], None, None, False
+        self._done = set()
 
     def _note_loss(self, root: Any) -> None:
         if root.numel() == 1 and self._drops_left:
@@ -80,43 +86,53 @@ class SkipSteps:
 
     def _decide(self, optimizer: Any) -> None:
         record = self._models.records.get(optimizer)
-        if record is None or record.model is None or record in self._hidden:
+        if record is None or record.model is None or _is_inside_own_step(optimizer):
             return
+        if record.number in self._done and mesh_groups(optimizer):
+            self._begin_step()  # on a rank that had no backward pass to run
+        verdict = self._check.judge(optimizer) if self._check else Verdict()
         self._step = self._step or (record.model.number, record.model.step + 1)
-        weights = [weight for weight in parameters_of(optimizer) if weight.grad is not None]
-        self._skip = self._skip or self._reason_to_skip(optimizer, weights, *self._step)
-        if self._skip is not None:
+        self._skip = self._skip or self._reason_to_skip(verdict, *self._step)
+        if self._skip is not None and record not in self._hidden:
+            weights = [weight for weight in parameters_of(optimizer) if weight.grad is not None]
             self._buffers.put_back()
             self._hidden[record] = (_checksums(record), [(each, each.grad) for each in weights])
             for weight in weights:
                 weight.grad = None
 
-    def _reason_to_skip(
-        self, optimizer: Any, weights: list[Any], model: int, step: int
-    ) -> SkippedUpdate | None:
+    def _limits(self) -> tuple[bool, bool]:
+        """Returns whether it is out of drops, and whether they have become too common."""
+        return not self._drops_left, len(self._dropped) == _MOST_DROPPED and self._age < _OF_STEPS
+
+    @property
+    def _age(self) -> int:
+        """The updates since the oldest drop that it remembers."""
+        return self._probe.updates - self._dropped[0] if self._dropped else 0
+
+    def _reason_to_skip(self, verdict: Verdict, model: int, step: int) -> SkippedUpdate | None:
         if model == self._probe.orders.skipped_model and step in self._named:
             self._probe.fire("loss_is_void")
             return SkippedUpdate(model, step, False, self._samples.of_step())
-        is_scalers = hasattr(optimizer, "found_inf")  # a fused optimizer is told, and skips
-        if is_scalers or not self._drops_left or device.has_finite_gradients(weights):
+        if not verdict.is_nonfinite or verdict.is_out_of_drops:
             return None
-        if len(self._dropped) == _MOST_DROPPED:
-            age = self._probe.updates - self._dropped[0]
-            if age < _OF_STEPS:
-                self._poisoned = NonfiniteWeights(model, max(1, step - age))
-                return None
+        if verdict.is_too_common:
+            self._poisoned = NonfiniteWeights(model, max(1, step - min(self._age, _OF_STEPS)))
+            return None
         self._probe.fire("update_dropped")
         self._drops_left -= 1
         self._dropped.append(self._probe.updates)
         is_source = not all(device.are_finite([loss.abs() for loss in self._losses]))
-        return SkippedUpdate(model, step, True, self._samples.of_step(), is_source)
+        is_partial = verdict.is_local or bool(self._done)
+        samples = self._samples.of_step()
+        return SkippedUpdate(model, step, True, samples, is_source, is_partial=is_partial)
 
     def _after_update(self, optimizer: Any) -> None:
         """The script gets its gradients back, since it may go on to read them."""
         record = self._models.records.get(optimizer)
-        if record is None or record not in self._hidden or self._skip is None:
+        if record is None or _is_inside_own_step(optimizer):
             return
-        if _is_inside_own_step(optimizer):
+        self._done.add(record.number)
+        if record not in self._hidden or self._skip is None:
             return
         before, gradients = self._hidden.pop(record)
         for weight, gradient in gradients:
