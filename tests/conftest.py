@@ -33,17 +33,6 @@ def pytest_runtest_setup(item):
         pytest.skip(f"needs {' and '.join(missing)}")
 
 
-@pytest.fixture
-def trial(tmp_path):
-    """Every test that runs a job also checks that nothing outlives it and no input is edited."""
-    trial = Trial(tmp_path)
-    try:
-        yield trial
-        trial.check_clean()
-    finally:
-        trial.kill_survivors()
-
-
 @pytest.fixture(scope="session")
 def warm_processes():
     warm = WarmProcesses()
@@ -52,9 +41,15 @@ def warm_processes():
 
 
 @pytest.fixture
-def forked_trial(tmp_path, warm_processes):
-    """A `trial` for `exec python SCRIPT.py`, in which no launch waits for imports."""
-    trial = ForkedTrial(tmp_path, warm_processes)
+def trial(request, tmp_path):
+    """Every test that runs a job also checks that nothing outlives it and no input is edited.
+
+    Its processes are forks of warm ones, unless the test is marked `cold`.
+    """
+    if request.node.get_closest_marker("cold"):
+        trial = Trial(tmp_path)
+    else:
+        trial = ForkedTrial(tmp_path, request.getfixturevalue("warm_processes"))
     try:
         yield trial
         trial.check_clean()
@@ -63,6 +58,6 @@ def forked_trial(tmp_path, warm_processes):
 
 
 @pytest.fixture
-def probe(forked_trial):
+def probe(trial):
     """Runs a script with the real probe and no supervisor, and records what the probe sends."""
-    return ProbeTrial(forked_trial)
+    return ProbeTrial(trial)

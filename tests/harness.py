@@ -168,6 +168,10 @@ class Trial:
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.env["MENDRUN_DIR"] = str(folder / "run")
 
+    def beside(self, folder):
+        """Another trial of the same kind."""
+        return Trial(folder)
+
     def write(self, name, text):
         (self.dir / name).write_text(dedent(text))
         self.inputs[name] = dedent(text).encode()

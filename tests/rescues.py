@@ -5,8 +5,6 @@ import hashlib
 import json
 import shlex
 
-from harness import Trial
-
 SCRIPT = "framework_faults.py"
 TORCHRUN = "torchrun --standalone --nproc_per_node 2"
 # So that one run can have several faults of a kind that would end it.
@@ -24,7 +22,7 @@ def undisturbed(trial, command, env=()):
     folder.mkdir(exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        plain = Trial(folder)
+        plain = trial.beside(folder)
         if not plain.has("out/result.json"):
             plain.copy(SCRIPT, "fake_cuda")
             program, *arguments = shlex.split(command)

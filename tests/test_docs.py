@@ -10,6 +10,8 @@ import yaml
 from mendrun.policy.load import load_policy
 from mendrun.policy.schema import Policy
 
+pytestmark = pytest.mark.cold
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -13,7 +13,7 @@ import pytest
 
 from harness import TWO_RANKS
 
-pytestmark = pytest.mark.trains
+pytestmark = [pytest.mark.cold, pytest.mark.trains]
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"launcher/mendrun": "mendrun", "policies": "mendrun/policies"}

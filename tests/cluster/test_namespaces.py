@@ -11,7 +11,7 @@ from cluster.hosts import Hosts
 from cluster.nodes import NOTE_STEP, OVERFLOW, Node, c10d, finish, raw_data, static
 
 SEEDS = range(int(os.environ.get("CLUSTER_SEEDS", 1)))
-pytestmark = [pytest.mark.system, pytest.mark.parametrize("seed", SEEDS)]
+pytestmark = [pytest.mark.cold, pytest.mark.system, pytest.mark.parametrize("seed", SEEDS)]
 PORT = 29500
 STEPS = 30
 EITHER_LAUNCH = pytest.mark.parametrize("per_rank", [False, True], ids=["torchrun", "tasks"])

@@ -156,6 +156,7 @@ def test_a_node_whose_launcher_is_hidden_is_never_restarted_alone(trial):
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_both_nodes_restart_from_their_standbys(trial):
     kill = "if step == 18 and rank == 1 and once(): wait_for_standby(nodes=2); die()"
     trial.script(top=WAIT_FOR_STANDBY, before=kill)

@@ -7,7 +7,7 @@
 | `warm_job.py` | the warm process that has the probe and the libraries, and becomes a script |
 | `warm_supervisor.py` | the warm process that has mendrun, and becomes the command |
 | `recording.py` | the `probe` fixture: a script, the real probe, and a link that records |
-| `trial.py` | the `forked_trial` fixture: the real supervisor and guard over forked scripts |
+| `trial.py` | the `trial` fixture: the real supervisor and guard over forked scripts |
 
 A fork differs from a cold start as a standby worker does, and in these ways:
 

@@ -1,15 +1,17 @@
 """Starts a warm process, and asks it for forks."""
 
-import json
 import os
 import select
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from forked import server
 
 TESTS = Path(__file__).parent.parent
 
@@ -22,9 +24,7 @@ class Fork:
         self.returncode = None
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(address)
-        socket.send_fds(self._socket, [b"!"], descriptors)
-        request = {"command": self.args, "cwd": str(cwd), "env": dict(env)}
-        self._socket.sendall(json.dumps(request).encode() + b"\n")
+        server.send(self._socket, command, cwd, env, descriptors)
         self.pid = self._read_number()
 
     def _read_number(self):
@@ -92,6 +92,17 @@ class WarmProcess:
         shutil.rmtree(self._folder)
 
 
-def is_python_script(command):
-    """Whether a fork can run this command."""
-    return len(command) > 1 and command[0] == "python" and command[1].endswith(".py")
+def can_fork(command):
+    """Whether a fork can run this command: torchrun, or Python on a script."""
+    return is_torchrun(command) or script_of(command) is not None
+
+
+def is_torchrun(command):
+    return bool(command) and Path(command[0]).name == "torchrun"
+
+
+def script_of(command):
+    """Returns the script and its arguments, if the command is `python [-u] SCRIPT.py`."""
+    words = command[2:] if command[1:2] == ["-u"] else command[1:]
+    is_python = bool(command) and command[0] in ("python", sys.executable)
+    return words if is_python and words and words[0].endswith(".py") else None

@@ -30,21 +30,27 @@ def serve(listening):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while 0 not in select.select([0, listener], [], [])[0]:
         connection, _ = listener.accept()
-        request = _receive(connection)
+        request = receive(connection)
         launches[request["env"].get("TRIAL")] += 1
         request["launch"] = launches[request["env"].get("TRIAL")]
         if os.fork() == 0:
             listener.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _fork_and_report(connection, request["descriptors"])
-            _enter(request)
+            enter(request)
             return request
         connection.close()
         _close(request["descriptors"])
     os._exit(0)
 
 
-def _receive(connection):
+def send(connection, command, cwd, env, descriptors):
+    socket.send_fds(connection, [b"!"], descriptors)
+    request = {"command": list(map(str, command)), "cwd": str(cwd), "env": dict(env)}
+    connection.sendall(json.dumps(request).encode() + b"\n")
+
+
+def receive(connection):
     _, descriptors, _, _ = socket.recv_fds(connection, 1, MOST_DESCRIPTORS)
     with connection.makefile("rb") as lines:
         return {**json.loads(lines.readline()), "descriptors": descriptors}
@@ -65,7 +71,7 @@ def _fork_and_report(connection, descriptors):
         os._exit(0)
 
 
-def _enter(request):
+def enter(request):
     streams = request["descriptors"][:3]
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)

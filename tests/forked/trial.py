@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from forked.client import WarmProcess, is_python_script
+from forked.client import WarmProcess, can_fork
 from harness import MENDRUN, Trial
 
 
@@ -28,11 +28,14 @@ class WarmProcesses:
 
 
 class ForkedTrial(Trial):
-    """Forks `mendrun exec python SCRIPT.py`, and `python SCRIPT.py` by itself."""
+    """Forks mendrun, torchrun and `python SCRIPT.py`. Any other command starts cold."""
 
     def __init__(self, folder, warm):
         super().__init__(folder)
         self._warm = warm
+
+    def beside(self, folder):
+        return ForkedTrial(folder, self._warm)
 
     def start(self, arguments, launcher=MENDRUN, env=(), **streams):
         words = shlex.split(arguments)
@@ -40,7 +43,7 @@ class ForkedTrial(Trial):
             warm, command = self._warm.supervisor, ["mendrun", *words]
         else:
             warm, command = self._warm.job, [*launcher, *words]
-        if streams or not (launcher == MENDRUN or is_python_script(command)):
+        if streams or not (launcher == MENDRUN or can_fork(command)):
             return super().start(arguments, launcher, env, **streams)
         with (
             open(os.devnull, "rb") as nothing,
@@ -59,7 +62,7 @@ class ForkedTrial(Trial):
         A script with no seed needs `under_mendrun`, for the random state of this trial's.
         """
         folder = tempfile.mkdtemp(prefix=f"{self.dir.name}-undisturbed-", dir=self.dir.parent)
-        plain = ForkedTrial(Path(folder), self._warm)
+        plain = self.beside(Path(folder))
         for name, content in {**dict.fromkeys(fired, b""), **self.inputs}.items():
             (plain.dir / name).parent.mkdir(parents=True, exist_ok=True)
             (plain.dir / name).write_bytes(content)

@@ -9,6 +9,7 @@ import ctypes
 import os
 import random
 import runpy
+import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -19,6 +20,7 @@ from types import ModuleType, SimpleNamespace
 from unittest import mock
 
 from forked import server
+from forked.client import is_torchrun, script_of
 
 PACKAGE = "_mendrun_probe"
 LIBRARIES = [
@@ -87,9 +89,11 @@ class WarmProbe:
     def _stand_by(self, probe, _):
         del os.environ[self._protocol.STANDBY]
         their_variables = _import_libraries()
+        fork_workers = import_module("forked.workers").fork_workers
         for stand_in in self._stand_ins:
             stand_in.stop()
-        _become_script(self._listening)
+        _become_script(self._listening, fork_workers)
+        os.environ.pop(self._protocol.HEAD_START, None)
         self._is_script = True
         orders = self._greet(probe)
         for name, value in their_variables.items():
@@ -125,7 +129,7 @@ def _import_libraries():
     return dict(os.environ.items() - before.items())
 
 
-def _become_script(listening):
+def _become_script(listening, fork_workers):
     kept = server.open_descriptors() - {listening}
     request = server.serve(listening)
     command = request["command"]
@@ -133,13 +137,24 @@ def _become_script(listening):
         command = _run_guard(command[2], request["descriptors"][3], command[4], command[5:])
     for descriptor in server.open_descriptors() - kept:
         os.close(descriptor)
+    if is_torchrun(command):
+        torchrun = [sys.executable, shutil.which(command[0]), *command[1:]]
+        command = _torchrun_or_worker(torchrun, fork_workers)
     sys.orig_argv = command
-    sys.argv = command[1:]
+    sys.argv = script_of(command) or command[1:]
     paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = [path for path in paths if path != os.environ.get("MENDRUN_PROBE_BOOT")]
-    sys.path[:0] = [os.path.dirname(os.path.realpath(command[1])), *map(os.path.abspath, paths)]
-    sys.stdout.reconfigure(line_buffering=bool(os.environ.get("PYTHONUNBUFFERED")))
-    _seed(_FIRST_SEED + request["launch"])
+    sys.path[:0] = [os.path.dirname(os.path.realpath(sys.argv[0])), *map(os.path.abspath, paths)]
+    sys.stdout.reconfigure(line_buffering="PYTHONUNBUFFERED" in os.environ or command[1] == "-u")
+    _seed(_FIRST_SEED + request["launch"] + 1000 * int(os.environ.get("RANK", 0)))
+
+
+def _torchrun_or_worker(torchrun, fork_workers):
+    """Returns the command that this process is to run."""
+    request = fork_workers(torchrun[2:])
+    if request and not script_of(request["command"]):
+        os.execvp(request["command"][0], request["command"])
+    return request["command"] if request else torchrun
 
 
 class _Executes(BaseException):

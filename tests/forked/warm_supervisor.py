@@ -15,7 +15,7 @@ from importlib import import_module
 from types import SimpleNamespace
 
 from forked import server
-from forked.client import Fork, is_python_script
+from forked.client import Fork, can_fork
 
 
 def main():
@@ -32,6 +32,6 @@ def main():
 
 def _start_guard(jobs, command, *, env, stdout, stderr, **options):
     _python, _flags, _guard, supervisor, _folder, *job = command
-    if not is_python_script(job):
+    if not can_fork(job):
         return subprocess.Popen(command, env=env, stdout=stdout, stderr=stderr, **options)
     return Fork(jobs, command, os.getcwd(), env, [0, stdout, stderr, int(supervisor)])

@@ -11,7 +11,7 @@ import pytest
 from mendrun.hardware.gpus import find_gpus
 from mendrun.hardware.health import HealthWatch
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.cold, pytest.mark.gpu]
 
 BUS_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 LIST_GPUS = """

@@ -11,7 +11,7 @@ import pytest
 from harness import TWO_RANKS, Trial, wait_for
 from rescues import SCRIPT, TORCHRUN, leftovers, starts, struck, undisturbed
 
-pytestmark = [pytest.mark.gpu, pytest.mark.gpu_first, pytest.mark.trains]
+pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.gpu_first, pytest.mark.trains]
 
 TRAINER = pytest.mark.needs("transformers", "accelerate")
 LIGHTNING = pytest.mark.needs("lightning")

@@ -8,7 +8,7 @@ import pytest
 
 from harness import JOBS, NEWEST_BY_ITSELF, SCALED_UPDATE, WAIT_FOR_STANDBY
 
-pytestmark = [pytest.mark.gpu, pytest.mark.trains]
+pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.trains]
 
 MODEL = "model = nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.Linear(16, 1)).cuda()"
 TO_GPU = "x, y = x.cuda(), y.cuda()\n"

@@ -51,34 +51,34 @@ def assert_told(trial, summary, *words):
     assert last["difference"] in summary["warnings"] and "(full)" not in trial.stderr
 
 
-def test_a_resume_that_repeats_its_trail_is_exact(forked_trial):
-    summary = disturbed(forked_trial, before=KILL_ON_18)
+def test_a_resume_that_repeats_its_trail_is_exact(trial):
+    summary = disturbed(trial, before=KILL_ON_18)
     assert [attempt["exact"] for attempt in summary["attempts"]] == [None, True]
-    assert is_as_undisturbed(forked_trial) and not summary["warnings"]
-    assert "Confirmed: resumed at step 15 (full), and repeats" in forked_trial.stderr
+    assert is_as_undisturbed(trial) and not summary["warnings"]
+    assert "Confirmed: resumed at step 15 (full), and repeats" in trial.stderr
 
 
-def test_with_no_step_after_the_save_it_is_not_called_exact(forked_trial):
-    summary = disturbed(forked_trial, save=KILL_AFTER_SAVE)
+def test_with_no_step_after_the_save_it_is_not_called_exact(trial):
+    summary = disturbed(trial, save=KILL_AFTER_SAVE)
     assert (summary["attempts"][1]["exact"], summary["attempts"][1]["resume"]) == (None, "full")
-    assert is_as_undisturbed(forked_trial) and not summary["warnings"]
+    assert is_as_undisturbed(trial) and not summary["warnings"]
 
 
 @pytest.mark.parametrize("fault", [{"before": KILL_ON_18}, {"save": KILL_AFTER_SAVE}])
-def test_other_dropout_is_told_with_or_without_a_trail(forked_trial, fault):
-    assert_told(forked_trial, disturbed(forked_trial, model=DROPOUT, **fault), "random numbers")
-    assert not is_as_undisturbed(forked_trial)
-    assert "Not exact" in forked_trial.command("report run").stdout
+def test_other_dropout_is_told_with_or_without_a_trail(trial, fault):
+    assert_told(trial, disturbed(trial, model=DROPOUT, **fault), "random numbers")
+    assert not is_as_undisturbed(trial)
+    assert "Not exact" in trial.command("report run").stdout
 
 
-def test_another_shuffle_is_told(forked_trial):
-    summary = disturbed(forked_trial, setup=epochs(shuffle=True))
-    assert_told(forked_trial, summary, "other samples")
+def test_another_shuffle_is_told(trial):
+    summary = disturbed(trial, setup=epochs(shuffle=True))
+    assert_told(trial, summary, "other samples")
 
 
-def test_a_loader_that_only_draws_its_base_seed_is_exact(forked_trial):
-    summary = disturbed(forked_trial, setup=epochs())
-    assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+def test_a_loader_that_only_draws_its_base_seed_is_exact(trial):
+    summary = disturbed(trial, setup=epochs())
+    assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
 @pytest.mark.parametrize(
@@ -89,19 +89,19 @@ def test_a_loader_that_only_draws_its_base_seed_is_exact(forked_trial):
     ],
     ids=["the rest of an epoch", "all epochs again, with the same samples"],
 )
-def test_a_loop_that_is_elsewhere_is_stopped_before_it_saves(forked_trial, loop, words):
+def test_a_loop_that_is_elsewhere_is_stopped_before_it_saves(trial, loop, words):
     import torch
 
-    summary = disturbed(forked_trial, 93, setup=loop)
+    summary = disturbed(trial, 93, setup=loop)
     assert words in summary["explanation"] and "--mend-resume" in summary["explanation"]
-    assert torch.load(forked_trial.dir / "out/last.pt")["step"] in (15, 17)
-    assert "Confirmed" not in forked_trial.stderr
+    assert torch.load(trial.dir / "out/last.pt")["step"] in (15, 17)
+    assert "Confirmed" not in trial.stderr
 
 
-def test_a_loop_that_counts_what_is_left_is_exact(forked_trial):
+def test_a_loop_that_counts_what_is_left_is_exact(trial):
     loop = epochs().replace("range(step // 5, 6)", "range(6 - step // 5)")
-    summary = disturbed(forked_trial, setup=loop.replace(' | {"epoch": epoch}', ""))
-    assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+    summary = disturbed(trial, setup=loop.replace(' | {"epoch": epoch}', ""))
+    assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
 SCHEDULES = {
@@ -116,42 +116,40 @@ SCHEDULES = {
 
 
 @pytest.mark.parametrize(("made", "code"), SCHEDULES.values(), ids=SCHEDULES)
-def test_a_scheduler_must_give_the_same_rates_however_it_was_rebuilt(forked_trial, made, code):
+def test_a_scheduler_must_give_the_same_rates_however_it_was_rebuilt(trial, made, code):
     setup = f"schedule = torch.optim.lr_scheduler.{made}"
-    summary = disturbed(
-        forked_trial, code, setup=setup, update=STEP_AND_SCHEDULE, before=KILL_ON_18
-    )
+    summary = disturbed(trial, code, setup=setup, update=STEP_AND_SCHEDULE, before=KILL_ON_18)
     if code:
-        assert "rate" in summary["explanation"] and not forked_trial.has("out/ckpt_20.pt")
+        assert "rate" in summary["explanation"] and not trial.has("out/ckpt_20.pt")
     else:
-        assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+        assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
 @pytest.mark.parametrize("fault", [{"before": KILL_ON_18}, {"save": KILL_AFTER_SAVE}])
-def test_a_cyclic_rate_may_be_that_of_step_one(forked_trial, fault):
+def test_a_cyclic_rate_may_be_that_of_step_one(trial, fault):
     setup = "rates = [0.01, 0.02, 0.03, 0.02, 0.01]"
     forward = """
         optimizer.param_groups[0]["lr"] = rates[(step - 1) % 5]
         loss = nn.functional.mse_loss(net(x), y)
     """
-    disturbed(forked_trial, setup=setup, forward=forward, **fault)
-    assert forked_trial.result["started_at"] == 15 and is_as_undisturbed(forked_trial)
+    disturbed(trial, setup=setup, forward=forward, **fault)
+    assert trial.result["started_at"] == 15 and is_as_undisturbed(trial)
 
 
-def test_an_ema_that_is_not_restored_is_told(forked_trial):
+def test_an_ema_that_is_not_restored_is_told(trial):
     update = """
         optimizer.zero_grad(); loss.backward(); optimizer.step()
         for mean, weight in zip(ema.parameters(), model.parameters()): mean.data.lerp_(weight, 0.1)
     """
     setup = "import copy; ema = copy.deepcopy(model)"
-    summary = disturbed(forked_trial, setup=setup, update=update, before=KILL_ON_18)
-    assert_told(forked_trial, summary, "`ema`")
+    summary = disturbed(trial, setup=setup, update=update, before=KILL_ON_18)
+    assert_told(trial, summary, "`ema`")
 
 
 @pytest.mark.parametrize(("test", "is_exact"), [("break", False), ("print(step)", True)])
-def test_a_forgotten_variable_counts_only_if_it_steers_the_job(forked_trial, test, is_exact):
+def test_a_forgotten_variable_counts_only_if_it_steers_the_job(trial, test, is_exact):
     before = f"waited += 1\nif waited > 100: {test}\n{KILL_ON_18}"
-    summary = disturbed(forked_trial, setup="waited = 0", before=before)
+    summary = disturbed(trial, setup="waited = 0", before=before)
     assert summary["attempts"][1]["exact"] is is_exact
     assert is_exact or "`waited` is 1, where it was 16" in summary["warnings"][0]
 
@@ -193,10 +191,10 @@ FORGOTTEN = {
 
 
 @pytest.mark.parametrize("name", FORGOTTEN)
-def test_forgotten_state_that_only_later_steps_use_is_told(forked_trial, name):
+def test_forgotten_state_that_only_later_steps_use_is_told(trial, name):
     parts = FORGOTTEN[name] | {"before": f"{FORGOTTEN[name].get('before', '')}\n{KILL_ON_18}"}
-    assert_told(forked_trial, disturbed(forked_trial, **parts), name)
-    assert "waited" in name or not is_as_undisturbed(forked_trial)
+    assert_told(trial, disturbed(trial, **parts), name)
+    assert "waited" in name or not is_as_undisturbed(trial)
 
 
 SECOND_ITERATORS = {
@@ -209,7 +207,7 @@ SECOND_ITERATORS = {
 
 @pytest.mark.parametrize("is_restored", [False, True])
 @pytest.mark.parametrize("name", SECOND_ITERATORS)
-def test_a_second_iterator_must_be_back_where_it_was(forked_trial, name, is_restored):
+def test_a_second_iterator_must_be_back_where_it_was(trial, name, is_restored):
     setup = f"""
         import itertools
         rows = torch.arange(320.0).view(40, 8) / 320
@@ -217,21 +215,21 @@ def test_a_second_iterator_must_be_back_where_it_was(forked_trial, name, is_rest
         for _ in range(step // 10 * {is_restored}): next(extra)
     """
     before = f"if step % 10 == 0: x = x + next(extra).mean()\n{KILL_ON_18}"
-    forked_trial.script(setup=setup, before=before)
-    attempt = forked_trial.run(ONE_PROCESS, 0, ["crash", None])["attempts"][1]
-    is_same = forked_trial.result["weights"] == forked_trial.undisturbed().result["weights"]
+    trial.script(setup=setup, before=before)
+    attempt = trial.run(ONE_PROCESS, 0, ["crash", None])["attempts"][1]
+    is_same = trial.result["weights"] == trial.undisturbed().result["weights"]
     assert attempt["exact"] is is_same is is_restored
 
 
-def test_a_checkpoints_own_copy_of_the_weights_is_not_state(forked_trial):
+def test_a_checkpoints_own_copy_of_the_weights_is_not_state(trial):
     save = """
         saved = state() | {"model": {k: v.clone() for k, v in model.state_dict().items()}}
         torch.save(saved, out / f"ckpt_{step}.pt")
     """
-    assert disturbed(forked_trial, save=save, before=KILL_ON_18)["attempts"][1]["exact"]
+    assert disturbed(trial, save=save, before=KILL_ON_18)["attempts"][1]["exact"]
 
 
-def test_a_second_stage_may_go_on_from_the_first_ones_last_save(forked_trial):
+def test_a_second_stage_may_go_on_from_the_first_ones_last_save(trial):
     setup = """
         def stage(weights, last):
             global step, optimizer
@@ -245,21 +243,21 @@ def test_a_second_stage_may_go_on_from_the_first_ones_last_save(forked_trial):
         stage(model.parameters(), 30)
     """
     resume = 'if args.resume: step = 15; model.load_state_dict(torch.load(args.resume)["model"])'
-    disturbed(forked_trial, setup=setup, resume=resume)
-    assert is_as_undisturbed(forked_trial)
+    disturbed(trial, setup=setup, resume=resume)
+    assert is_as_undisturbed(trial)
 
 
-def test_a_checkpoint_may_hold_the_ema_by_design(forked_trial):
+def test_a_checkpoint_may_hold_the_ema_by_design(trial):
     save = """
         halved = {name: (0.5 * weight).half() for name, weight in model.state_dict().items()}
         torch.save(state() | {"model": halved}, out / f"ckpt_{step}.pt")
     """
-    summary = disturbed(forked_trial, save=save, before=KILL_ON_18)
-    assert_told(forked_trial, summary, "EMA")
-    assert forked_trial.result["started_at"] == 15
+    summary = disturbed(trial, save=save, before=KILL_ON_18)
+    assert_told(trial, summary, "EMA")
+    assert trial.result["started_at"] == 15
 
 
-def test_so_it_may_where_the_script_resumes_in_a_branch_of_its_own(forked_trial):
+def test_so_it_may_where_the_script_resumes_in_a_branch_of_its_own(trial):
     model = """
         model = nn.Linear(8, 1)
         def start(): return torch.optim.SGD(model.parameters(), lr=0.01)
@@ -274,21 +272,22 @@ def test_so_it_may_where_the_script_resumes_in_a_branch_of_its_own(forked_trial)
         halved = {name: 0.5 * weight for name, weight in model.state_dict().items()}
         torch.save(state() | {"model": halved}, out / f"ckpt_{step}.pt")
     """
-    summary = disturbed(forked_trial, model=model, resume=resume, save=save, before=KILL_ON_18)
-    assert_told(forked_trial, summary, "EMA")
+    summary = disturbed(trial, model=model, resume=resume, save=save, before=KILL_ON_18)
+    assert_told(trial, summary, "EMA")
 
 
-def test_a_script_with_no_seed_builds_the_same_things_again(forked_trial):
+def test_a_script_with_no_seed_builds_the_same_things_again(trial):
     top = "import random, numpy"
     setup = "print(random.random(), numpy.random.rand(), torch.rand(1).item(), flush=True)"
     text = script(top=top, setup=setup, before=KILL_ON_18).replace("torch.manual_seed(0)", "")
-    forked_trial.write("train.py", text)
-    forked_trial.run(ONE_PROCESS, 0, ["crash", None])
-    first, second = forked_trial.stdout.splitlines()
+    trial.write("train.py", text)
+    trial.run(ONE_PROCESS, 0, ["crash", None])
+    first, second = trial.stdout.splitlines()
     assert first == second
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_but_two_runs_and_two_ranks_do_not_and_sets_keep_their_order(trial):
     # In one write, or the two ranks' lines could mix.
     top = """    import random; os.write(1, f"{random.random()}|{set('abcdefghij')}\\n".encode())"""
@@ -318,32 +317,32 @@ PRIVATE_FORMAT = dict(
 LITTLE_LOST_WORK = "--mend-set restarts.max_lost_work=100ms"
 
 
-def test_a_format_of_its_own_is_recognised_by_its_weights_and_trail(forked_trial):
-    first, second = disturbed(forked_trial, flags=LITTLE_LOST_WORK, **PRIVATE_FORMAT)["attempts"]
+def test_a_format_of_its_own_is_recognised_by_its_weights_and_trail(trial):
+    first, second = disturbed(trial, flags=LITTLE_LOST_WORK, **PRIVATE_FORMAT)["attempts"]
     assert (first["steps_lost"], second["first_step"], second["exact"]) == (2, 16, True)
-    assert is_as_undisturbed(forked_trial)
+    assert is_as_undisturbed(trial)
 
 
-def test_the_relaunch_shows_that_too_much_would_be_redone(forked_trial):
+def test_the_relaunch_shows_that_too_much_would_be_redone(trial):
     parts = PRIVATE_FORMAT | {"resume": ""}
-    summary = disturbed(forked_trial, 93, LITTLE_LOST_WORK, **parts)
+    summary = disturbed(trial, 93, LITTLE_LOST_WORK, **parts)
     assert "max_lost_work" in summary["explanation"] and summary["attempts"][1]["last_step"] is None
 
 
-def test_a_start_from_step_0_is_judged_by_the_first_steps(forked_trial):
-    summary = disturbed(forked_trial, model=DROPOUT, save="", before=KILL_ON_18)
-    assert summary["attempts"][1]["exact"] and is_as_undisturbed(forked_trial)
+def test_a_start_from_step_0_is_judged_by_the_first_steps(trial):
+    summary = disturbed(trial, model=DROPOUT, save="", before=KILL_ON_18)
+    assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
-def test_a_first_save_that_lacks_its_second_file_is_given_up(forked_trial):
+def test_a_first_save_that_lacks_its_second_file_is_given_up(trial):
     save = """
         torch.save(state(), out / "last.pt")
         if once(): die()
         torch.save({"seen": step}, out / "extra.pt")
     """
     resume = 'if args.resume: step = load(args.resume); torch.load(out / "extra.pt")'
-    disturbed(forked_trial, save=save, resume=resume)
-    assert forked_trial.result["started_at"] == 0 and is_as_undisturbed(forked_trial)
+    disturbed(trial, save=save, resume=resume)
+    assert trial.result["started_at"] == 0 and is_as_undisturbed(trial)
 
 
 # What has not finished.
@@ -358,28 +357,28 @@ def test_a_first_save_that_lacks_its_second_file_is_given_up(forked_trial):
     ],
     ids=["its folder exists", "it loads and leaves", "it ends sooner"],
 )
-def test_a_relaunch_that_ends_short_of_the_first_has_not_finished(forked_trial, parts):
-    summary = disturbed(forked_trial, 93, before=KILL_ON_18, **parts)
+def test_a_relaunch_that_ends_short_of_the_first_has_not_finished(trial, parts):
+    summary = disturbed(trial, 93, before=KILL_ON_18, **parts)
     assert "has not finished" in summary["explanation"] and "17" in summary["explanation"]
 
 
-def test_a_script_that_only_enters_its_folder_for_the_word_latest(forked_trial):
+def test_a_script_that_only_enters_its_folder_for_the_word_latest(trial):
     resume = """
         if (out / "ckpt_5.pt").exists() and args.resume != "latest": sys.exit(0)
         if args.resume: step = load(out / "ckpt_15.pt")
     """
-    summary = disturbed(forked_trial, resume=resume, before=KILL_ON_18)
-    assert summary["attempts"][-1]["exact"] and is_as_undisturbed(forked_trial)
+    summary = disturbed(trial, resume=resume, before=KILL_ON_18)
+    assert summary["attempts"][-1]["exact"] and is_as_undisturbed(trial)
 
 
 @pytest.mark.parametrize("leave", ["break", "sys.exit(0)"])
-def test_a_script_that_quits_before_it_trains_on_a_nan_has_not_finished(forked_trial, leave):
+def test_a_script_that_quits_before_it_trains_on_a_nan_has_not_finished(trial, leave):
     forward = f"""
         loss = nn.functional.mse_loss(net(x), y) * (float("nan") if step == 18 else 1)
         if not torch.isfinite(loss): {leave}
     """
-    forked_trial.script(forward=forward)
-    summary = forked_trial.run(ONE_PROCESS, 93)
+    trial.script(forward=forward)
+    summary = trial.run(ONE_PROCESS, 93)
     assert summary["cause"] == "nonfinite" and "step 18" in summary["explanation"]
 
 
@@ -398,25 +397,25 @@ RETURNS_AT_NAN = """
 
 @pytest.mark.parametrize("test", ["loss.isnan()", "torch.isnan(loss)", "math.isnan(loss.item())"])
 @pytest.mark.parametrize(("nan_at", "code"), [(18, 93), (0, 0)])
-def test_nor_has_one_that_returns_there(forked_trial, test, nan_at, code):
-    forked_trial.script(setup=RETURNS_AT_NAN.replace("TEST", test).replace("NAN_AT", str(nan_at)))
-    assert forked_trial.run(ONE_PROCESS, code)["cause"] == ("nonfinite" if code else None)
+def test_nor_has_one_that_returns_there(trial, test, nan_at, code):
+    trial.script(setup=RETURNS_AT_NAN.replace("TEST", test).replace("NAN_AT", str(nan_at)))
+    assert trial.run(ONE_PROCESS, code)["cause"] == ("nonfinite" if code else None)
 
 
-def test_a_script_that_passes_over_a_last_nan_batch_has(forked_trial):
+def test_a_script_that_passes_over_a_last_nan_batch_has(trial):
     forward = """
         loss = nn.functional.mse_loss(net(x), y) * (float("nan") if step == 30 else 1)
         if not torch.isfinite(loss): continue
     """
-    forked_trial.script(forward=forward)
-    forked_trial.run(ONE_PROCESS, 0, [None])
+    trial.script(forward=forward)
+    trial.run(ONE_PROCESS, 0, [None])
 
 
-def test_a_loop_that_had_ended_is_not_trained_further(forked_trial):
+def test_a_loop_that_had_ended_is_not_trained_further(trial):
     save = 'torch.save(state(), out / f"ckpt_{step}.pt")\nif step == 15: break'
     end = 'if once(): raise KeyError("accuracy")'
-    disturbed(forked_trial, flags=RESTART_ON_ERRORS, save=save, end=end, **NEWEST_BY_ITSELF)
-    assert forked_trial.result["step"] == 15 and is_as_undisturbed(forked_trial)
+    disturbed(trial, flags=RESTART_ON_ERRORS, save=save, end=end, **NEWEST_BY_ITSELF)
+    assert trial.result["step"] == 15 and is_as_undisturbed(trial)
 
 
 # A smaller micro-batch.
@@ -450,32 +449,32 @@ def out_of_memory(trial, code, loss, at, **parts):
     return disturbed(trial, code, **ACCUMULATING | {"update": update} | parts)
 
 
-def test_a_mean_over_samples_is_the_same_training_in_halves(forked_trial):
-    summary = out_of_memory(forked_trial, 0, MEAN, 18)
+def test_a_mean_over_samples_is_the_same_training_in_halves(trial):
+    summary = out_of_memory(trial, 0, MEAN, 18)
     assert summary["attempts"][1]["exact"] is True and not summary["warnings"]
 
 
 @pytest.mark.parametrize(("loss", "at"), [(IN_BATCH, 1), (BY_COSINE, 1), (OF_THE_SUM, 18)])
-def test_a_loss_across_the_batch_is_not(forked_trial, loss, at):
-    summary = out_of_memory(forked_trial, 93, loss, at)
+def test_a_loss_across_the_batch_is_not(trial, loss, at):
+    summary = out_of_memory(trial, 93, loss, at)
     assert summary["cause"] == "host_oom" and "another objective" in summary["explanation"]
     assert "activation checkpointing" in summary["explanation"]
-    assert not forked_trial.has(f"out/ckpt_{20 if at > 1 else 5}.pt")
+    assert not trial.has(f"out/ckpt_{20 if at > 1 else 5}.pt")
 
 
-def test_a_loss_of_a_known_kind_is_not_even_tried(forked_trial):
+def test_a_loss_of_a_known_kind_is_not_even_tried(trial):
     setup = """
         class MultipleNegativesRankingLoss(nn.Module):
             def forward(self): once(), torch.empty(2**60, dtype=torch.uint8)
     """
-    summary = out_of_memory(forked_trial, 93, "MultipleNegativesRankingLoss()()", 99, setup=setup)
+    summary = out_of_memory(trial, 93, "MultipleNegativesRankingLoss()()", 99, setup=setup)
     assert len(summary["attempts"]) == 1 and "another objective" in summary["explanation"]
 
 
-def test_batch_norm_is_said_to_make_it_differ(forked_trial):
+def test_batch_norm_is_said_to_make_it_differ(trial):
     model = "model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))"
-    summary = out_of_memory(forked_trial, 0, MEAN, 18, model=model)
-    assert_told(forked_trial, summary, "BatchNorm")
+    summary = out_of_memory(trial, 0, MEAN, 18, model=model)
+    assert_told(trial, summary, "BatchNorm")
 
 
 @pytest.mark.long

@@ -10,47 +10,47 @@ from rescues import SCRIPT, starts
 pytestmark = pytest.mark.trains
 
 
-def test_a_killed_loop_resumes(forked_trial):
-    forked_trial.script(before=KILL_ON_18)
-    forked_trial.run(ONE_PROCESS, causes=["crash", None])
-    assert forked_trial.result["started_at"] == 15
-    assert forked_trial.result["weights"] == forked_trial.undisturbed().result["weights"]
+def test_a_killed_loop_resumes(trial):
+    trial.script(before=KILL_ON_18)
+    trial.run(ONE_PROCESS, causes=["crash", None])
+    assert trial.result["started_at"] == 15
+    assert trial.result["weights"] == trial.undisturbed().result["weights"]
 
 
 @pytest.mark.parametrize("framework", ["trainer", "lightning"])
-def test_a_killed_framework_resumes(forked_trial, framework):
-    forked_trial.copy(SCRIPT)
+def test_a_killed_framework_resumes(trial, framework):
+    trial.copy(SCRIPT)
     job = f"{SCRIPT} {framework} {{}} --steps 12 --save_steps 8"
-    summary = forked_trial.run(f"exec python {job.format('kill:forward:11:0')}")
+    summary = trial.run(f"exec python {job.format('kill:forward:11:0')}")
     assert starts(summary) == [8]
-    plain = forked_trial.undisturbed(job.format(""))
-    assert forked_trial.read("out/result.json") == plain.read("out/result.json")
+    plain = trial.undisturbed(job.format(""))
+    assert trial.read("out/result.json") == plain.read("out/result.json")
 
 
-def test_a_signal_reaches_the_job_and_the_same_command_goes_on(forked_trial):
-    forked_trial.script(before=PAUSE_ON_18)
-    process = forked_trial.start_and_pause()
+def test_a_signal_reaches_the_job_and_the_same_command_goes_on(trial):
+    trial.script(before=PAUSE_ON_18)
+    process = trial.start_and_pause()
     process.terminate()
-    forked_trial.finish(process, 128 + signal.SIGTERM)
-    forked_trial.run(ONE_PROCESS)
-    assert forked_trial.result["started_at"] == 15
+    trial.finish(process, 128 + signal.SIGTERM)
+    trial.run(ONE_PROCESS)
+    assert trial.result["started_at"] == 15
 
 
-def test_the_guard_ends_the_job_of_a_killed_mendrun(forked_trial):
-    forked_trial.script(before=PAUSE_ON_18)
-    process = forked_trial.start_and_pause()
-    assert len(forked_trial.survivors()) >= 3  # mendrun, the guard and the job
+def test_the_guard_ends_the_job_of_a_killed_mendrun(trial):
+    trial.script(before=PAUSE_ON_18)
+    process = trial.start_and_pause()
+    assert len(trial.survivors()) >= 3  # mendrun, the guard and the job
     process.kill()
     assert process.wait() == -signal.SIGKILL
-    wait_for(lambda: not forked_trial.survivors(), 10)
+    wait_for(lambda: not trial.survivors(), 10)
 
 
-def test_only_a_first_launch_draws_what_the_undisturbed_run_draws(forked_trial):
+def test_only_a_first_launch_draws_what_the_undisturbed_run_draws(trial):
     draw = "print(random.random(), numpy.random.rand(), torch.rand(1).item())"
-    forked_trial.write("train.py", f"import random, numpy, torch; {draw}")
+    trial.write("train.py", f"import random, numpy, torch; {draw}")
     draws = []
     for _ in range(2):
-        forked_trial.run("train.py", launcher=["python"])
-        draws.append(set(forked_trial.stdout.split()))
-    assert draws[0] == set(forked_trial.undisturbed().stdout.split())
+        trial.run("train.py", launcher=["python"])
+        draws.append(set(trial.stdout.split()))
+    assert draws[0] == set(trial.undisturbed().stdout.split())
     assert draws[0].isdisjoint(draws[1])

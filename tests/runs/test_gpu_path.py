@@ -14,10 +14,9 @@ HALF = """
 """
 
 
-@pytest.fixture
-def trial(forked_trial):
-    forked_trial.copy("fake_cuda")
-    return forked_trial
+@pytest.fixture(autouse=True)
+def _stand_in(trial):
+    trial.copy("fake_cuda")
 
 
 def waits(trial):

@@ -19,10 +19,10 @@ def _job(trial):
 
 def run_two_ranks(trial, job, faults, attempts, env=()):
     """The stand-in computes as the CPU does, so the undisturbed run needs none."""
-    command = f"exec {COLD} {TORCHRUN} {SCRIPT} {job.format(faults)} --device stand-in"
+    command = f"exec {COLD} {TORCHRUN} {SCRIPT} {job.replace('{}', faults)} --device stand-in"
     summary = trial.run(command, 0, ["crash"] * (attempts - 1) + [None], env=env)
     assert struck(trial) == len(faults.split())
-    plain = undisturbed(trial, f"{TORCHRUN} {SCRIPT} {job.format('')}")
+    plain = undisturbed(trial, f"{TORCHRUN} {SCRIPT} {job.replace('{}', '')}")
     assert trial.read("out/result.json") == plain
     return summary
 
@@ -59,10 +59,6 @@ def test_one_rank_under_torchrun_saves_the_list_of_states_that_trainer_expects(t
 
 
 class TestOneProcess:
-    @pytest.fixture
-    def trial(self, forked_trial):
-        return forked_trial
-
     def terminate_when_stuck(self, trial, faults):
         process = trial.start(f"exec python {SCRIPT} trainer {faults} --device stand-in")
         wait_for(lambda: struck(trial) or process.poll() is not None)

@@ -157,6 +157,7 @@ def test_no_alarm(trial, name):
     assert not trial.events("set_aside") and not list(trial.dir.glob("run/held/*"))
 
 
+@pytest.mark.cold
 def test_output_and_numbers_equal_torchruns(trial):
     trial.copy("healthy_amp.py")
     job = f"{TWO_RANKS} healthy_amp.py --step_seconds 0.01 --output_dir"

@@ -52,21 +52,21 @@ CASES = {
 
 @pytest.mark.parametrize("loop", ["trainer", "lightning"])
 @pytest.mark.parametrize(("strike", "habits"), CASES.values(), ids=CASES)
-def test_a_framework_ends_as_if_undisturbed(forked_trial, loop, strike, habits):
-    expected = with_habits(forked_trial, loop=loop, **habits)
+def test_a_framework_ends_as_if_undisturbed(trial, loop, strike, habits):
+    expected = with_habits(trial, loop=loop, **habits)
     strike = strike.replace("LAST", str(json.loads(expected[0])[0]["steps"]))
-    summary = forked_trial.run(f"exec {RESTART_ON_ERRORS} python habits.py --strike {strike}")
-    assert forked_trial.has("fault") and printed(forked_trial, "results") == expected
+    summary = trial.run(f"exec {RESTART_ON_ERRORS} python habits.py --strike {strike}")
+    assert trial.has("fault") and printed(trial, "results") == expected
     is_stream = (loop, habits.get("order")) == ("trainer", "stream")  # Trainer loses its place
     assert is_stream or summary["attempts"][-1]["exact"] is not False, summary["warnings"]
 
 
 @pytest.mark.parametrize("strike", ["kill:forward:0:9", "kill:ended:0:36"])
-def test_a_plain_loop_s_next_fold_never_trains_from_the_first_one_s_save(forked_trial, strike):
+def test_a_plain_loop_s_next_fold_never_trains_from_the_first_one_s_save(trial, strike):
     habits = dict(loop="plain", folds=2, folders="several", resume="option", forgets=[])
-    expected = with_habits(forked_trial, **habits)
-    forked_trial.run(f"exec python habits.py --strike {strike}")
-    assert forked_trial.has("fault") and printed(forked_trial, "results") == expected
+    expected = with_habits(trial, **habits)
+    trial.run(f"exec python habits.py --strike {strike}")
+    assert trial.has("fault") and printed(trial, "results") == expected
 
 
 # Reruns.
@@ -95,79 +95,79 @@ EDITS = {
 
 
 @pytest.mark.parametrize(("text", "env", "why"), EDITS.values(), ids=EDITS)
-def test_a_changed_job_starts_afresh_and_keeps_the_old_files(forked_trial, text, env, why):
-    interrupt(forked_trial)
-    old = (forked_trial.dir / "out/ckpt_15.pt").read_bytes()
-    summary = rerun(forked_trial, text, **env)
-    assert forked_trial.result == forked_trial.undisturbed(env=env).result
-    assert why in summary["warnings"][0] and "Confirmed" not in forked_trial.stderr
-    assert old in [path.read_bytes() for path in forked_trial.dir.rglob("ckpt_15.pt")]
+def test_a_changed_job_starts_afresh_and_keeps_the_old_files(trial, text, env, why):
+    interrupt(trial)
+    old = (trial.dir / "out/ckpt_15.pt").read_bytes()
+    summary = rerun(trial, text, **env)
+    assert trial.result == trial.undisturbed(env=env).result
+    assert why in summary["warnings"][0] and "Confirmed" not in trial.stderr
+    assert old in [path.read_bytes() for path in trial.dir.rglob("ckpt_15.pt")]
 
 
-def test_a_changed_input_file_counts_too(forked_trial):
+def test_a_changed_input_file_counts_too(trial):
     text = SEEDED.replace("2 * step", 'int(Path("factor").read_text()) * step')
-    (forked_trial.dir / "factor").write_text("2")
-    interrupt(forked_trial, text)
-    forked_trial.write("factor", "3")
-    assert "factor has changed" in rerun(forked_trial, text)["warnings"][0]
-    assert forked_trial.result["started_at"] == 0
+    (trial.dir / "factor").write_text("2")
+    interrupt(trial, text)
+    trial.write("factor", "3")
+    assert "factor has changed" in rerun(trial, text)["warnings"][0]
+    assert trial.result["started_at"] == 0
 
 
 @pytest.mark.parametrize("env", [{}, {"SLURM_RESTART_COUNT": "1", "EDITOR": "ed"}])
-def test_an_edit_that_changes_nothing_goes_on(forked_trial, env):
-    interrupt(forked_trial)
-    summary = rerun(forked_trial, f"# A note.\n{SEEDED}", **env)
-    assert (forked_trial.result["started_at"], summary["attempts"][1]["exact"]) == (15, True)
+def test_an_edit_that_changes_nothing_goes_on(trial, env):
+    interrupt(trial)
+    summary = rerun(trial, f"# A note.\n{SEEDED}", **env)
+    assert (trial.result["started_at"], summary["attempts"][1]["exact"]) == (15, True)
 
 
-def test_a_script_that_seeds_from_the_clock_goes_on(forked_trial):
+def test_a_script_that_seeds_from_the_clock_goes_on(trial):
     text = script(before=PAUSE_ON_18).replace("seed(0)", "seed(time.time_ns())")
-    interrupt(forked_trial, text)
-    rerun(forked_trial, text)
-    assert forked_trial.result["started_at"] == 15
+    interrupt(trial, text)
+    rerun(trial, text)
+    assert trial.result["started_at"] == 15
 
 
-def test_much_work_is_not_left_behind_unasked_and_mend_resume_goes_on(forked_trial):
-    interrupt(forked_trial)
+def test_much_work_is_not_left_behind_unasked_and_mend_resume_goes_on(trial):
+    interrupt(trial)
     edited, limit = EDITS["its loss"][0], "--mend-set restarts.max_lost_work=100ms"
-    assert "--mend-resume" in rerun(forked_trial, edited, limit, 93)["explanation"]
-    assert not forked_trial.has("out/ckpt_20.pt")
-    summary = rerun(forked_trial, edited, f"{limit} --mend-resume")
-    assert (forked_trial.result["started_at"], summary["attempts"][-1]["exact"]) == (15, False)
+    assert "--mend-resume" in rerun(trial, edited, limit, 93)["explanation"]
+    assert not trial.has("out/ckpt_20.pt")
+    summary = rerun(trial, edited, f"{limit} --mend-resume")
+    assert (trial.result["started_at"], summary["attempts"][-1]["exact"]) == (15, False)
 
 
-def test_mend_resume_finds_a_failed_run_and_no_finished_one(forked_trial):
-    del forked_trial.env["MENDRUN_DIR"]
-    rerun(forked_trial, script(before="if step == 18: {}['typo']"), code=93)
-    rerun(forked_trial, script(), "--mend-resume")
-    assert forked_trial.result["started_at"] == 15
-    rerun(forked_trial, script(), "--mend-resume", 2)
-    assert "no unfinished or failed run of train.py" in forked_trial.stderr
-    assert "Traceback" not in forked_trial.stderr
+def test_mend_resume_finds_a_failed_run_and_no_finished_one(trial):
+    del trial.env["MENDRUN_DIR"]
+    rerun(trial, script(before="if step == 18: {}['typo']"), code=93)
+    rerun(trial, script(), "--mend-resume")
+    assert trial.result["started_at"] == 15
+    rerun(trial, script(), "--mend-resume", 2)
+    assert "no unfinished or failed run of train.py" in trial.stderr
+    assert "Traceback" not in trial.stderr
 
 
-def test_a_script_that_is_edited_while_it_runs_is_not_restarted_as_another(forked_trial):
+def test_a_script_that_is_edited_while_it_runs_is_not_restarted_as_another(trial):
     text = script(before=f"{PAUSE_ON_18}\nif step == 18 and once(): die()")
-    (forked_trial.dir / "train.py").write_text(text)
-    process = forked_trial.start_and_pause()
-    forked_trial.write("train.py", text.replace("lr=1e-2", "lr=5e-2"))
-    forked_trial.go_on()
-    assert "edited while it ran" in forked_trial.finish(process, 93)["explanation"]
+    (trial.dir / "train.py").write_text(text)
+    process = trial.start_and_pause()
+    trial.write("train.py", text.replace("lr=1e-2", "lr=5e-2"))
+    trial.go_on()
+    assert "edited while it ran" in trial.finish(process, 93)["explanation"]
 
 
 @pytest.mark.parametrize("loop", ["trainer", "lightning"])
-def test_after_a_signal_the_job_runs_on_to_make_a_trail(forked_trial, loop):
-    expected = with_habits(forked_trial, loop=loop)
+def test_after_a_signal_the_job_runs_on_to_make_a_trail(trial, loop):
+    expected = with_habits(trial, loop=loop)
     command = "exec python habits.py --strike wait:forward:0:9"
-    process = forked_trial.start(command)
-    wait_for(lambda: forked_trial.has("fault"))
+    process = trial.start(command)
+    wait_for(lambda: trial.has("fault"))
     process.terminate()
-    wait_for(lambda: forked_trial.events("rescue"))
-    forked_trial.go_on()
-    forked_trial.finish(process, 143)
-    first, second = forked_trial.run(command)["attempts"]
+    wait_for(lambda: trial.events("rescue"))
+    trial.go_on()
+    trial.finish(process, 143)
+    first, second = trial.run(command)["attempts"]
     assert first["last_step"] <= 10 and (second["first_step"], second["exact"]) == (10, True)
-    assert printed(forked_trial, "results") == expected
+    assert printed(trial, "results") == expected
 
 
 # Whose failure it is.

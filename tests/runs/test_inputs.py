@@ -8,6 +8,8 @@ import pytest
 
 from harness import KILL_ON_18, MENDRUN, WAIT_FOR_STANDBY
 
+pytestmark = pytest.mark.cold
+
 EXEC = f"{shlex.join(MENDRUN)} exec"
 # It notes what it has read, and is killed once.
 JOB = """\

@@ -9,6 +9,8 @@ import pytest
 
 from harness import MENDRUN, TWO_RANKS, wait_for
 
+pytestmark = pytest.mark.cold
+
 NO_GRACE = "--mend-set signals.grace=500ms"
 NOTICE = "Press Ctrl-C again"  # it comes long after that grace
 HEAD = """\

@@ -10,6 +10,8 @@ import pytest
 
 from harness import MENDRUN, TWO_RANKS, free_port, wait_for
 
+pytestmark = pytest.mark.cold
+
 
 def test_output_and_input_pass_unchanged(trial):
     trial.write("job.py", r"""

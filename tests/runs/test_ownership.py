@@ -229,6 +229,7 @@ def test_held_checkpoints_leave_the_job_the_room_that_it_needs(trial):
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_the_standby_does_not_empty_a_log_that_is_opened_above_the_imports(trial):
     top = f"""
     import threading

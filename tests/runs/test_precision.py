@@ -25,6 +25,7 @@ HARD_CODED = dict(model=BIG_STEM, before=RAW_DATA, forward=AUTOCAST, end=NOTE_DT
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_two_ranks_with_fp16_as_the_default(trial):
     trial.copy("ddp_overflow.py")
     job = f"{TWO_RANKS} ddp_overflow.py --quiet --output_dir out"
@@ -47,6 +48,7 @@ def test_a_launcher_and_its_output_inside_a_shell_script(trial):
     assert (result["precision"], result["resumed_from"]) == ("bf16", 20)
 
 
+@pytest.mark.cold
 def test_trainer_with_a_yaml_whose_rotation_evicts_the_good_checkpoint(trial):
     trial.copy("hf_trainer.py", "hf_fp16.yaml")
     config = (trial.dir / "hf_fp16.yaml").read_text().replace("save_steps: 10", "save_steps: 5")
@@ -59,6 +61,7 @@ def test_trainer_with_a_yaml_whose_rotation_evicts_the_good_checkpoint(trial):
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_deepspeed_student_and_teacher(trial):
     trial.copy("ds_distill.py", "ds_zero1_autocast_fp16.json")
     launcher = f"deepspeed --num_gpus 2 --master_port {free_port()} --no_local_rank"

@@ -42,6 +42,7 @@ def start_training(trial, command, steps=3):
     return process
 
 
+@pytest.mark.cold
 def test_either_rank_saves_alone_and_one_inside_its_update_does_not(trial):
     job = f"{TORCHRUN} {SCRIPT} trainer {{}} --accumulation 2"
     faults = "kill:accumulation:5:1 kill:forward:13:0 kill:update:20:all"
@@ -175,6 +176,7 @@ def test_lightning_goes_on_with_the_right_batch_and_random_state(trial):
     )
 
 
+@pytest.mark.cold
 def test_lightning_survives_its_first_rank_and_stops_on_request(trial):
     job = f"{TORCHRUN} {SCRIPT} lightning {{}} --accumulation 2"
     command = f"exec {COLD} {job.format('kill:accumulation:5:0')} --seconds 0.1"
@@ -187,6 +189,7 @@ def test_lightning_survives_its_first_rank_and_stops_on_request(trial):
     assert trial.read("out/result.json")["weights"] == undisturbed(trial, job.format(""))["weights"]
 
 
+@pytest.mark.cold
 def test_composer_saves_alone_and_on_a_signal(trial, tmp_path_factory):
     install = (
         "import sys, pathlib, venvs; from catalog import composer;"

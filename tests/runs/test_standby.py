@@ -4,7 +4,7 @@ import pytest
 
 from harness import WAIT_FOR_STANDBY
 
-pytestmark = pytest.mark.trains
+pytestmark = [pytest.mark.cold, pytest.mark.trains]
 
 ABOVE_THE_IMPORTS = """
     import random

@@ -155,6 +155,7 @@ def test_a_job_loads_its_own_pickled_arguments_but_no_other_file(trial):
 
 
 @pytest.mark.parametrize("command", ["PYTHONPATH=. python train.py", "python -I train.py"])
+@pytest.mark.cold
 def test_the_probe_gets_past_a_replaced_path(trial, command):
     trial.script(before=KILL_ON_18)
     trial.write("train.sh", command)

@@ -80,7 +80,7 @@ class Hooks:
         self.set_eval_frame: Hook = lambda callback: None
         self.on_import("torch._dynamo", self.hide_from_compiler)
 
-    def on_import(self, name: str, callback: Callable[[Any], None]) -> None:
+    def on_import(self, name: str, callback: Callable[[Any], object]) -> None:
         if name in sys.modules:
             self.guard(callback)(sys.modules[name])
         else:
