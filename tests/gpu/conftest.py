@@ -116,10 +116,7 @@ class Results:
     def pytest_runtest_logreport(self, report):
         row = self.rows[report.nodeid]
         row.seconds += report.duration
-        if hasattr(report, "wasxfail"):
-            row.result = "known fault"
-            row.notes.append(report.wasxfail)
-        elif report.skipped:
+        if report.skipped:
             row.result = "skipped"
             row.notes.append(report.longrepr[2].removeprefix("Skipped: "))
         elif report.failed or report.when == "call":

@@ -53,7 +53,9 @@ def test_gradients_that_overflow_at_every_scale_are_a_collapse(trial, script):
 
 @pytest.mark.gpu_first
 def test_the_probe_forces_no_sync(trial, script):
-    """The first update, a save and the exit may sync. The steps after a save are recorded ones."""
+    """The first update and the exit sync, and a save does twice: as it is written, and once more
+    before the next update. The steps after a save are recorded ones.
+    """
     setup = """
         import warnings
         data, syncs = torch.randn(16, 8, device="cuda"), []
@@ -92,8 +94,6 @@ def test_the_probe_forces_no_sync(trial, script):
     assert steps - {21, 51} == {70}, f"only the script's own sync should be seen: {syncs}"
     losses = (trial.dir / "run/attempt-1/losses.csv").read_text().splitlines()
     assert summary["verified"] and len(losses) == 80
-    if steps != {70}:
-        pytest.xfail("the first step after a save syncs, for the save's second fingerprint")
 
 
 @pytest.mark.gpu_first

@@ -86,7 +86,7 @@ def public():
     return [
         *(torch.save, torch.load, torch.autograd.backward, torch.set_default_dtype),
         *(functional.embedding, functional.cross_entropy, functional.nll_loss),
-        *(dist.send, dist.recv, dist.isend, dist.irecv, dist.init_process_group),
+        *(dist.send, dist.recv, dist.isend, dist.irecv, dist.init_process_group, dist.all_reduce),
         *(torch.Tensor.to, torch.Tensor.half, nn.Module.to, nn.Module.half, nn.Module.state_dict),
     ]
 
@@ -106,6 +106,19 @@ def with_breaks(x):
     torch.autograd.backward([y])
     torch.save(x.grad + 1, "saved.pt")
     return torch.load("saved.pt") * 3
+
+
+def collectives(x):
+    dist.all_reduce(x)
+    whole = torch.empty_like(x)
+    dist.all_gather_into_tensor(whole, x + 1)
+    dist.reduce_scatter_tensor(x, whole)
+    return x
+
+
+def compiled_collectives():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    return compiled(collectives, torch.ones(2))
 
 
 def after_the_investigation():
@@ -135,6 +148,7 @@ CASES = {
     "compile module": lambda: compiled(Net(), INDICES),
     "compile autocast": lambda: compiled(autocast, TABLE),
     "compile casts": lambda: compiled(casts, TABLE),
+    "compile collectives": compiled_collectives,
     "compile with breaks": lambda: compiled(
         with_breaks, torch.ones(2, requires_grad=True), is_whole=False
     ),

@@ -19,7 +19,9 @@ def two_ranks(timeout="2m", **options):
     return run
 
 
-def pause(run, seconds, stack=lambda now: SLEEPING, process=None, child=None, usage=None):
+def pause(
+    run, seconds, stack=lambda now: SLEEPING, process=None, child=None, usage=None, first_is=WAITING
+):
     """Rank 0 waits in a collective, spinning. The functions say what rank 1 does at each time."""
     first, second = run.workers.all
     for _ in range(seconds):
@@ -32,7 +34,7 @@ def pause(run, seconds, stack=lambda now: SLEEPING, process=None, child=None, us
         run.tick(processes=processes, **(usage(run.now) if usage else {}))
         for action in run.actions[seen:]:
             is_asked = isinstance(action, Send) and isinstance(action.command, DumpStack)
-            if is_asked and (answer := WAITING if action.worker is first else stack(run.now)):
+            if is_asked and (answer := first_is if action.worker is first else stack(run.now)):
                 run.say(action.worker, answer)
 
 
@@ -101,6 +103,14 @@ def test_so_is_waiting_for_a_rank_that_has_left():
     run.finish(run.workers.all[1])
     pause(run, 60)
     assert "Rank 1 has exited" in run.alarm.explanation
+
+
+@pytest.mark.parametrize("waits_for_gpu", [True, False])
+def test_also_in_a_sync_but_only_behind_an_unfinished_collective(waits_for_gpu):
+    run = two_ranks("auto")
+    run.finish(run.workers.all[1])
+    pause(run, 60, first_is=Stack(("train.py:50 in log",), waits_for_gpu=waits_for_gpu))
+    assert bool(run.alarm) == waits_for_gpu
 
 
 def test_so_is_waiting_for_a_lock_but_only_a_stale_one():

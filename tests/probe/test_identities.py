@@ -7,6 +7,7 @@ import pytest
 
 @pytest.mark.long
 @pytest.mark.trains
+@pytest.mark.cold
 def test_each_does_what_it_does_without_the_probe(trial):
     trial.copy("torch_identities.py")
     results = {}

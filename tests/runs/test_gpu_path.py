@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import SCALED_UPDATE
+from harness import PARTS, SCALED_UPDATE, TWO_RANKS
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
@@ -103,3 +103,15 @@ def test_a_nan_loss_just_before_a_crash_is_its_cause(trial):
     trial.script(setup=STAND_IN, before=before)
     trial.run(JOB, 0, ["nonfinite", None])
     assert trial.result["started_at"] == 10
+
+
+def test_a_rank_in_a_sync_is_seen_to_wait_for_the_one_that_hangs(trial):
+    """Neither stack ends in a collective, and rank 0 comes first where nothing tells them apart."""
+    trial.script(
+        model=PARTS["model"] + "\n" + STAND_IN,
+        before="x, y = x.cuda(), y.cuda()\nif step == 18 and rank == 1 and once(): time.sleep(999)",
+        update=PARTS["update"] + "\nloss.item()",
+    )
+    job = f"--mend-set hang.timeout=4s {TWO_RANKS} train.py"
+    first = trial.run(job, 0, ["hang", None])["attempts"][0]
+    assert first["rank"] == 1 and "Rank 1 differs" in first["evidence"][0]

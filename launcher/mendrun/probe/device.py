@@ -12,8 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .hooks import Hook, Hooks
-
 # Copying in batches keeps the cost for each step small when steps are short.
 BATCH_SECONDS = 0.1
 EXIT_SECONDS = 60.0  # no GPU has this much work queued, unless it is stuck
@@ -176,17 +174,6 @@ def has_finite_gradients(parameters: list[Any]) -> bool:
     gradients = readable([parameter.grad for parameter in parameters])
     largest = sys.modules["torch"]._foreach_norm(gradients, math.inf) if gradients else []
     return all(map(math.isfinite, read(list(largest), "float64")))
-
-
-def before_first_use(hooks: Hooks, callback: Hook) -> list[Callable[[], None]]:
-    """Call back before the process creates a CUDA context. Returns a list of undos."""
-    undo = []
-
-    def hook(cuda: Any) -> None:
-        undo.append(hooks.wrap(sys.modules["torch._C"], "_cuda_init", before=callback))
-
-    hooks.on_import("torch.cuda", hook)
-    return undo
 
 
 class Readback:
