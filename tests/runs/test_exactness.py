@@ -182,6 +182,27 @@ FORGOTTEN = {
         before="if step == 12: best = copy.deepcopy(model.state_dict())",
         end='if best: model.load_state_dict(best); result["weights"] = model[0].bias.sum().item()',
     ),
+    "`history`": dict(
+        setup="history = []", before="history.append(step)\nif len(history) > 25: break"
+    ),
+    "`masks`": dict(
+        setup="masks = {}",
+        before="if step == 8: masks = {0: torch.rand(16) > 0.5}\n"
+        + RARELY.format("masks[0][:, None] if masks else 1"),
+    ),
+    "`scale`": dict(
+        setup="scale = None",
+        before="if step == 8: scale = torch.rand(1)\n"
+        + RARELY.format("1 if scale is None else scale"),
+    ),
+    "`counts`": dict(
+        setup="import numpy; counts = numpy.zeros(4)",
+        before=f"counts[1] += step > 3\n{RARELY.format('float(counts.max()) / 20')}",
+    ),
+    "its StepLR": dict(
+        before="if step == 8: late = torch.optim.lr_scheduler.StepLR(optimizer, 1)\n"
+        "if step == 25 and 'late' in globals(): late.step()",
+    ),
     "buffers()": dict(
         model="model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))",
         resume="if args.resume: step = load(args.resume); model[1].reset_running_stats()",
@@ -195,6 +216,24 @@ def test_forgotten_state_that_only_later_steps_use_is_told(trial, name):
     parts = FORGOTTEN[name] | {"before": f"{FORGOTTEN[name].get('before', '')}\n{KILL_ON_18}"}
     assert_told(trial, disturbed(trial, **parts), name)
     assert "waited" in name or not is_as_undisturbed(trial)
+
+
+def test_lost_logs_caches_and_scores_that_are_set_anew_leave_it_exact(trial):
+    setup = "losses, cache, score = [], {}, None"
+    before = f"""
+        if step % 4 not in cache: cache[step % 4] = torch.full((8,), step % 4)
+        x = x + cache[step % 4]
+        {KILL_ON_18}
+    """
+    save = """
+        losses.append(loss.item())
+        print(sum(losses) / len(losses))
+        score = loss.item()
+        if score > 1e9: break
+        torch.save(state(), out / f"ckpt_{step}.pt")
+    """
+    summary = disturbed(trial, setup=setup, before=before, save=save)
+    assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
 SECOND_ITERATORS = {

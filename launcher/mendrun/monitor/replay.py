@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from mendrun.checkpoints.trainings import KnownTraining, Trail
-from mendrun.probe.protocol import TrailStep
+from mendrun.probe.protocol import NONE, TrailStep
 
 # Relative. Other CPUs round otherwise, and a GPU adds in no fixed order.
 _LOSS_NOISE = {False: 1e-5, True: 1e-2}
@@ -260,8 +260,10 @@ class Replay:
         if before is None or first is None:
             return
         for name in self._forgotten(before, first):
-            old, new = before.variables[name], now.variables[name]
-            yield Difference("state", f"`{_shown(name)}` is {new}, where it was {old}")
+            change = _change(before.variables.get(name), now.variables[name])
+            yield Difference("state", f"`{_shown(name)}` {change}")
+        for name in set(before.scheduler_classes).difference(now.scheduler_classes):
+            yield Difference("state", f"it no longer has its {name}")
         yield from self.in_copies()
         if not (before.is_write or self._changed & _CHANGE_SAMPLES):
             yield from self._for_later_steps(before, first)
@@ -299,12 +301,29 @@ class Replay:
     def _forgotten(self, before: TrailStep, first: TrailStep) -> Iterator[str]:
         """Variables that steer the job, had moved on, and are not back."""
         now = self.steps[0]
-        for name in set(now.steering).difference(now.counters).intersection(before.variables):
-            old, new, start = before.variables[name], now.variables[name], first.variables.get(name)
+        for name in sorted(set(now.steering).difference(now.counters)):
+            old, new = before.variables.get(name), now.variables[name]
+            start = first.variables.get(name)
+            if old is None and not (new == NONE and before.variables):
+                continue  # a name that was None may since have held an object, which is not noted
             # A float may be a time, and a step may count on between a save and its backward pass.
-            is_exact = _integer(old) is not None and not (before.is_write or self._changed)
-            if start is not None and start != old != new and (new == start or is_exact):
+            is_exact = _integer(old) is not None or (_length(old) != "" and not now.on_gpu)
+            is_exact &= not (before.is_write or self._changed)
+            is_back = new == start or "" != _length(new) == _length(start) != _length(old)
+            if start is not None and start != old != new and (is_back or is_exact):
                 yield name
+
+
+def _length(text: str | None) -> str:
+    return text[1:].partition("]")[0] if text and text.startswith("[") else ""
+
+
+def _change(old: str | None, new: str) -> str:
+    if _length(old) and _length(new) and _length(old) != _length(new):
+        return f"has {_length(new)} items, where it had {_length(old)}"
+    if old is None or _length(old) or _length(new):
+        return "is None again" if new == NONE else "has other values than before"
+    return f"is {new}, where it was {old}"
 
 
 def _other_draws(generator: str) -> Difference:

@@ -269,6 +269,9 @@ class Sources(NamedTuple):
     inputs: tuple[str, ...]
 
 
+NONE = "None"
+
+
 class TrailStep(NamedTuple):
     """One step as a resumed job must repeat it. It goes in the ledger; a replay's is also sent."""
 
@@ -288,10 +291,11 @@ class TrailStep(NamedTuple):
     gradients: tuple[float, ...] = ()  # a sample
     rates: tuple[float, ...] = ()
     schedulers: str = ""  # their state, which only the probe reads
+    scheduler_classes: tuple[str, ...] = ()
     schedule: str = ""  # in a replay: how they differ from the recorded ones
     random: Mapping[str, str] = {}  # digests of the generators' states
     generators_at_start: Mapping[str, str] = {}  # the job's own, as a framework's loop began
-    variables: Mapping[str, str] = {}  # the numbers, by `function:name`
+    variables: Mapping[str, str] = {}  # by `function:name`: a number, NONE or `[length] digest`
     steering: tuple[str, ...] = ()  # in a replay: changed ones by which the job decides
     copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
     needed_later: tuple[str, ...] = ()  # those of the copies that the job will load or return

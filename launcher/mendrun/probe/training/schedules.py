@@ -61,6 +61,9 @@ class Schedules:
         found = [each for each in self._of(optimizers) if not _is_by_count(each)]
         return {f":{type(each).__name__}": each for each in found}
 
+    def classes(self, optimizers: list[Any]) -> tuple[str, ...]:
+        return tuple(type(each).__name__ for each in self._of(optimizers))
+
     def state(self, optimizers: list[Any]) -> str:
         states = [_state_of(each) for each in self._by_count(optimizers)]
         return marshal.dumps(states, 2).hex() if states else ""

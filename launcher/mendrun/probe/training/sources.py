@@ -15,6 +15,11 @@ _MOST_FILES = 256
 _NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/")
 
 
+def own_files() -> list[str]:
+    """Returns those of the job's own modules, in the order of their import."""
+    return [file for file in map(file_of, list(sys.modules)) if file and not is_library(file)]
+
+
 class SourceFiles:
     """Collects the files that are read before the first update."""
 
@@ -44,7 +49,6 @@ class SourceFiles:
     def _report(self, *_: Any) -> None:
         self._probe.off("backward", self._report)
         self._probe.off("exit", self._report)
-        files = filter(None, map(file_of, list(sys.modules)))
-        code = [os.path.abspath(file) for file in files if not is_library(file)][:_MOST_FILES]
+        code = [os.path.abspath(file) for file in own_files()[:_MOST_FILES]]
         inputs = [path for path in self._inputs if path not in code]
         self._probe.link.send(Sources(tuple(code), tuple(inputs)))

@@ -8,25 +8,59 @@ from __future__ import annotations
 import ast
 import functools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ..frames import is_library
 from ..source import parse
-from .loops import last_name, leaves, walk
+from .loops import last_name, loops_at, walk
 from .position import Stack
+from .sources import own_files
 from .variables import Variables
 
+_MOST_FILES = 40
+_BLOCKS = (ast.For, ast.While, ast.If, ast.With, ast.Try)
 
-def steering_numbers(
-    numbers: Mapping[str, str], stack: Stack, owners: Mapping[str, type]
+
+def steering_names(
+    names: Collection[str], stack: Stack, owners: Mapping[str, type]
 ) -> tuple[str, ...]:
-    found = []
-    for name, text in numbers.items():
-        files = _files_of(name, stack, owners)
-        finders = [_deciding_names, _loss_names] if "." in text else [_deciding_names]
-        if any(_last_part(name) in find(file) for file in files for find in finders):
-            found.append(name)
-    return tuple(found)
+    files = {name: list(_files_of(name, stack, owners)) for name in names}
+    names = [name for name in names if files[name] and not _is_overwritten(name, stack)]
+    if not names:
+        return ()
+    from .data_flow import DataFlow
+
+    paths = {*(file for name in names for file in files[name]), *own_files()[:_MOST_FILES]}
+    return tuple(filter(DataFlow(map(parse, paths)).steers, names))
+
+
+def _is_overwritten(name: str, stack: Stack) -> bool:
+    """Whether the loop sets this variable anew before it reads it, as it does a score."""
+    function, _, word = name.partition(":")
+    for code, line in stack.places:
+        loops = loops_at(code, line) if code.co_name == function else []
+        if loops and "." not in word:
+            return _is_set_before_use(word, loops[0].node, line, parse(code.co_filename))
+    return False
+
+
+def _is_set_before_use(word: str, loop: ast.For | ast.While, line: int, file: ast.Module) -> bool:
+    """A block must set it and then hold all of its uses, with the step's `line` not in between."""
+    for block in (each.body for each in ast.walk(loop) if isinstance(each, _BLOCKS)):
+        is_sure = block is loop.body  # or else the code after the loop may get an older value
+        uses = _uses(word, [loop] if is_sure else [file], after=loop.lineno)
+        for statement in block:
+            own = _uses(word, [statement])
+            if own and isinstance(statement, ast.Assign) and uses[0].lineno == own[0].lineno:
+                is_set = all(isinstance(each.ctx, ast.Store) for each in own)
+                is_inside = uses[-1].lineno <= (block[-1].end_lineno or 0)
+                return is_set and is_inside and not statement.lineno <= line < uses[-1].lineno
+    return False
+
+
+def _uses(word: str, roots: Iterable[ast.AST], after: int = 0) -> list[ast.Name]:
+    found = (node for node in walk(roots) if isinstance(node, ast.Name) and node.id == word)
+    return sorted((n for n in found if n.lineno >= after), key=lambda n: (n.lineno, n.col_offset))
 
 
 def copies_for_later(stack: Stack, variables: Variables) -> tuple[str, ...]:
@@ -59,36 +93,6 @@ def _files_of(name: str, stack: Stack, owners: Mapping[str, type]) -> Iterator[s
 
 
 @functools.lru_cache(maxsize=64)
-def _deciding_names(path: str) -> frozenset[str]:
-    """The names by which a file decides to stop, to keep a best model or to change the rate."""
-    nodes = list(ast.walk(parse(path)))
-    found: set[str] = set()
-    for node in nodes:
-        if isinstance(node, (ast.Return, ast.Assign)) and _is_verdict(node):
-            found |= _compared(node)
-    branches = [node for node in nodes if isinstance(node, ast.If)]
-    for _ in range(2):  # a best score steers through the count of epochs since it
-        for branch in branches:
-            body = [*branch.body, *branch.orelse]
-            names = set(_changed_or_called(body))
-            if leaves(body) or any(_steers(name, found) for name in names):
-                found |= _compared(branch.test)
-            if "step" not in names and any(map(_changes_weights, names)):
-                found |= _names([branch.test])
-    return frozenset(found)
-
-
-@functools.lru_cache(maxsize=64)
-def _loss_names(path: str) -> frozenset[str]:
-    """Those in what `backward` is called on, and in the statements that make that."""
-    nodes = list(ast.walk(parse(path)))
-    losses = _names(call for call in _calls(nodes, "backward"))
-    sums = [node for node in nodes if isinstance(node, (ast.Assign, ast.AugAssign))]
-    values = [s.value for s in sums if not losses.isdisjoint(_changed_or_called(_targets(s)))]
-    return frozenset(losses | _names(values))
-
-
-@functools.lru_cache(maxsize=64)
 def _loaded_names(path: str) -> frozenset[str]:
     """Without those that are saved, which may be no more than a checkpoint's own copy."""
     nodes = list(ast.walk(parse(path)))
@@ -102,36 +106,5 @@ def _calls(nodes: Iterable[ast.AST], function: str) -> list[ast.Call]:
     return [n for n in nodes if isinstance(n, ast.Call) and last_name(n.func) == function]
 
 
-def _targets(node: ast.Assign | ast.AugAssign) -> list[ast.expr]:
-    return node.targets if isinstance(node, ast.Assign) else [node.target]
-
-
 def _names(roots: Iterable[ast.AST]) -> set[str]:
     return {name for node in walk(roots) if (name := last_name(node))}
-
-
-def _is_verdict(node: ast.Return | ast.Assign) -> bool:
-    """As in `return self.waited > 3` or `is_best = loss < best`."""
-    return isinstance(node.value, (ast.Compare, ast.BoolOp))
-
-
-def _steers(name: str, known: set[str]) -> bool:
-    return name in known or name == "lr" or "stop" in name or "save" in name
-
-
-def _changes_weights(name: str) -> bool:
-    return name in ("copy_", "mul_", "add_", "lerp_", "requires_grad", "requires_grad_")
-
-
-def _compared(root: ast.AST) -> set[str]:
-    """Apart from tests such as `step % 100 == 0`, which mostly set the rhythm of a log."""
-    tests = [node for node in ast.walk(root) if isinstance(node, ast.Compare)]
-    return _names(t for t in tests if not any(isinstance(n, ast.Mod) for n in ast.walk(t)))
-
-
-def _changed_or_called(body: Iterable[ast.AST]) -> Iterator[str]:
-    for node in walk(body):
-        if isinstance(node, ast.Call):
-            yield last_name(node.func)
-        elif isinstance(getattr(node, "ctx", None), ast.Store):
-            yield last_name(node)

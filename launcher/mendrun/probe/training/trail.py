@@ -15,14 +15,14 @@ from ..allowance import Allowance
 from ..context import Probe
 from ..frames import user_frames
 from ..observers.models import Model, Models, OptimizerRecord, parameters_of
-from ..protocol import TRAIL_STEPS, Reply, TrailStep
+from ..protocol import NONE, TRAIL_STEPS, Reply, TrailStep
 from .data_position import DataPosition
 from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
 from .first_input import FirstInput
 from .identity import sampled_weights
 from .position import Stack, current_stack
 from .schedules import Schedules
-from .steering import copies_for_later, steering_numbers
+from .steering import copies_for_later, steering_names
 from .variables import Variables, global_generators
 
 _MOST_LOSSES, _MOST_RATES, _GRADIENT_VALUES = 512, 16, 8
@@ -161,7 +161,7 @@ class Trail:
             draft.values.add_digest(f"tensor {name}", [tensor])
         draft.fields["needed_later"] = copies_for_later(stack, variables)
         random = {**variables.generators, **global_generators(self._gpu)}
-        draft.fields.update(variables=variables.numbers, random=random)
+        draft.fields.update(variables=variables.numbers | variables.holders, random=random)
         draft.fields.update(
             iterators=variables.iterators,
             passes=self._data.open_passes(),
@@ -210,6 +210,7 @@ class Trail:
 
     def _complete(self, draft: Draft, model: Model, step: int, **fields: Any) -> None:
         probe, loops = self._probe, draft.stack.loops(model.outer_loops)
+        optimizers = _optimizers(self._models.of(model))
         if loops:
             model.loop = model.loop if fields.get("is_write") else loops[0]
             draft.fields.update(
@@ -227,7 +228,8 @@ class Trail:
             step=step,
             remedies=probe.orders.remedies,
             on_gpu=self._gpu is not None,
-            schedulers=self._schedules.state(_optimizers(self._models.of(model))),
+            schedulers=self._schedules.state(optimizers),
+            scheduler_classes=self._schedules.classes(optimizers),
             **fields,
         )
         self._unread.append(draft)
@@ -235,10 +237,10 @@ class Trail:
     def _begin_replay(self, model: Model, recorded: Reply | None) -> None:
         """Judge what only this process can. Source is slow to read, so only for what differs."""
         draft = self._draft
-        numbers = draft.fields.get("variables", {})
-        if recorded is not None:
-            numbers = {k: v for k, v in numbers.items() if recorded.variables.get(k, v) != v}
-        draft.fields["steering"] = steering_numbers(numbers, draft.stack, draft.owners)
+        now, before = draft.fields.get("variables", {}), recorded.variables if recorded else {}
+        names = [n for n in now if now[n] != before.get(n) and (n in before or now[n] == NONE)]
+        names = names if recorded else list(now)
+        draft.fields["steering"] = steering_names(names, draft.stack, draft.owners)
         if recorded and recorded.schedulers:
             draft.fields["schedule"] = self._schedules.difference(
                 _optimizers(self._models.of(model)),

@@ -1,4 +1,4 @@
-"""Reads a training's variables: its numbers, its random generators and its copies of the weights.
+"""Reads a training's variables: numbers, containers, generators and copies of the weights.
 
 It looks at the given names, one level inside them, and a second inside objects of the job's own
 classes. It runs none of the job's own code.
@@ -7,10 +7,12 @@ classes. It runs none of the job's own code.
 from __future__ import annotations
 
 import _random
+import functools
 import gc
 import marshal
 import sys
 from binascii import crc32
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from itertools import cycle, islice
 from types import FunctionType, GeneratorType, ModuleType
@@ -18,11 +20,13 @@ from typing import Any
 
 from .. import device
 from ..frames import is_library, variables_of
+from ..protocol import NONE
 
 _MOST_NUMBERS, _MOST_INSIDE, _MOST_COPIES = 400, 100, 8
 _MOST_TENSORS = 16
 _METER_SIZE = 4  # up to this, a tensor is taken to add up losses for a log
 _OPAQUE = (type, ModuleType, FunctionType)
+_CONTAINERS = (dict, list, set, deque, tuple)
 _SEQUENCE_ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(range(1))))
 
 
@@ -35,6 +39,7 @@ class Variables:
         self._trained = set(map(id, trained))
         self._shapes = {each.shape for each in trained}
         self.numbers: dict[str, str] = {}
+        self.holders: dict[str, str] = {}  # the job's own containers, and its names for None
         self.generators: dict[str, str] = {}
         self.iterators: dict[str, str] = {}  # digests of how far each has come
         self.copies: dict[str, list[Any]] = {}  # the first and the last tensor of each
@@ -42,6 +47,8 @@ class Variables:
         self.others: dict[str, Any] = {}  # tensors that may hold state, such as a memory bank
         self.owners: dict[str, type] = {}  # of those that are members
         self._seen: set[int] = set()
+        for name, value in named.items():
+            self._take_holder(name, value)
         outer = [(name, value) for name, value in named.items() if self._take(name, value)]
         inner = self._take_members(outer)
         self._take_members([each for each in inner if is_jobs_own(type(each[1]))][:_MOST_INSIDE])
@@ -49,10 +56,17 @@ class Variables:
     def _take_members(self, owners: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         found = []
         for name, owner in owners:
+            is_own = type(owner) is dict or is_jobs_own(type(owner))
             for key, value in _members(owner):
                 self.owners[f"{name}.{key}"] = type(owner)
+                if is_own and key not in _module_fields():
+                    self._take_holder(f"{name}.{key}", value)
                 found += [(f"{name}.{key}", value)] if self._take(f"{name}.{key}", value) else []
         return found
+
+    def _take_holder(self, name: str, value: Any) -> None:
+        if len(self.holders) < _MOST_NUMBERS and (text := _holder_text(value)):
+            self.holders[name] = text
 
     def _take(self, name: str, value: Any) -> bool:
         """Returns whether its members are worth a look."""
@@ -121,6 +135,28 @@ def _members(owner: Any) -> Iterator[tuple[str, Any]]:
     for key, value in list(islice(dict.items(members), _MOST_INSIDE)):
         if type(key) is str and not key.startswith("__"):
             yield key, value
+
+
+@functools.cache
+def _module_fields() -> frozenset[str]:
+    """Those that every torch module has, such as its dicts of hooks."""
+    return frozenset(sys.modules["torch"].nn.Module.__annotations__)
+
+
+def _holder_text(value: Any) -> str:
+    """Gives `[3] 1a2b3c4d` for a container: its length, and a digest of its first numbers."""
+    if value is None:
+        return NONE
+    kind, numpy = type(value), sys.modules.get("numpy")
+    if numpy and kind is numpy.ndarray and value.size and not value.dtype.hasobject:
+        sampled = value.flat[:: max(1, value.size // _MOST_NUMBERS) | 1]
+        return f"[{value.size}] {bytes_digest(sampled.tobytes())}"
+    base: Any = next((each for each in _CONTAINERS if issubclass(kind, each)), None)
+    if base is None:
+        return ""
+    items = islice(dict.values(value) if base is dict else base.__iter__(value), _MOST_INSIDE)
+    numbers = [each for each in list(items) if type(each) in (int, float, bool)]
+    return f"[{base.__len__(value)}] {bytes_digest(marshal.dumps(numbers, 2))}"
 
 
 def number_text(value: Any) -> str | None:
