@@ -236,6 +236,57 @@ def test_lost_logs_caches_and_scores_that_are_set_anew_leave_it_exact(trial):
     assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
+def test_a_start_epoch_that_differs_from_resume_to_resume_is_not_lost_state(trial):
+    before = """
+        if step - 1 in range(started_at, 0): break
+        if step in (12, 18) and once(f"fault{step}"): once(); die()
+    """
+    summary = disturbed(trial, before=before)
+    assert [attempt["exact"] for attempt in summary["attempts"]] == [None, True, True]
+
+
+# A finished fold has no epoch left in a relaunch, and so no score.
+FOLDS = """
+    def train(fold):
+        torch.manual_seed(fold)
+        model = nn.Linear(8, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        path, first, score = out / f"{fold}.pt", 0, 9.0
+        if path.exists():
+            saved = torch.load(path)
+            model.load_state_dict(saved["model"])
+            optimizer.load_state_dict(saved["optimizer"])
+            first = saved["epoch"] + 1
+        for epoch in range(first, 4):
+            for index in range(6):
+                if (fold, epoch, index) == (1, 2, 5) and once(): die()
+                optimizer.zero_grad()
+                model(torch.full((2, 8), (epoch + index) / 9)).square().mean().backward()
+                optimizer.step()
+            score = fold + model(torch.ones(8)).item() * 0
+            saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            torch.save(saved | {"epoch": epoch}, path)
+        return model, score
+    best, models, args.steps = 9.0, [], 0
+    for fold in range(2):
+        model, score = train(fold)
+        models.append(model)
+        if score < best:
+            best = score
+            KEEP
+"""
+
+
+def test_the_best_of_the_finished_folds_is_state_too(trial):
+    setup = FOLDS.replace("KEEP", "torch.save(model.state_dict(), out / 'final.pt')")
+    assert_told(trial, disturbed(trial, setup=setup), "`best` is 9.0, where it was 0.0")
+
+
+def test_an_evaluation_with_gradients_is_not_taken_for_the_next_steps_batch(trial):
+    summary = disturbed(trial, setup=FOLDS.replace("KEEP", "print(best)"))
+    assert summary["attempts"][1]["exact"], summary["warnings"]
+
+
 SECOND_ITERATORS = {
     "loader": "iter(torch.utils.data.DataLoader(rows, 2))",
     "cycled loader": "itertools.cycle(torch.utils.data.DataLoader(rows, 2))",

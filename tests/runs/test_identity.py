@@ -118,6 +118,7 @@ def test_an_edit_that_changes_nothing_goes_on(trial, env):
     interrupt(trial)
     summary = rerun(trial, f"# A note.\n{SEEDED}", **env)
     assert (trial.result["started_at"], summary["attempts"][1]["exact"]) == (15, True)
+    assert "train.py has changed" in summary["warnings"][0]
 
 
 def test_a_script_that_seeds_from_the_clock_goes_on(trial):

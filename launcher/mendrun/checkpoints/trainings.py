@@ -55,6 +55,9 @@ class KnownTraining:
         ranks = self.opening.steps.values() if self.opening else ()
         return next((step.remedies for steps in ranks for step in steps), ())
 
+    def first_step(self, rank: int) -> TrailStep | None:
+        return next(iter(self.opening.steps.get(rank, ())), None) if self.opening else None
+
     def trail_at(self, step: int) -> Trail | None:
         return next((trail for trail in self.trails if trail.step == step), None)
 

@@ -37,6 +37,7 @@ class Replay:
     trail: Trail
     rank: int
     steps: Sequence[TrailStep]  # at least one
+    first_training: KnownTraining | None = None  # the run's, such as its first fold
 
     def differences(self) -> Iterator[Difference]:
         """The gravest first."""
@@ -90,9 +91,7 @@ class Replay:
     @property
     def _first(self) -> TrailStep | None:
         """The training's very first step."""
-        opening = self.training.opening
-        steps = opening.steps.get(self.rank, ()) if opening and self.trail.step else ()
-        return next(iter(steps), None)
+        return self.training.first_step(self.rank) if self.trail.step else None
 
     @property
     def _changed(self) -> frozenset[str]:
@@ -301,17 +300,25 @@ class Replay:
     def _forgotten(self, before: TrailStep, first: TrailStep) -> Iterator[str]:
         """Variables that steer the job, had moved on, and are not back."""
         now = self.steps[0]
+        origin = self.first_training.first_step(self.rank) if self.first_training else None
+        # A step may count on after a save, and each launch has a start epoch of its own.
+        is_comparable = before.pid == first.pid and not (before.is_write or self._changed)
         for name in sorted(set(now.steering).difference(now.counters)):
-            old, new = before.variables.get(name), now.variables[name]
-            start = first.variables.get(name)
+            old = before.variables.get(name)
+            new = now.variables[name]
             if old is None and not (new == NONE and before.variables):
                 continue  # a name that was None may since have held an object, which is not noted
-            # A float may be a time, and a step may count on between a save and its backward pass.
+            starts = [each.variables.get(name) for each in (first, origin) if each]
+            # A float may be a time.
             is_exact = _integer(old) is not None or (_length(old) != "" and not now.on_gpu)
-            is_exact &= not (before.is_write or self._changed)
-            is_back = new == start or "" != _length(new) == _length(start) != _length(old)
-            if start is not None and start != old != new and (is_back or is_exact):
+            has_moved = starts[0] not in (None, old)
+            is_back = any(_is_back(start, old, new) for start in starts)
+            if old != new and (is_back or (has_moved and is_exact and is_comparable)):
                 yield name
+
+
+def _is_back(start: str | None, old: str | None, new: str) -> bool:
+    return new == start or "" != _length(new) == _length(start) != _length(old)
 
 
 def _length(text: str | None) -> str:

@@ -12,6 +12,7 @@ from mendrun.monitor.actions import (
     Exactness,
     Resumed,
     ResumedInRange,
+    Warn,
 )
 from mendrun.monitor.position import judge_write
 from mendrun.monitor.replay import Difference, Replay
@@ -99,8 +100,9 @@ class ReplayCheck:
         start = self.starts[model]
         if start.training is None or start.trail is None:
             return []
+        first = next((each for each in self._known.trainings.known.values() if each.opening), None)
         return [
-            Replay(start.training, start.trail, worker.rank or 0, steps)
+            Replay(start.training, start.trail, worker.rank or 0, steps, first)
             for (worker, number), steps in self._steps.items()
             if number == model and (worker.rank or 0) in start.recorded_ranks
         ]
@@ -243,6 +245,12 @@ class ReplayCheck:
             yield Exactness(None if self._has_unproven else True, save=start.save)
         else:
             yield self.unproven()
+        if start.is_resume and (since := self._job.since_trail).files and since.needs_replay:
+            yield Warn(
+                f"{since.description}. The next steps are as before, so the job goes on from"
+                f" {start.source}, which was trained before that change. To start afresh, stop it"
+                " and remove its output folder."
+            )
         if start.is_resume and any(each.has_other_draws for each in replays):
             self.with_other_draws.add(model)
         if start.kind == "full" and (start.save or is_exact):

@@ -10,12 +10,16 @@ from .digests import Inputs
 
 
 class FirstInput:
-    """Has a hook on all modules from `watch` until one that trains is given a tensor."""
+    """Has a hook on all modules from `watch` to `take`.
+
+    It keeps the last call of the first module that trains, since an evaluation may come before.
+    """
 
     def __init__(self, probe: Probe) -> None:
         self._note = probe.hooks.guard(self._note_call)
         self._hook: Any = None
         self._found: Inputs | None = None
+        self._module = 0  # the id of the one that was given those
         self._compiles = False
         self._wrap = probe.hooks.wrap
         probe.hooks.on_import("torch._dynamo.eval_frame", self._hook_compiler)
@@ -25,7 +29,7 @@ class FirstInput:
         self._wrap(module.OptimizeContext, "__init__", before=self._give_up)
 
     def watch(self) -> None:
-        if not (self._hook or self._found or self._compiles):
+        if not (self._hook or self._compiles):
             modules = sys.modules["torch"].nn.modules.module
             self._hook = modules.register_module_forward_pre_hook(self._note)
 
@@ -35,13 +39,15 @@ class FirstInput:
         return found
 
     def _note_call(self, module: Any, args: tuple[Any, ...]) -> None:
+        if self._found and id(module) != self._module:
+            return
         torch = sys.modules["torch"]
         if not (torch.is_grad_enabled() and getattr(module, "training", False)):
             return
         has_weights = next(torch.nn.Module.parameters(module), None) is not None
         if has_weights and not torch.jit.is_tracing() and (inputs := Inputs(args)):
             self._found = inputs
-            self._unhook()
+            self._module = id(module)
 
     def _give_up(self, _: Any) -> None:
         self._compiles = True

@@ -54,7 +54,8 @@ def _is_set_before_use(word: str, loop: ast.For | ast.While, line: int, file: as
             if own and isinstance(statement, ast.Assign) and uses[0].lineno == own[0].lineno:
                 is_set = all(isinstance(each.ctx, ast.Store) for each in own)
                 is_inside = uses[-1].lineno <= (block[-1].end_lineno or 0)
-                return is_set and is_inside and not statement.lineno <= line < uses[-1].lineno
+                is_across = (statement.end_lineno or 0) < line < uses[-1].lineno
+                return is_set and is_inside and not is_across
     return False
 
 
