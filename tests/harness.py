@@ -194,9 +194,12 @@ class Trial:
 
     def start(self, arguments, launcher=MENDRUN, env=(), **streams):
         with (self.dir / "stdout").open("wb") as out, (self.dir / "stderr").open("wb") as err:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **streams}
             command = [*launcher, *shlex.split(arguments)]
-            return subprocess.Popen(command, cwd=self.dir, env=self.env | dict(env), **streams)
+            return self.spawn(command, self.dir, self.env | dict(env), out, err, **streams)
+
+    def spawn(self, command, cwd, env, out, err, **streams):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **streams}
+        return subprocess.Popen(command, cwd=cwd, env=env, **streams)
 
     def start_and_pause(self, arguments=ONE_PROCESS):
         """Returns once the script is in `pause()`, where it stays until `go_on`."""

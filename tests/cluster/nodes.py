@@ -60,14 +60,8 @@ class Node:
         self.log = trial.dir / f"log-{name}"
         env = trial.env | {"NODE": self.name, "MENDRUN_DIR": str(self.run)} | dict(env)
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*prefix, *MENDRUN, *shlex.split(arguments)],
-                cwd=self.cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+            command = [*prefix, *MENDRUN, *shlex.split(arguments)]
+            self.process = trial.spawn(command, self.cwd, env, log, log)
 
     @property
     def output(self):
@@ -96,6 +90,7 @@ class Node:
 
     def signal_all(self, number):
         """What a power cut (KILL) or a freeze (STOP) does to the whole machine."""
+        assert isinstance(self.process, subprocess.Popen), "only a cold test has the real tree"
         own = psutil.Process(self.process.pid)
         processes = [own, *own.children(recursive=True)]
         for sent in dict.fromkeys([signal.SIGSTOP, number]):

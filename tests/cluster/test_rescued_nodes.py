@@ -17,6 +17,7 @@ def start(trial, faults):
     return [Node(trial, n, f"{flags} {static(port, n)} {JOB.format(faults)}") for n in (0, 1)]
 
 
+@pytest.mark.cold
 def test_a_rank_and_then_its_whole_node_are_lost_and_no_step_is(trial):
     trial.copy(SCRIPT)
     faults = "kill:forward:5:0 wait:forward:12:0"

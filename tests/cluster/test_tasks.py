@@ -41,6 +41,7 @@ def test_tasks_share_a_diagnosis_a_remedy_a_checkpoint_and_a_notice(trial):
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_tasks_that_were_all_killed_go_on_together(trial):
     trial.script(setup=NOTE_START, before=NOTE_STEP + "\nif step == 18 and rank: pause()")
     first = tasks(trial)

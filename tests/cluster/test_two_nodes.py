@@ -103,6 +103,7 @@ def test_a_preempted_job_goes_on_with_its_remedy_though_one_node_is_new(trial, w
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_an_elastic_job_outlives_a_node_and_takes_it_back(trial):
     pace = 'if not Path("fault").exists() or dist.get_world_size() == 1: time.sleep(0.1)'
     stop = 'if step == started_at + 1 and Path("fault").exists() and dist.get_world_size() == 2:'
@@ -126,6 +127,7 @@ def test_an_elastic_job_outlives_a_node_and_takes_it_back(trial):
 
 
 @pytest.mark.long
+@pytest.mark.cold
 def test_a_frozen_leader_is_given_up(trial):
     trial.script(before=NOTE_STEP)
     port = two_ports()

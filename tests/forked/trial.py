@@ -1,7 +1,6 @@
 """A Trial whose mendrun, guard and script are forks of warm processes."""
 
 import os
-import shlex
 import sys
 import tempfile
 from contextlib import suppress
@@ -37,20 +36,14 @@ class ForkedTrial(Trial):
     def beside(self, folder):
         return ForkedTrial(folder, self._warm)
 
-    def start(self, arguments, launcher=MENDRUN, env=(), **streams):
-        words = shlex.split(arguments)
-        if launcher == MENDRUN:
-            warm, command = self._warm.supervisor, ["mendrun", *words]
-        else:
-            warm, command = self._warm.job, [*launcher, *words]
-        if streams or not (launcher == MENDRUN or can_fork(command)):
-            return super().start(arguments, launcher, env, **streams)
-        with (
-            open(os.devnull, "rb") as nothing,
-            (self.dir / "stdout").open("wb") as out,
-            (self.dir / "stderr").open("wb") as err,
-        ):
-            return warm.fork(command, self.dir, self.env | dict(env), [nothing, out, err])
+    def spawn(self, command, cwd, env, out, err, **streams):
+        is_mendrun = command[: len(MENDRUN)] == MENDRUN
+        if streams or not (is_mendrun or can_fork(command)):
+            return super().spawn(command, cwd, env, out, err, **streams)
+        warm = self._warm.supervisor if is_mendrun else self._warm.job
+        command = ["mendrun", *command[len(MENDRUN) :]] if is_mendrun else command
+        with open(os.devnull, "rb") as nothing:
+            return warm.fork(command, cwd, env, [nothing, out, err])
 
     def undisturbed(
         self, arguments="train.py", env=(), fired=("fault", "paused"), under_mendrun=False

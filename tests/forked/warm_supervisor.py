@@ -27,6 +27,7 @@ def main():
     import_module("mendrun.process.tree").subprocess = SimpleNamespace(**starter)
     secrets.randbits = random.Random(0).getrandbits
     sys.argv = server.serve(int(listening))["command"]
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return "from mendrun.cli.main import main; raise SystemExit(main())", {}
 
 
