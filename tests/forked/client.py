@@ -81,10 +81,10 @@ class WarmProcess:
         self.pid = self._process.pid
 
     def fork(self, command, cwd, env, streams):
-        try:
-            return Fork(self.address, command, cwd, env, [each.fileno() for each in streams])
-        except ConnectionError as error:
-            raise RuntimeError(f"the warm process failed:\n{self._log.read_text()}") from error
+        return Fork(self.address, command, cwd, env, [each.fileno() for each in streams])
+
+    def check_alive(self):
+        assert self._process.poll() is None, f"the warm process failed:\n{self._log.read_text()}"
 
     def close(self):
         self._process.kill()

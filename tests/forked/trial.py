@@ -68,6 +68,11 @@ class ForkedTrial(Trial):
             plain.kill_survivors()
         return plain
 
+    def check_clean(self):
+        self._warm.job.check_alive()
+        self._warm.supervisor.check_alive()
+        super().check_clean()
+
     def survivors(self):
         """A fork shows the warm process's variables, so it is known by its folder."""
         found = super().survivors()

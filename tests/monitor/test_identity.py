@@ -65,3 +65,9 @@ def test_a_change_is_named_unless_a_remedy_or_the_resume_may_have_made_it(fields
     assert words in recognise([FOLD], changed)[0][1]
     for excuse in ({"remedies": ("batch=4",)}, {"is_after_load": True}):
         assert recognise([FOLD], changed._replace(**excuse)) == [(0, "")]
+
+
+def test_another_shard_of_the_first_weights_is_no_change():
+    before = FOLD._replace(layout="1 of 2", settings={"the shapes of the weights": "a"})
+    now = before._replace(layout="1 of 4", settings={"the shapes of the weights": "b"}, weights="x")
+    assert recognise([before], now) == [(0, "")]

@@ -3,6 +3,7 @@
 import pytest
 
 from mendrun.monitor.numerics import FIRST_TRIAL_SECONDS
+from mendrun.probe.protocol import QuitAtNan
 from monitor.history import NAN, History, training
 
 GOOD, BAD = [1.0] * 40, [1.0] * 5 + [NAN] * 35
@@ -45,6 +46,17 @@ def test_the_last_model_fails_the_job_at_its_end(sweep):
     assert run.alarm is None
     run.exit()
     assert run.alarm.cause == "nonfinite"
+
+
+@pytest.mark.parametrize(("last_rate", "fails"), [(10.0, False), (0.1, True)])
+def test_the_script_may_give_up_the_last_trial_of_a_search_for_the_rate(last_rate, fails):
+    run = History()
+    worker = run.start()
+    for model, rate in enumerate([0.1, last_rate]):
+        run.train(run.begin(worker, model, in_loop=True), GOOD, model, rate=rate)
+    run.say(worker, QuitAtNan(1))
+    run.exit()
+    assert bool(run.alarm) == fails and run.monitor.numerics.doubt
 
 
 def test_the_first_model_of_a_loop_gets_only_so_long_to_end():

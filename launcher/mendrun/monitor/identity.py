@@ -97,6 +97,7 @@ class Identifier:
             return f"its seed was {before.seed or 'not set'}, and is {now.seed or 'not set'}"
         has_skipped_one = any(each.number < training.number for each in free)
         is_comparable = now.seed is not None and not (now.is_after_load or has_skipped_one)
+        is_comparable &= before.layout == now.layout  # or it holds another shard of them
         is_other = is_comparable and now.weights and before.weights != now.weights
         return "it starts from other weights" if is_other else ""
 
@@ -110,7 +111,10 @@ def _identity_of(training: KnownTraining, rank: int) -> Identity:
 
 def _changed_setting(before: Identity, now: Identity) -> str:
     old, new = before.settings, now.settings
-    name = next((name for name in old if new.get(name, old[name]) != old[name]), "")
+    changed = [name for name in old if new.get(name, old[name]) != old[name]]
+    if before.layout and now.layout not in ("", before.layout):
+        changed = [name for name in changed if not name.startswith("the shapes")]
+    name = next(iter(changed), "")
     if name.startswith("the shapes"):
         return "its weights have other shapes"
     return name and f"{name} was {old[name]}, and is {new[name]}"

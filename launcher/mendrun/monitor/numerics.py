@@ -1,7 +1,7 @@
 """Raises an alarm when the job's own training has gone wrong: NaN, skipped updates or a climb.
 
 One trial of a sweep may blow up. Where the script trains model after model, only the last one can
-fail the job.
+fail the job, and not if it is a trial that the script itself has given up.
 """
 
 import math
@@ -108,7 +108,7 @@ class NumericsDetector(Detector):
             )
             text = f"The weights are NaN or infinite; the first sign was on step {since}."
             return Diagnosis("nonfinite", text, rank=(self.first_bad or worker).rank)
-        if ended and training.quit_at_nan:
+        if ended and training.quit_at_nan and not _is_rejected_trial(worker, training):
             text = (
                 f"The script ended its training at a NaN loss, on step {base + training.step + 1}."
             )
@@ -177,7 +177,7 @@ class NumericsDetector(Detector):
     def doubt(self) -> str | None:
         """Why a training that ran to its end cannot be called sound."""
         mains = [worker.main for worker in self._workers.main if worker.main]
-        if any(training.bad_run.ends_on_nan for training in mains):
+        if any(each.bad_run.ends_on_nan or each.quit_at_nan for each in mains):
             return "its last loss was NaN or infinite"
         if any(each.bad_run.futile_skips > 1 and not each.bad_run.scale for each in mains):
             return "its last updates were dropped, since their gradients were not finite"
@@ -204,3 +204,14 @@ class NumericsDetector(Detector):
             is_known=True,
             rate=training.rate_at(own),
         )
+
+
+def _is_rejected_trial(worker: Worker, training: Training) -> bool:
+    """Whether the script's loop has trained the same model soundly before, at another rate."""
+    return training.first_update.in_loop and any(
+        other.first_update.shapes == training.first_update.shapes
+        and not math.isclose(other.first_rate, training.first_rate)
+        and not (other.quit_at_nan or other.bad_run.since or other.nonfinite_at)
+        for other in worker.trainings.values()
+        if other.step and other.is_fresh and training.is_fresh
+    )

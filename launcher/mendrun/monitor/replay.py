@@ -256,6 +256,8 @@ class Replay:
 
     def _in_state(self) -> Iterator[Difference]:
         before, first, now = self._before, self._first, self.steps[0]
+        if now.lost:
+            yield Difference("state", now.lost)
         if before is None or first is None:
             return
         for name in self._forgotten(before, first):

@@ -241,11 +241,14 @@ class ReplayCheck:
             return
         has_position = start.has_position or all(each.shows_position for each in replays)
         is_exact = has_position and any(replay.shows_sameness for replay in replays)
+        since = self._job.since_trail
+        # A few steps do not read all of the data, so they cannot show that it is the same.
+        self._has_unproven |= start.is_resume and not set(since.files) <= set(since.code)
         if is_exact:
             yield Exactness(None if self._has_unproven else True, save=start.save)
         else:
             yield self.unproven()
-        if start.is_resume and (since := self._job.since_trail).files and since.needs_replay:
+        if start.is_resume and since.files and since.needs_replay:
             yield Warn(
                 f"{since.description}. The next steps are as before, so the job goes on from"
                 f" {start.source}, which was trained before that change. To start afresh, stop it"

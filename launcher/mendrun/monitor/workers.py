@@ -29,6 +29,7 @@ class Training:
         self.bad_run = BadRun()
         self.loss_range = LossRange()
         self.rates: deque[float] = deque(maxlen=_RECENT_RATES)  # up to that of `step`
+        self.first_rate = 0.0
         self._times = (0.0, 0.0)  # of its first step and its last
         self.was_main = False
         self.quit_at_nan = False  # the script left its loop at a loss that it did not train on
@@ -43,6 +44,8 @@ class Training:
         if step.updated and step.number > self.step:
             self.rates.extend([math.nan] * min(step.number - self.step - 1, _RECENT_RATES))
             self.rates.append(step.rate)
+            if not self.step and math.isfinite(step.rate):
+                self.first_rate = step.rate
             self.step, self.final_weights = step.number, None
             self._times = (self._times[0] or step.time, step.time)
         if step.is_read:

@@ -15,7 +15,13 @@ from ..rescue.kept_states import from_texts, keep_states, kept_states
 from ..rescue.loop import AT_FIRST_BATCH, AT_ITERATOR
 from ..training.trail import Trail
 from .lightning_checkpoints import BestCheckpoints
-from .lightning_rescue import METRICS_KEY, RANDOM_KEY, LightningLoop, close_batch
+from .lightning_rescue import (
+    METRICS_KEY,
+    RANDOM_KEY,
+    LightningLoop,
+    close_batch,
+    has_plateau_metrics,
+)
 from .loop_hooks import LoopHooks
 from .settings import expose
 
@@ -30,6 +36,7 @@ class Lightning:
         self._loop = LoopHooks(probe, steps.models, trail, "ckpt_path")
         self._best = BestCheckpoints(probe)
         self._is_stage_due = self._sees_updates = self._is_batch_open = False
+        self._is_epoch_resumed = False
         self._metrics: dict[str, Any] = {}
         self._generators: list[tuple[Any, Any]] = []  # the loaders' own, with their loaded states
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
@@ -115,8 +122,11 @@ class Lightning:
     def _batch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer)
 
-    def _epoch_ending(self, _: Call) -> None:
+    def _epoch_ending(self, call: Call) -> None:
         """A rescue cannot go back into an epoch once the next one's batches are drawn."""
+        is_resumed, self._is_epoch_resumed = self._is_epoch_resumed, False
+        if is_resumed and has_plateau_metrics(call.args[0].trainer):
+            _end_restart(call.args[0])  # or Lightning would not step its ReduceLROnPlateau
         if self._loop.rescuer:
             self._loop.rescuer.state.wait_for_queued_update()
 
@@ -134,6 +144,7 @@ class Lightning:
                 self._generators = [(g, g.get_state()) for g in _generators_of(call.args[0])]
 
     def _epoch_began(self, call: Call, _: None) -> None:
+        self._is_epoch_resumed = bool(self._loaded)
         if self._loaded:
             self._go_to_saved_batch(call.args[0], call.args[1])
         else:

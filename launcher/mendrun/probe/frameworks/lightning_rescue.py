@@ -29,6 +29,7 @@ class LightningLoop(TrainingLoop):
         self._progress = dict(_progress_of(trainer.fit_loop))
         self._parts = [part for each in self._progress.values() for part in _parts_of(each)]
         self._batches = trainer.fit_loop.epoch_loop.batch_progress.total
+        self._batches_before_resume = trainer.fit_loop.epoch_loop.batch_progress.current.processed
 
     @property
     def model(self) -> Any:
@@ -63,6 +64,16 @@ class LightningLoop(TrainingLoop):
         trainer = self.trainer
         candidates = [*trainer.callbacks, trainer.lightning_module] if trainer else []
         return own_objects(candidates, ("lightning.", "pytorch_lightning."))
+
+    def lost_by_resume(self) -> str:
+        """No checkpoint of Lightning's holds the running means of an epoch."""
+        trainer = self.trainer
+        if trainer is None or self._batches_before_resume in (0, trainer.num_training_batches):
+            return ""
+        users = [*trainer.lr_scheduler_configs, *trainer.callbacks]
+        monitored = {getattr(each, "monitor", None) for each in users}
+        name = next((name for name in _epoch_means(trainer) if name in monitored), "")
+        return name and f"this epoch's mean of `{name}` lacks the steps before the resume"
 
     def host_objects(self) -> list[Any]:
         trainer = self.trainer
@@ -136,6 +147,19 @@ class LightningLoop(TrainingLoop):
             is_over = epochs["processed"] == epochs["ready"]
             epochs["completed"] = epochs["processed"] - 1 if is_over else epochs["completed"]
         checkpoint["epoch"] = loops["epoch_progress"]["current"]["completed"]
+
+
+def has_plateau_metrics(trainer: Any) -> bool:
+    """Whether the metrics that its schedulers go by are there, or will be at the epoch's end."""
+    wanted = {config.monitor for config in trainer.lr_scheduler_configs if config.reduce_on_plateau}
+    return wanted <= {*trainer._logger_connector._callback_metrics, *_epoch_means(trainer)}
+
+
+def _epoch_means(trainer: Any) -> Iterator[str]:
+    """Gives the names under which training steps log a mean over the epoch."""
+    for metric in trainer.fit_loop.epoch_loop._results.values():
+        if metric.meta.on_epoch and metric.meta.fx == "training_step":
+            yield from (metric.meta.name, metric.meta.forked_name(on_step=False))
 
 
 def close_batch(counters: dict[str, Any]) -> bool:

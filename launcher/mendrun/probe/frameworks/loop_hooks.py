@@ -46,6 +46,7 @@ class LoopHooks:
         self.rescuer, self._loop, self._has_ended = None, loop, False
         outer, self._updates = OuterObjects(), self._probe.updates
         self._trail.objects = lambda: {**outer.alive(), **(loop.objects() if loop else {})}
+        self._trail.lost_by_resume = loop.lost_by_resume if loop else str
         self._probe.fire("training_may_begin")
         self._probe.on("may_be_saving", self._note_if_stopping)
         if loop and can_resume and self._probe.orders.rescue_signals is not None:

@@ -9,6 +9,7 @@ from typing import Any
 from .. import device
 from ..protocol import Fingerprint
 from ..training.digests import spread
+from ..training.layout import layout_of
 from .models import OptimizerRecord, parameters_of
 
 _VALUES = 512
@@ -44,30 +45,8 @@ def _fingerprint(number: int, optimizer: Any) -> Fingerprint | None:
         tuple(device.read(leading, "float64")),
         any(map(_is_filled, getattr(optimizer, "state", {}).values())),
         updates_of(optimizer),
-        _layout_of(parameters_of(optimizer)),
+        layout_of(parameters_of(optimizer)),
     )
-
-
-def _layout_of(parameters: list[Any]) -> str:
-    """A DTensor has the shape of the whole weight, while its bits are only this rank's."""
-    parts = [_part_of(parameter) for parameter in parameters]
-    return digest(parts) if any(part is not None for part in parts) else ""
-
-
-def _part_of(parameter: Any) -> object:
-    """The number of replicas is left out, since it changes nothing that a rank holds."""
-    if hasattr(parameter, "_local_tensor"):
-        mesh = parameter.device_mesh
-        splits = zip(parameter.placements, mesh.shape, mesh.get_coordinate() or ())  # noqa: B905
-        return [
-            (type(how).__name__, getattr(how, "dim", None), size, index)
-            for how, size, index in splits
-            if not how.is_replicate()
-        ]
-    distributed = sys.modules["torch"].distributed
-    if getattr(parameter, "_fsdp_flattened", False) and distributed.is_initialized():
-        return distributed.get_world_size()  # FSDP cuts a flat copy, and leaves no note of where
-    return None
 
 
 def _row(tensor: Any) -> Any:

@@ -65,6 +65,10 @@ class TrainingLoop(ABC):
     def objects(self) -> dict[str, Any]:
         """Those of the job's own that may hold state, such as its callbacks."""
 
+    def lost_by_resume(self) -> str:
+        """Says what the framework's resume has lost that the job goes by, if anything."""
+        return ""
+
     @abstractmethod
     def position(self) -> Any:
         """The loop's counters. It is called on every step."""

@@ -14,6 +14,7 @@ from ..context import Probe
 from ..frames import user_frames, variables_of
 from ..protocol import Fingerprint, Identity, Reply, TrainingBegins
 from .digests import digest_now, spread
+from .layout import layout_of
 from .loops import loop_variables
 from .variables import bytes_digest, number_text
 
@@ -52,6 +53,7 @@ def describe_training(
         folder=folder and os.path.abspath(folder),
         is_after_load=probe.has_read_resume_point,
         remedies=probe.orders.remedies,
+        layout=layout_of(parameters),
     )
 
 

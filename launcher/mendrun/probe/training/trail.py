@@ -87,6 +87,7 @@ class Trail:
         self._gpu: Any = None
         # A framework gives these, since its loop's own variables are its business.
         self.objects: Callable[[], dict[str, Any]] | None = None
+        self.lost_by_resume: Callable[[], str] = str
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
         self._listeners: dict[str, Any] = {
             "loss": self._note_pass,
@@ -241,6 +242,7 @@ class Trail:
         names = [n for n in now if now[n] != before.get(n) and (n in before or now[n] == NONE)]
         names = names if recorded else list(now)
         draft.fields["steering"] = steering_names(names, draft.stack, draft.owners)
+        draft.fields["lost"] = self.lost_by_resume()
         if recorded and recorded.schedulers:
             draft.fields["schedule"] = self._schedules.difference(
                 _optimizers(self._models.of(model)),
