@@ -57,7 +57,7 @@ class ProbeTrial:
         recording.stdout = self.trial.stdout
         recording.stderr = self.trial.stderr
         assert status in (None, recording.status), recording.stderr[-6000:]
-        assert not recording.all(HookFailed)
+        assert not recording.all(HookFailed), recording.all(HookFailed)
         return recording
 
 

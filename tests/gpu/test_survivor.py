@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.gpu_first, pytest.m
 
 TRAINER = pytest.mark.needs("transformers", "accelerate")
 LIGHTNING = pytest.mark.needs("lightning")
-NO_FILTER = """--options '{"logging_nan_inf_filter": false}'"""
+NO_FILTER = """--options '{"logging_nan_inf_filter": false, "ddp_find_unused_parameters": false}'"""
 # The variables are those of `share_one_gpu` in the job.
 ALL_REDUCE = """
 import os, torch, torch.distributed as dist

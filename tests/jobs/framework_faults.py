@@ -67,7 +67,8 @@ def fault(place):
             torch.cuda._sleep(10**12)
             torch.cuda.synchronize()
         if kind == "slow":
-            return time.sleep(3)
+            time.sleep(3)
+            continue
         if kind == "abort":
             return sys.modules["fake_cuda"].abort() or time.sleep(0.5)
         if kind in ("assert", "copies"):

@@ -32,7 +32,7 @@ def local(tensor):
 
 def train(name, model, backward, update, last_gradient, steps=3):
     for step in range(steps):
-        before = [local(each).clone() for each in model.parameters()]
+        before = [local(each).detach().clone() for each in model.parameters()]
         backward(model(torch.randn(4, 8).to(before[0].dtype)).square().mean())
         if step == 1 and rank == 1:
             local(last_gradient()).view(-1)[0] = float("nan")

@@ -9,7 +9,7 @@ from rescues import COLD, SCRIPT, TORCHRUN, starts, struck, undisturbed
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
-NO_SYNC = """--options '{"logging_nan_inf_filter": false}'"""
+NO_SYNC = """--options '{"logging_nan_inf_filter": false, "ddp_find_unused_parameters": false}'"""
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_a_lightning_survivor_goes_back_past_its_queued_update_and_outlives_the_
 
 def test_so_does_a_trainer_without_its_sync_but_not_once_nccl_has_aborted(trial):
     """The abort lets the update of step 13 run on one rank's gradients."""
-    faults = "kill:forward:5:1 kill:forward:13:1 abort:callback:13:0"
+    faults = "kill:forward:5:1 slow:forward:13:1 kill:forward:13:1 abort:callback:13:0"
     summary = run_two_ranks(trial, f"trainer {{}} --optimizer adamw {NO_SYNC}", faults, 3)
     assert starts(summary) == [4, 4] and summary["attempts"][1]["exact"]
     assert "NCCL has aborted" in trial.stderr

@@ -1,6 +1,7 @@
 """Writes the checkpoints of DeepSpeed and FSDP. Runs on two ranks."""
 
 import math
+import os
 
 import deepspeed
 import torch
@@ -76,4 +77,5 @@ config = {
     "zero_optimization": {"stage": 2, "reduce_bucket_size": 10_000},
 }
 run_trainer("trainer", language_model(), deepspeed=config, ddp_backend="gloo")
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # gloo's threads sometimes abort the interpreter as it ends

@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import torch
@@ -38,7 +39,11 @@ def launch(operator, args, kwargs, is_for_gpu):
         retired=False,
     )
     _entries.append(entry)
-    stream.submit_slow(lambda: _communicate(entry, operator, args, kwargs))
+    submit = partial(stream.submit_slow, partial(_communicate, entry, operator, args, kwargs))
+    if torch._C._current_graph_task_id() == -1:
+        submit()
+    else:  # DDP's runs beside the backward pass, and only its end waits for it
+        torch.autograd.Variable._execution_engine.queue_callback(submit)
     done = torch.futures.Future()
     done.set_result(args[0])
     work = C10D._create_work_from_future(done).boxed()
