@@ -100,4 +100,4 @@ def test_nodes_compare_their_ranks_and_a_rule_can_leave_a_slow_one(trial):
         assert any("first that differs is bias" in text for text in summary["warnings"])
     assert [rank["node"] for rank in status(trial, "run-0")["ranks"]] == [0, 1]
     waits = (trial.dir / "waits.log").read_text().splitlines()
-    assert {line.split()[0] for line in waits} == {"1"}
+    assert {line.split()[0] for line in waits} == {"0", "1"}

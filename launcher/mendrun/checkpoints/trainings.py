@@ -39,7 +39,7 @@ class KnownTraining:
 
     number: int
     identities: dict[int, Identity] = field(default_factory=dict)  # by rank
-    first_weights: str = ""  # a digest of those before its first update
+    first_weights: dict[int, str] = field(default_factory=dict)  # each rank's digest of them
     opening: Trail | None = None  # its first steps
     trails: list[Trail] = field(default_factory=list)
     loop: str = ""  # the hand-written one that it was last seen to step in
@@ -107,7 +107,7 @@ class Trainings:
     def identities(self) -> tuple[KnownTraining, ...]:
         """For other nodes, whose ranks have trails, weights and seeds of their own."""
         return tuple(
-            replace(each, identities={-1: identity}, opening=None, trails=[], first_weights="")
+            replace(each, identities={-1: identity}, opening=None, trails=[], first_weights={})
             for each in list(self.known.values())[-_MOST_SHARED:]
             for identity in list(each.identities.values())[:1]
         )

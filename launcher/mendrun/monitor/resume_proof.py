@@ -141,6 +141,9 @@ class ResumeProof:
             yield from self._check_unbidden(worker, update)
         if start := self.starts.get(update.model):
             self._carry_over(start, update.model)
+            training = self._known.trainings.known.get(update.model)
+            if training and update.weights and start.is_placed and not start.is_resume:
+                training.first_weights.setdefault(worker.rank or 0, update.weights)
 
     @property
     def _is_told_by_setting(self) -> bool:
@@ -243,7 +246,7 @@ class ResumeProof:
 
     def _has_first_weights(self, update: FirstUpdate) -> bool:
         known = self._earlier.get(update.model)
-        return known is not None and known.first_weights == update.weights
+        return known is not None and update.weights in known.first_weights.values()
 
     def _may_have_started_over(self, known: KnownTraining, update: FirstUpdate) -> bool:
         """Other first weights may also come of a remedy, a seed, or a training that was skipped."""
@@ -262,8 +265,6 @@ class ResumeProof:
         self._workers.bases.pop(update.model, None)
         opening = known.opening if known and known.reached else None  # or it is a throwaway
         self.starts[update.model] = Start(known, opening, is_open=opening is not None)
-        if training := self._known.trainings.known.get(update.model):
-            training.first_weights = training.first_weights or update.weights
         # To get to its checkpoint, a script has to go through its finished folds again.
         is_lost = known and not (since.is_rerun or (known.has_ended and self.wanted))
         self._redone += known.work if known and is_lost else 0.0

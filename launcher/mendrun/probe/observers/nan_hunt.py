@@ -45,6 +45,7 @@ class NanHunt:
         probe.hooks.on_import("torch", self.hook_torch)
         probe.on("stepped", self.follow_steps)
         probe.on("nonfinite_loss", lambda loss: self.report(self.origins.get(address(loss))))
+        probe.on("update_dropped", lambda: self.report(self.in_gradients))
         probe.on("updated", self.check_weights)
         probe.on("crash", lambda: self.report(self.latest))
         probe.on("exit", lambda: self.report(self.latest))

@@ -45,7 +45,7 @@ class Phases:
         self._device: Any = None
         self._cores = CoreTime()
         self._next_at = 0.0
-        self._unread: deque[tuple[list[int], list[Any], Any, int]] = deque(maxlen=_MOST_UNREAD)
+        self._unread: deque[tuple[list[int], list[Any], Any, int]] = deque()
         self._thread = 0  # the one that trains while a step is timed, and else none
         self._phases: list[int] = []  # each began at the mark with the same index
         self._marks: list[Any] = []
@@ -218,6 +218,7 @@ class Phases:
             self._report(clock)
         except RuntimeError:
             is_due = False
+        is_due &= len(self._unread) < _MOST_UNREAD  # the host may be far ahead of its GPU
         self._thread = get_ident() if is_due else 0
         if is_due:
             self._next_at = now + clock.gap

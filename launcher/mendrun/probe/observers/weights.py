@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .. import device
@@ -77,6 +78,12 @@ class Weights:
             trained.check_in_full()
 
 
+def _without_fake_tensors() -> AbstractContextManager[Any]:
+    """An optimizer may be collected at any moment, also while DTensor works out a shape."""
+    fake = sys.modules.get("torch._subclasses.fake_tensor")
+    return getattr(fake, "unset_fake_temporarily", nullcontext)()
+
+
 class TrainedWeights:
     """One optimizer's weights, checked in full when it is dropped or the process ends."""
 
@@ -109,7 +116,8 @@ class TrainedWeights:
 
     def check_in_full(self) -> None:
         if self._parameters and self._probe.link.socket is not None:
-            self._report(self)
+            with _without_fake_tensors():
+                self._report(self)
         self.drop()
 
     def _report_final(self) -> None:
