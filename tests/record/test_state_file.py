@@ -23,7 +23,7 @@ from mendrun.supervisor.state_file import KEYS, StoredJob, read_state, state_tex
 
 RUNS = Path(__file__).parents[1] / "fixtures" / "runs"
 RELEASED = sorted(RUNS.glob("*/run/**/state.json"))
-LEFT_OUT = {RunState: {"bf16", "drill", "last_accepted"}, Trainings: {"is_interrupted"}}
+LEFT_OUT = {RunState: {"bf16", "drill", "last_accepted"}, Trainings: {"interrupted_by"}}
 MIGRATED = {"samples", "shared"}
 UNUSED = {"first_rates", "next_rates", "call"}  # the replay and a training's identity replace them
 

@@ -16,7 +16,7 @@ def test_a_short_soak(tmp_path):
 
 @pytest.mark.trains
 @pytest.mark.long
-@pytest.mark.parametrize("seed", [12, 20, 22, 23, 80, 126])  # each loop and kind of fault
+@pytest.mark.parametrize("seed", [12, 13, 20, 22, 23, 80, 126])  # each loop and kind of fault
 def test_a_seed_of_the_differential_soak(tmp_path, warm_processes, seed):
     outcome = differential_soak.soak(tmp_path, warm_processes, seed)
     assert outcome.kind != differential_soak.WRONG, str(outcome)

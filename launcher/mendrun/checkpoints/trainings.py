@@ -78,10 +78,10 @@ class Trainings:
     files: dict[str, str] = field(default_factory=dict)
     code: list[str] = field(default_factory=list)  # those of the files that are source
     variables: dict[str, str] = field(default_factory=dict)
-    is_interrupted: bool = False  # a signal has come, so a loop that is left has not ended
+    interrupted_by: int | None = None  # a signal; a loop that is left for it has not ended
 
     def begin_attempt(self) -> None:
-        self.is_interrupted = False
+        self.interrupted_by = None
         for training in self.known.values():
             for trail in filter(None, (training.opening, *training.trails)):
                 trail.is_open = False
@@ -137,7 +137,7 @@ class Trainings:
             trail = Trail(step, work)
             training.trails.append(trail)
         has_left = bool(training.loop) and not entry.loop
-        training.has_left_loop = has_left and not self.is_interrupted
+        training.has_left_loop = has_left and not self.interrupted_by
         # What is written after the loop does not describe the save that was made inside it.
         if not (entry.rank in trail.writes and has_left):
             trail.writes[entry.rank] = entry

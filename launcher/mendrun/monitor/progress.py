@@ -33,7 +33,7 @@ class ProgressDetector(Detector):
     def on_message(self, worker: Worker, message: Message, now: float) -> Iterator[Action]:
         if isinstance(message, TrainingEnded) and not worker.is_helper:
             known = self._trainings.known.get(message.model)
-            if known and not self._trainings.is_interrupted:
+            if known and self._trainings.interrupted_by in (None, *message.hidden_signals):
                 self._note_steps(worker)
                 known.has_ended, known.ends_at = True, message.step
         yield from ()

@@ -249,6 +249,7 @@ class TrainingEnded(NamedTuple):
 
     model: int
     step: int | None  # as its framework counts; None for a hand-written loop
+    hidden_signals: tuple[int, ...] = ()  # which the job cannot have seen, and so did not end it
 
 
 class ResumedTwice(NamedTuple):

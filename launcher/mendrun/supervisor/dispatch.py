@@ -62,7 +62,7 @@ class Dispatcher:
         self._next_tick = self._next_record = 0.0
 
     def poll(self) -> None:
-        self._services.tracker.trainings.is_interrupted = bool(self._services.signals.first_ending)
+        self._services.tracker.trainings.interrupted_by = self._services.signals.first_ending
         for worker, message, when in self.connections.read():
             self._receive(worker, message, when)
         if time.monotonic() >= self._next_tick:

@@ -86,7 +86,8 @@ class LoopHooks:
     def _note_end(self, loop: TrainingLoop) -> None:
         if not self._has_ended and self.training.training is not None:
             self._has_ended = True
-            self._probe.link.send(TrainingEnded(self.training.training, loop.step))
+            hidden = self.rescuer.signals.hidden if self.rescuer else ()
+            self._probe.link.send(TrainingEnded(self.training.training, loop.step, hidden))
 
     def wait_for_rescue(self, *_: Any) -> None:
         if self.rescuer:

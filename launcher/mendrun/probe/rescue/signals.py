@@ -61,6 +61,11 @@ class DeferredSignals:
     def is_waiting(self) -> bool:
         return bool(self._received)
 
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        """Those that have not reached the job's own code, whether or not they have come."""
+        return () if self._is_due else tuple(filter(self._is_installed, self._previous))
+
     def deliver(self, is_stuck: bool) -> None:
         """From any thread. A stuck training thread would never run the handler."""
         received, self._received = self._received[:1], []
