@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
+import torch._dynamo  # an older one refuses to load once the classes of torch.cuda are replaced
 
 from . import stream
 from .kernels import is_on_gpu, put_on_gpu
