@@ -1,6 +1,6 @@
 """A job and its supervisor without processes: real files, a real ledger and the real readers.
 
-`Job` writes the ledger as probe/observers/files.py does. `Run` drives the tracker as the
+`Job` writes the ledger as probe/saves/ledger.py does. `Run` drives the tracker as the
 supervisor's saves.py, join.py and execute.py do.
 """
 

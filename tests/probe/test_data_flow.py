@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from mendrun.probe.training.data_flow import DataFlow
+from mendrun.probe.training.script.data_flow import DataFlow
 
 METER = """
 class Meter:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from torch.utils.data import DataLoader
 
-from mendrun.probe.observers.loaders import Loaders
+from mendrun.probe.training.loaders import Loaders
 
 
 class MegatronSampler(list):

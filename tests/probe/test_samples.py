@@ -6,7 +6,7 @@ import pytest
 from torch.utils.data import DataLoader, dataloader
 
 from mendrun.probe.context import Probe
-from mendrun.probe.observers.samples import Samples
+from mendrun.probe.patches.samples import Samples
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from textwrap import dedent
 import pytest
 
 from mendrun.probe.frames import user_frames
-from mendrun.probe.observers.module_globals import global_options
-from mendrun.probe.observers.start_epoch import loop_start
+from mendrun.probe.options.module_globals import global_options
+from mendrun.probe.training.script.start_epoch import loop_start
 
 NUMBERS = itertools.count()
 READ = "for word in sys.argv[1:]:\n    globals().update([word[2:].split('=')])\n"

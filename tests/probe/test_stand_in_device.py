@@ -68,7 +68,7 @@ def test_an_update_inside_backward_is_seen_from_autograds_thread(run, probe):
                     thread = threading.Thread(target=first.step)
                     thread.start()
                     thread.join()
-                    sys.modules["_mendrun_probe.rescue.whole_state"]._UPDATE_SECONDS = 0.1
+                    sys.modules["_mendrun_probe.rescue.step_boundary"]._UPDATE_SECONDS = 0.1
                     while not os.path.exists("offered"):
                         open("waiting", "w"), time.sleep(0.02)
                     os._exit(0)

@@ -10,7 +10,7 @@ import pytest
 
 from mendrun.probe import protocol, standby
 from mendrun.probe.context import Probe
-from mendrun.probe.observers.imports import Imports
+from mendrun.probe.imports import Imports
 from mendrun.probe.protocol import CannotPark, Orders, Park, Parked
 
 torch = pytest.importorskip("torch")

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mendrun.probe.patches.trackers import Runs
+from mendrun.probe.patches.experiment_trackers import Runs
 from mendrun.probe.protocol import Orders, TrackerRun
 from mendrun.supervisor.tracker_runs import TrackerRuns, runs_to_continue
 from monitor.history import History, policy

@@ -14,7 +14,7 @@ from mendrun.job.job import Job, Observed
 from mendrun.job.launchers import parse_launch
 from mendrun.job.program import Option, Program
 from mendrun.job.spellings import Vocabulary
-from mendrun.probe.observers.options import describe
+from mendrun.probe.options.parsers import describe
 from mendrun.remedies.resume import ResumePoint
 
 VOCABULARY = Vocabulary()

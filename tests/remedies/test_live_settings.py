@@ -3,7 +3,7 @@
 import pytest
 
 from mendrun.probe.context import Probe
-from mendrun.probe.frameworks.settings import settle
+from mendrun.probe.options.framework_settings import settle
 from mendrun.probe.protocol import Orders
 
 

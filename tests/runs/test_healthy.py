@@ -170,6 +170,6 @@ def test_output_and_numbers_equal_torchruns(trial):
 
 
 def test_a_probe_hook_that_raises_removes_itself(trial):
-    trial.script(setup='sys.modules["_mendrun_probe.observers.weights"].TrainedWeights = None')
+    trial.script(setup='sys.modules["_mendrun_probe.training.weights"].TrainedWeights = None')
     assert trial.start("exec python train.py").wait() == 0
     assert trial.stderr.count("probe hook failed") == 1 and trial.result["step"] == 30

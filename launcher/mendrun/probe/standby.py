@@ -12,7 +12,7 @@ from . import protocol
 from .context import Probe
 from .cuda_start import GpuGuard
 from .frames import is_library
-from .observers.imports import difference, file_of, set_variables, stand_ins
+from .imports import difference, file_of, set_variables, stand_ins
 from .protocol import CannotPark, Command, Park, Parked
 
 

@@ -10,35 +10,40 @@ from importlib import import_module
 
 from . import protocol
 from .context import Probe
-from .frameworks import FRAMEWORKS
-from .observers.crashes import Crashes
-from .observers.defaults import Defaults
-from .observers.dtypes import DtypeObserver
-from .observers.fetches import Fetches
-from .observers.files import Files
-from .observers.imports import Imports, set_variables
-from .observers.interrupts import answer_before_interrupts
-from .observers.loaders import Loaders
-from .observers.models import Models
-from .observers.options import Parsers
-from .observers.phases import Phases
-from .observers.process_group import ProcessGroup
-from .observers.replicas import Replicas
-from .observers.saves import Saves
-from .observers.stacks import Stacks
-from .observers.steps import Steps
-from .observers.weights import Weights
+from .frameworks.accelerate import hook_accelerate
+from .frameworks.deepspeed import DeepSpeed
+from .frameworks.megatron import Megatron
+from .imports import Imports, set_variables
+from .investigate.crashes import Crashes
+from .investigate.interrupts import answer_before_interrupts
+from .investigate.stacks import Stacks
+from .loops.composer.hooks import Composer
+from .loops.lightning.hooks import Lightning
+from .loops.trainer.hooks import HuggingFaceTrainer
+from .options.defaults import Defaults
+from .options.parsers import Parsers
+from .patches.experiment_trackers import Mlflow, Wandb
 from .patches.listings import hide_kept_checkpoints
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
-from .patches.trackers import Mlflow, Wandb
 from .protocol import Exiting, Orders, Park
+from .ranks.fetches import Fetches
+from .ranks.phases import Phases
+from .ranks.process_group import ProcessGroup
+from .ranks.replicas import Replicas
 from .rescue.nccl import NcclWatchdog
+from .saves.ledger import Files
+from .saves.model_saves import Saves
+from .saves.repeated_loads import RepeatedLoads
+from .training.dtypes import DtypeObserver
 from .training.endings import Endings
-from .training.repeated_loads import RepeatedLoads
-from .training.sources import SourceFiles
+from .training.loaders import Loaders
+from .training.models import Models
+from .training.script.sources import SourceFiles
 from .training.startup_random import seed_generators
+from .training.steps import Steps
 from .training.trail import Trail
+from .training.weights import Weights
 
 
 def start(folder: str) -> None:
@@ -99,7 +104,14 @@ def _observe(probe: Probe, models: Models) -> None:
     wait_for_saves(probe)
     hide_kept_checkpoints()
     answer_before_interrupts(probe)
-    for framework in FRAMEWORKS:
+    for framework in (
+        Composer,
+        DeepSpeed,
+        HuggingFaceTrainer,
+        Lightning,
+        Megatron,
+        hook_accelerate,
+    ):
         framework(probe, steps, trail)
 
 
@@ -113,7 +125,7 @@ def _follow(probe: Probe, orders: Orders, models: Models) -> None:
     set_variables(orders.env)
     seed_generators(probe, orders.seed)
     if orders.micro_batch:
-        from .training.sample_mixing import SampleMixing
+        from .investigate.sample_mixing import SampleMixing
 
         SampleMixing(probe, orders.micro_batch)
     if orders.precision:
@@ -125,7 +137,7 @@ def _follow(probe: Probe, orders: Orders, models: Models) -> None:
 
         FullLoad(probe, orders.resume.verified)
     if orders.padding_side or orders.investigate == "nonfinite":
-        from .observers.batches import BatchPadding
+        from .investigate.batch_padding import BatchPadding
 
         BatchPadding(probe)
     if orders.lr_scale:
@@ -141,11 +153,11 @@ def _follow(probe: Probe, orders: Orders, models: Models) -> None:
 
         find_unused_parameters(probe)
     if orders.investigate == "nonfinite":
-        from .observers.nan_hunt import NanHunt
+        from .investigate.nan_hunt import NanHunt
 
         NanHunt(probe)
     elif orders.investigate:
-        from .observers.indices import check_indices
+        from .investigate.indices import check_indices
 
         check_indices(probe)
 

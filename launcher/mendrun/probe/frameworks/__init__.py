@@ -1,27 +1,4 @@
-"""The frameworks that the probe knows. A new one is one file here, and one row below."""
+"""Follows the frameworks that make the updates or take the settings, but leave the loop to others.
 
-from __future__ import annotations
-
-from collections.abc import Callable
-
-from ..context import Probe
-from ..observers.steps import Steps
-from ..training.trail import Trail
-from .accelerate import hook_accelerate
-from .composer import Composer
-from .deepspeed import DeepSpeed
-from .lightning import Lightning
-from .megatron import Megatron
-from .trainer import HuggingFaceTrainer
-
-# Called as the process starts, to set hooks that wait for the framework's import.
-Framework = Callable[[Probe, Steps, Trail], object]
-
-FRAMEWORKS: tuple[Framework, ...] = (
-    Composer,
-    DeepSpeed,
-    HuggingFaceTrainer,
-    Lightning,
-    Megatron,
-    hook_accelerate,
-)
+Each tells `training/steps.py` of its own loss scale and skipped updates, or reports its settings.
+"""

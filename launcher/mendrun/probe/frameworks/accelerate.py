@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..context import Probe
-from ..observers.steps import Steps
+from ..options.framework_settings import expose
+from ..training.steps import Steps
 from ..training.trail import Trail
-from .settings import expose
 
 
 def hook_accelerate(probe: Probe, steps: Steps, trail: Trail) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..context import Probe
 from ..hooks import Call
-from ..observers.steps import Steps
+from ..options.framework_settings import edited, flatten, settle
+from ..training.steps import Steps
 from ..training.trail import Trail
-from .settings import edited, flatten, settle
 
 SCALER_STATE = ("loss_scaler", "dynamic_loss_scale", "loss_scale_config")
 

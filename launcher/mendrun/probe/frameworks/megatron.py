@@ -6,8 +6,8 @@ from typing import Any
 
 from ..context import Probe
 from ..hooks import Call
-from ..observers.models import innermost
-from ..observers.steps import Steps
+from ..training.models import innermost
+from ..training.steps import Steps
 from ..training.trail import Trail
 
 _OPTIMIZERS = ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer")

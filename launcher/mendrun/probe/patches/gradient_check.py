@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .. import device
 from ..context import Probe
 from ..hooks import Call
-from ..observers.models import Models, parameters_of
+from ..training.models import Models, parameters_of
 from . import shards
 
 Limits = Callable[[], "tuple[bool, bool]"]  # a Verdict's `is_out_of_drops` and `is_too_common`

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..hooks import Call, Hooks
-from ..observers.models import innermost, parameters_of
+from ..training.models import innermost, parameters_of
 
 
 class Group(NamedTuple):

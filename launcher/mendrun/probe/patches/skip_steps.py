@@ -15,11 +15,11 @@ from .. import device
 from ..buffers import Buffer, BufferCopies
 from ..context import Probe
 from ..frames import outwards
-from ..observers.fingerprint import fingerprints
-from ..observers.models import Models, OptimizerRecord, parameters_of
-from ..observers.samples import Samples
 from ..protocol import NonfiniteWeights, SkippedUpdate
+from ..training.fingerprint import fingerprints
+from ..training.models import Models, OptimizerRecord, parameters_of
 from .gradient_check import GradientCheck, Verdict
+from .samples import Samples
 from .shards import mesh_groups
 
 # Where NaN is more common than this, it is a mistake in the program, and must come to light.

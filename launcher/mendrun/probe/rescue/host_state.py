@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..training.variables import is_jobs_own
+from ..training.script.variables import is_jobs_own
 
 _MOST_ITEMS = 256  # of a container, and of a tensor on the host
 _MOST_VALUES = 2000  # inside one of the given objects, unless that is an optimizer

@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .. import device, protocol
-from .loop import AT_FIRST_BATCH, AT_ITERATOR
+from ..loops.training_loop import AT_FIRST_BATCH, AT_ITERATOR
 
 _STEP_SLOTS = AT_ITERATOR  # the ranks are never further apart than this
 _SLOT_BYTES = 2**14

@@ -20,15 +20,15 @@ from typing import Any
 from .. import device, protocol
 from ..context import Probe
 from ..hooks import Call, is_from_signal_handler
-from ..observers.fingerprint import fingerprints
-from ..observers.models import Models
+from ..loops.training_loop import TrainingLoop
 from ..protocol import AskOffer, EndRescue, Offered, Rescued, WriteRescue
+from ..training.fingerprint import fingerprints
+from ..training.models import Models
 from ..training.trail import Trail
 from .alone import without_other_ranks
-from .loop import TrainingLoop
 from .random_states import RandomStateFile, RankStates, Slots, read_slots
 from .signals import DeferredSignals
-from .whole_state import NotWhole, StepEnd, WholeState
+from .step_boundary import NotWhole, StepEnd, WholeState
 
 _POLL_SECONDS = 0.5
 _TRAIL_SECONDS = 5.0

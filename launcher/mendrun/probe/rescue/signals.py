@@ -10,8 +10,8 @@ import threading
 from typing import Any
 
 from ..context import Probe
+from ..loops.training_loop import TrainingLoop
 from ..protocol import GotSignal
-from .loop import TrainingLoop
 
 _LIBC = ctypes.CDLL(None)
 

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from .. import device
-from .variables import bytes_digest, is_plain
+from .script.variables import bytes_digest, is_plain
 
 _MOST_ELEMENTS = 2048  # of one tensor; a larger one is sampled
 _MOST_TENSORS, _MOST_OBJECTS = 8, 64

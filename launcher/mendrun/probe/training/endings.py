@@ -7,11 +7,11 @@ from typing import Any
 
 from .. import device
 from ..context import Probe
-from ..observers.models import Models
 from ..protocol import QuitAtNan, TrainingEnded
+from .models import Models
 from .nan_checks import NanChecks
-from .position import Stack, current_stack, stack_of
-from .variables import Variables
+from .script.call_stack import Stack, current_stack, stack_of
+from .script.variables import Variables
 
 
 class Endings:

@@ -15,8 +15,8 @@ from ..frames import user_frames, variables_of
 from ..protocol import Fingerprint, Identity, Reply, TrainingBegins
 from .digests import digest_now, spread
 from .layout import layout_of
-from .loops import loop_variables
-from .variables import bytes_digest, number_text
+from .script.source_loops import loop_variables
+from .script.variables import bytes_digest, number_text
 
 _MOST_ITEMS, _MOST_DEPTH = 32, 2
 

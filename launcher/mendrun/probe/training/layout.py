@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .variables import bytes_digest
+from .script.variables import bytes_digest
 
 
 def layout_of(parameters: list[Any]) -> str:

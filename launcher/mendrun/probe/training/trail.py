@@ -14,16 +14,16 @@ from .. import device, protocol
 from ..allowance import Allowance
 from ..context import Probe
 from ..frames import user_frames
-from ..observers.models import Model, Models, OptimizerRecord, parameters_of
 from ..protocol import NONE, TRAIL_STEPS, Reply, TrailStep
 from .data_position import DataPosition
 from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
 from .first_input import FirstInput
 from .identity import sampled_weights
-from .position import Stack, current_stack
+from .models import Model, Models, OptimizerRecord, parameters_of
 from .schedules import Schedules
-from .steering import copies_for_later, steering_names
-from .variables import Variables, global_generators
+from .script.call_stack import Stack, current_stack
+from .script.steering import copies_for_later, steering_names
+from .script.variables import Variables, global_generators
 
 _MOST_LOSSES, _MOST_RATES, _GRADIENT_VALUES = 512, 16, 8
 _MOST_THROWAWAY_STEPS = 100

@@ -1,0 +1,140 @@
+"""Answers the supervisor's question "what are you doing?" during a pause.
+
+A thread answers, since a signal could interrupt a healthy job's system calls.
+"""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+import faulthandler
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from .. import device, protocol
+from ..context import Probe
+from ..frames import PROBE
+from ..hooks import Call
+from ..link import Link
+from ..protocol import Answering, DumpStack, EndRescue, Flushed, FlushOutput, Stack
+from ..ranks.collectives import FlightRecorder
+
+MOST_FRAMES = 100
+_TURN_SECONDS, _MOST_TURNS = 0.05, 100
+
+
+class Stacks:
+    """Runs the thread that answers DumpStack and FlushOutput, and takes in a rescue's commands."""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe = probe
+        self.main_thread = _thread.get_ident()
+        self.forwards = 0
+        self.watching_forward = False
+        self.lock: str | None = None
+        if "RANK" in os.environ:
+            probe.hooks.guard(self.start)()
+        else:
+            probe.hooks.on_import("torch", lambda _: self.start())
+        probe.hooks.on_import("torch.utils.file_baton", self.hook_build_lock)
+        probe.hooks.on_import("torch.distributed.distributed_c10d", self.hook_teardown)
+        probe.on("rejoined", self.start)
+
+    def start(self) -> None:
+        link = Link(self.probe.link.folder)
+        if link.connect():
+            os.register_at_fork(after_in_child=link.leave_to_parent)
+            dump = os.open(protocol.stack_file(link.folder, os.getpid()), os.O_WRONLY | os.O_CREAT)
+            faulthandler.register(protocol.STACK_SIGNAL, dump, all_threads=False)
+            link.send(Answering(os.getpid()))
+            _thread.start_new_thread(self.probe.hooks.guard(self.answer), (link,))
+
+    def hook_build_lock(self, module: Any) -> None:
+        def waiting(call: Call) -> None:
+            self.lock = os.path.abspath(call.args[0].lock_file_path)
+
+        def done(call: Call, _: None) -> None:
+            self.lock = None
+
+        self.probe.hooks.wrap(module.FileBaton, "wait", waiting, done)
+
+    def hook_teardown(self, c10d: Any) -> None:
+        """A gloo thread needs the GIL to drop its last tensors, and DDP's destructor joins it
+        while holding the GIL. On a busy host that deadlocks, unless the thread is given a turn."""
+        self.probe.hooks.wrap(c10d, "destroy_process_group", after=_let_gloo_finish)
+
+    def answer(self, link: Link) -> None:
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        previous, recorder = None, FlightRecorder()
+        while (request := link.receive(timeout=None)) is not None:
+            if isinstance(request, FlushOutput):
+                flush_output()
+                link.send(Flushed())
+                continue
+            if not isinstance(request, DumpStack):
+                self.probe.fire("command", request)
+                continue
+            stack = self.stack()
+            if stack == previous:
+                self.watch_one_forward()
+            previous = stack
+            facts = {"forwards": self.forwards}
+            self.probe.fire("activity", facts)
+            calls = recorder.settled()
+            link.send(Stack(tuple(stack), sum(facts.values()), self.lock, calls, self.waits(calls)))
+        self.probe.fire("command", EndRescue(may_end=True))  # the supervisor is gone
+
+    def waits(self, calls: tuple[protocol.Collective, ...]) -> bool:
+        """An NCCL collective returns at once, so the stack of a rank that waits ends elsewhere."""
+        is_pending = any(call.is_pending and call.group.startswith("nccl") for call in calls)
+        return is_pending and self.probe.gpu is not None and not device.is_idle([self.probe.gpu])
+
+    def stack(self) -> list[str]:
+        frame: Any = sys._current_frames().get(self.main_thread)
+        frames: list[str] = []
+        while frame is not None and len(frames) < MOST_FRAMES:
+            code = frame.f_code
+            if not code.co_filename.startswith(PROBE):
+                frames.append(f"{code.co_filename}:{frame.f_lineno} in {code.co_name}")
+            frame = frame.f_back
+        return frames[::-1]
+
+    def watch_one_forward(self) -> None:
+        """An evaluation that mostly waits looks stuck, but it still calls its model."""
+        module = getattr(sys.modules.get("torch.nn"), "Module", None)
+        if module is None or self.watching_forward:
+            return
+
+        def called(call: Call) -> None:
+            self.forwards += 1
+            self.watching_forward = False
+            undo[0]()
+
+        self.watching_forward = True
+        undo = [lambda: None]
+        undo[0] = self.probe.hooks.wrap(module, "_call_impl", before=called)
+
+
+def flush_output() -> None:
+    """The process is about to be killed, and its last lines may explain why."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream is not None and not stream.closed:
+            stream.flush()
+
+
+def _let_gloo_finish(*_: Any) -> None:
+    """Give the GIL up until no gloo thread is waiting for a core."""
+    for _turn in range(_MOST_TURNS):
+        time.sleep(_TURN_SECONDS)
+        if not any(map(_is_runnable_gloo_thread, os.listdir("/proc/self/task"))):
+            return
+
+
+def _is_runnable_gloo_thread(thread: str) -> bool:
+    with suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as stat:
+        name, _, rest = stat.read().rpartition(b") ")
+        return b"pt_gloo_runloop" in name and rest.startswith(b"R")
+    return False

@@ -1,0 +1,110 @@
+"""What a framework's hooks call as its training loop is called, steps and ends."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..context import Probe
+from ..hooks import Call
+from ..protocol import Reply, TrainingEnded
+from ..training.models import Models
+from ..training.script.call_stack import OuterObjects
+from ..training.trail import Trail
+from .training_loop import TrainingLoop
+
+
+class LoopHooks:
+    """Hands each training its own checkpoint, ends one that had ended, and runs its rescuer."""
+
+    def __init__(self, probe: Probe, models: Models, trail: Trail, resume_parameter: str) -> None:
+        self._probe = probe
+        self._models = models
+        self._trail = trail
+        self._parameter = resume_parameter
+        self.training = Reply(0)  # what the supervisor said of the last call
+        self.rescuer: Any = None
+        self._loop: TrainingLoop | None = None
+        self._has_ended = False
+        self._updates = 0  # as the loop began
+
+    def called(self, call: Call, model: Any, settings: dict[str, Any], folder: str) -> bool:
+        """Returns whether this call is handed the resume point, whether or not the script would."""
+        self._probe.rejoin()
+        self.training = self._models.begin_training(model, settings, folder)
+        resume = self._probe.orders.resume
+        if not (resume and resume.in_process):
+            return False
+        if self.training.resumes:
+            call.set(self._parameter, resume.path)
+        elif call.get(self._parameter) == resume.path:
+            call.set(self._parameter, None)  # the script hands its option to each of its trainings
+        return self.training.resumes
+
+    def begin(self, loop: TrainingLoop | None, can_resume: bool = True) -> None:
+        """The loop has loaded its checkpoint, if it had one. None is one that is no training."""
+        self._probe.fire("loop_replaced")
+        self.rescuer, self._loop, self._has_ended = None, loop, False
+        outer, self._updates = OuterObjects(), self._probe.updates
+        self._trail.objects = lambda: {**outer.alive(), **(loop.objects() if loop else {})}
+        self._trail.lost_by_resume = loop.lost_by_resume if loop else str
+        self._probe.fire("training_may_begin")
+        self._probe.on("may_be_saving", self._note_if_stopping)
+        if loop and can_resume and self._probe.orders.rescue_signals is not None:
+            from ..rescue.rescuer import Rescuer
+
+            self._probe.rejoin()
+            self.rescuer = Rescuer(self._probe, self._models, loop, self._trail)
+
+    def stop_if_ended(self, has_begun: bool = False) -> bool:
+        """A training that had ended is not trained further, whatever its callbacks forgot."""
+        loop, ends_at = self._loop, self.training.ends_at
+        is_over = loop is not None and ends_at is not None and loop.step >= ends_at
+        if loop and is_over:
+            loop.stop(has_begun)
+        return is_over
+
+    def note_batch(self, batch: Any) -> None:
+        self._trail.note_batch(batch)
+
+    def before_update(self, *_: Any) -> None:
+        """For an optimizer that is given a closure: that has returned."""
+        if self.rescuer:
+            self.rescuer.state.before_update()
+
+    def after_step(self, trainer: Any, is_epoch_end: bool = False) -> None:
+        if self._loop and self._loop.trainer is trainer:
+            self.stop_if_ended(has_begun=True)
+            self._note_if_stopping()
+            if self.rescuer:
+                self.rescuer.after_step(is_epoch_end)
+
+    def _note_if_stopping(self, *_: Any) -> None:
+        """At once, since the job may die before its loop returns."""
+        if self._loop and self._loop.trainer is not None and self._loop.is_stopping:
+            self._note_end(self._loop)
+
+    def _note_end(self, loop: TrainingLoop) -> None:
+        if not self._has_ended and self.training.training is not None:
+            self._has_ended = True
+            hidden = self.rescuer.signals.hidden if self.rescuer else ()
+            self._probe.link.send(TrainingEnded(self.training.training, loop.step, hidden))
+
+    def wait_for_rescue(self, *_: Any) -> None:
+        if self.rescuer:
+            self.rescuer.wait_for_rescue()
+
+    def end(self, error: BaseException | None) -> None:
+        if self.training.resumes and error is None and self._updates == self._probe.updates:
+            self._trail.send_state()
+        loop, self._loop = self._loop, None
+        self._probe.off("may_be_saving", self._note_if_stopping)
+        if loop is not None:
+            self._models.end_training()
+        if error is None:
+            self._trail.drop_batch()
+            if loop is not None:
+                self._note_end(loop)
+        if self.rescuer:
+            self.rescuer.after_loop(error)
+        else:
+            self._trail.objects = None

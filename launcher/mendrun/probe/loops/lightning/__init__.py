@@ -1,0 +1,1 @@
+"""Saves and restores Lightning's Trainer, under both of its package names."""

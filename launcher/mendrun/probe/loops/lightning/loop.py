@@ -1,0 +1,185 @@
+"""Writes a Lightning checkpoint of a finished step, from a trainer that may have gone on."""
+
+from __future__ import annotations
+
+import copy
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from ...rescue.host_state import Replaced
+from ...rescue.kept_states import as_texts
+from ..training_loop import TrainingLoop, own_objects
+
+# Lightning saves no random state, so a rescue adds each rank's under this key.
+RANDOM_KEY = "mendrun_random_states"
+# The callbacks at an epoch's end look for the metrics of a validation that is not run again.
+METRICS_KEY = "mendrun_callback_metrics"
+_EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
+
+
+class LightningLoop(TrainingLoop):
+    """A call of `Trainer.fit`. Its position is a copy of each of its progress counters."""
+
+    name, resume_parameter = "Lightning's Trainer", "ckpt_path"
+
+    def __init__(self, trainer: Any) -> None:
+        super().__init__(trainer)
+        self._progress = dict(_progress_of(trainer.fit_loop))
+        self._parts = [part for each in self._progress.values() for part in _parts_of(each)]
+        self._batches = trainer.fit_loop.epoch_loop.batch_progress.total
+        self._batches_before_resume = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+
+    @property
+    def model(self) -> Any:
+        return self.trainer.strategy.model
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return list(self.trainer.optimizers)
+
+    @property
+    def folder(self) -> str:
+        trainer = self.trainer
+        folder = str(
+            getattr(trainer.checkpoint_callback, "dirpath", "") or trainer.default_root_dir
+        )
+        return "." if "://" in folder else folder
+
+    @property
+    def step(self) -> int:
+        return int(self.trainer.global_step)
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.trainer.should_stop and self.trainer.fit_loop._can_stop_early)
+
+    def stop(self, has_begun: bool) -> None:
+        # An epoch that has run out ends by itself, with its validation and its callbacks.
+        if not (has_begun and self.trainer.fit_loop.epoch_loop._is_training_done):
+            self.trainer.should_stop = True
+
+    def objects(self) -> dict[str, Any]:
+        trainer = self.trainer
+        candidates = [*trainer.callbacks, trainer.lightning_module] if trainer else []
+        return own_objects(candidates, ("lightning.", "pytorch_lightning."))
+
+    def lost_by_resume(self) -> str:
+        """No checkpoint of Lightning's holds the running means of an epoch."""
+        trainer = self.trainer
+        if trainer is None or self._batches_before_resume in (0, trainer.num_training_batches):
+            return ""
+        users = [*trainer.lr_scheduler_configs, *trainer.callbacks]
+        monitored = {getattr(each, "monitor", None) for each in users}
+        name = next((name for name in _epoch_means(trainer) if name in monitored), "")
+        return name and f"this epoch's mean of `{name}` lacks the steps before the resume"
+
+    def host_objects(self) -> list[Any]:
+        trainer = self.trainer
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        own = [*trainer.callbacks, trainer.lightning_module, trainer.datamodule]
+        found = [*schedulers, *self._parts, trainer._logger_connector, *own]
+        return [each for each in found if each is not None]
+
+    def position(self) -> tuple[int, int, list[dict[str, Any]]]:
+        stepped = self.trainer.fit_loop.epoch_loop._batches_that_stepped
+        return self._batches.processed, stepped, [vars(part).copy() for part in self._parts]
+
+    def has_counted_step(self, since: Any) -> bool:
+        loop = self.trainer.fit_loop.epoch_loop
+        schedulers = loop.scheduler_progress.total
+        is_counted = self._batches.processed == self._batches.ready > since[0]
+        return bool(is_counted and schedulers.ready == schedulers.completed)
+
+    def leaves_out(self, end: Any) -> str:
+        """A validation that has begun is begun again."""
+        if self._is_in_epoch_end:
+            return "the work at the epoch's end"
+        trainer, is_open = self.trainer, self._batches.completed < self._batches.processed
+        batches = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        is_due = trainer.enable_validation and not batches % trainer.val_check_batch
+        return "the validation" if is_open and is_due and not end.is_over else ""
+
+    @property
+    def _is_in_epoch_end(self) -> bool:
+        epochs = self.trainer.fit_loop.epoch_progress.total
+        return bool(epochs.completed < epochs.processed)
+
+    def only_exits_on(self, handler: Any) -> bool:
+        names = {getattr(each, "__name__", "") for each in getattr(handler, "signal_handlers", [0])}
+        saves = any(
+            getattr(each, "save_on_exception", type(each).__name__ == "OnExceptionCheckpoint")
+            for each in self.trainer.callbacks
+        )
+        return names.issubset(_EXITING_HANDLERS) and not saves
+
+    def write(self, folder: str, position: Any, random: Any) -> str:
+        trainer, is_alone = self.trainer, random is not None
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
+        self._put_back(checkpoint, position)
+        states = random or self.gather_random_states()
+        checkpoint[RANDOM_KEY] = list(map(as_texts, states))
+        metrics = trainer._logger_connector._callback_metrics.items()
+        # Those that a later step has replaced are logged again when that step is.
+        checkpoint[METRICS_KEY] = {k: v for k, v in metrics if not isinstance(v, Replaced)}
+        name = f"epoch={checkpoint['epoch']}-step={checkpoint['global_step']}.ckpt"
+        if not (is_alone or self.is_replicated()):
+            trainer.strategy.save_checkpoint(checkpoint, os.path.join(folder, name))
+        elif is_alone or self.rank == 0:  # Lightning's own writer first copies it all to memory
+            sys.modules["torch"].save(checkpoint, os.path.join(folder, name))
+        return name
+
+    def _put_back(self, checkpoint: dict[str, Any], position: Any) -> None:
+        """The live counters may have gone on into the next step."""
+        loops, saved = checkpoint["loops"]["fit_loop"], iter(position[2])
+        for key, progress in copy.deepcopy(self._progress).items():
+            for part, counters in zip(_parts_of(progress), saved):  # noqa: B905
+                vars(part).update({k: v for k, v in counters.items() if isinstance(v, int)})
+            loops[key] = progress.state_dict()
+        loops["epoch_loop.state_dict"]["_batches_that_stepped"] = position[1]
+        close_batch(loops)
+        # An epoch that is over is written as Lightning's own save at its end would have it.
+        for epochs in loops["epoch_progress"].values():
+            epochs["processed"] = (
+                epochs["started"] if self._is_in_epoch_end else epochs["processed"]
+            )
+            is_over = epochs["processed"] == epochs["ready"]
+            epochs["completed"] = epochs["processed"] - 1 if is_over else epochs["completed"]
+        checkpoint["epoch"] = loops["epoch_progress"]["current"]["completed"]
+
+
+def has_plateau_metrics(trainer: Any) -> bool:
+    """Whether the metrics that its schedulers go by are there, or will be at the epoch's end."""
+    wanted = {config.monitor for config in trainer.lr_scheduler_configs if config.reduce_on_plateau}
+    return wanted <= {*trainer._logger_connector._callback_metrics, *_epoch_means(trainer)}
+
+
+def _epoch_means(trainer: Any) -> Iterator[str]:
+    """Gives the names under which training steps log a mean over the epoch."""
+    for metric in trainer.fit_loop.epoch_loop._results.values():
+        if metric.meta.on_epoch and metric.meta.fx == "training_step":
+            yield from (metric.meta.name, metric.meta.forked_name(on_step=False))
+
+
+def close_batch(counters: dict[str, Any]) -> bool:
+    """Returns whether it was open. Lightning would resume that without the end of its epoch."""
+    total, current = (counters["epoch_loop.batch_progress"][key] for key in ("total", "current"))
+    is_open = total["completed"] < total["processed"]
+    total["completed"], current["completed"] = total["processed"], current["processed"]
+    counters["epoch_loop.state_dict"]["_batches_that_stepped"] += is_open
+    return bool(is_open)
+
+
+def _progress_of(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Under the keys that a checkpoint has for them."""
+    for name, value in vars(loop).items():
+        if hasattr(value, "on_save_checkpoint") and hasattr(value, "restarting"):
+            yield from _progress_of(value, f"{prefix}{name}.")
+        elif hasattr(value, "__dataclass_fields__") and hasattr(value, "state_dict"):
+            yield prefix + name, value
+
+
+def _parts_of(progress: Any) -> list[Any]:
+    inner = [each for each in vars(progress).values() if hasattr(each, "__dataclass_fields__")]
+    return [progress, *(part for each in inner for part in _parts_of(each))]

@@ -1,0 +1,1 @@
+"""Saves and restores the Trainer of transformers, and all that is built on it."""

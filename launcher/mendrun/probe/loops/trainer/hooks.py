@@ -1,0 +1,168 @@
+"""The Trainer of transformers: its settings, its resume, and the moments for a rescue."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+from typing import Any
+
+from ...context import Probe
+from ...frames import outwards
+from ...hooks import Call
+from ...options.framework_settings import edited, flatten, settle
+from ...protocol import SavingCallback
+from ...training.steps import Steps
+from ...training.trail import Trail
+from ..driver import LoopHooks
+from .loop import TrainerLoop, no_batches
+
+TRAINER_SETTINGS = (
+    "fp16",
+    "bf16",
+    "fp16_full_eval",
+    "bf16_full_eval",
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "dataloader_num_workers",
+    "output_dir",
+    "deepspeed",
+)
+# Arguments that differ between ranks, nodes or launches of one training, or change no weight.
+_NOT_TRAINING = re.compile(
+    r"^_|rank|log|tqdm|report|hub|resume|overwrite|^save_|^dataloader_|^ddp_|^seed$|timeout|^do_"
+)
+_STEP_END = "_maybe_log_save_evaluate"
+
+
+class HuggingFaceTrainer:
+    """Hooks TrainingArguments and Trainer."""
+
+    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+        self.probe = probe
+        self.loop = LoopHooks(probe, steps.models, trail, "resume_from_checkpoint")
+        self.is_resume_prepared = False
+        self.is_trial = False
+        self.starting: Any = None  # the trainer whose loop is about to begin
+        self.saved_in = ""  # the checkpoint that `on_save` callbacks are told of
+        self.hooked_classes: set[type] = set()
+        probe.hooks.on_import("transformers.training_args", self.hook_training_arguments)
+        probe.hooks.on_import("transformers.trainer", self.hook_trainer)
+
+    def hook_training_arguments(self, module: Any) -> None:
+        self.probe.hooks.wrap(module.TrainingArguments, "__post_init__", self.training_arguments)
+
+    def training_arguments(self, call: Call) -> None:
+        arguments = call.args[0]
+        values = {name: getattr(arguments, name, None) for name in TRAINER_SETTINGS}
+        for name, value in settle(self.probe, "TrainingArguments", values).items():
+            setattr(arguments, name, value)
+        if isinstance(arguments.deepspeed, dict):
+            # Trainer compares this with its own arguments before DeepSpeed sees it.
+            flat = flatten(arguments.deepspeed)
+            explicit = {key: value for key, value in flat.items() if value != "auto"}
+            edits = settle(self.probe, "DeepSpeed", explicit)
+            arguments.deepspeed = edited(arguments.deepspeed, edits)
+
+    def hook_trainer(self, module: Any) -> None:
+        wrap = self.probe.hooks.wrap
+        self.probe.hooks.wrap_loop(module.Trainer, "train", self.train, self.end_loop)
+        wrap(module.CallbackHandler, "on_train_begin", after=self.begin_loop)
+        wrap(module.CallbackHandler, "on_save", self.before_on_save, self.after_on_save)
+        wrap(module.Trainer, "get_batch_samples", after=self.note_batches)
+        wrap(module.Trainer, "_load_scaler", before=self.skip_saved_scaler)
+        wrap(module.TrainerState, "load_from_json", after=self.forget_saved_batch_size)
+
+    def train(self, call: Call) -> None:
+        trainer = call.args[0]
+        settings = {k: v for k, v in vars(trainer.args).items() if not _NOT_TRAINING.search(k)}
+        self.loop.called(call, trainer.model, settings, str(trainer.args.output_dir))
+        self.starting, self.is_trial = trainer, call.get("trial") is not None
+        if self.probe.orders.resume and not self.is_resume_prepared:
+            self.is_resume_prepared = True
+            serialization = sys.modules["torch.serialization"]
+            self.probe.hooks.wrap(serialization, "default_restore_location", before=plain_cpu)
+            self.accept_loaded_adapter(sys.modules["transformers.trainer"].Trainer)
+
+    def begin_loop(self, *_: Any) -> None:
+        trainer = self.starting
+        if trainer is None:
+            return
+        owner = next(each for each in type(trainer).__mro__ if _STEP_END in vars(each))
+        if owner not in self.hooked_classes:  # a subclass's own may never call its parent's
+            self.hooked_classes.add(owner)
+            self.probe.hooks.wrap(owner, _STEP_END, after=self.end_step)
+        loop = TrainerLoop(trainer, self.probe)
+        self.loop.begin(loop, can_resume=not self.is_trial)
+        resume = self.probe.orders.resume
+        if resume and resume.in_process and self.loop.training.resumes:
+            loop.restore_callbacks()
+            if self.loop.stop_if_ended():  # what the script does next may draw random numbers
+                trainer._load_rng_state(resume.path)
+        else:
+            self.loop.stop_if_ended()
+
+    def note_batches(self, call: Call, result: Any) -> None:
+        if result[0]:
+            self.loop.note_batch(result[0][0])
+
+    def before_on_save(self, call: Call) -> None:
+        name = f"checkpoint-{call.get('state').global_step}"
+        self.saved_in = os.path.abspath(os.path.join(call.get("args").output_dir, name)) + os.sep
+        self.probe.on("file_event", self.note_saving_callback)
+
+    def after_on_save(self, *_: Any) -> None:
+        self.probe.off("file_event", self.note_saving_callback)
+
+    def note_saving_callback(self, path: str) -> None:
+        frames = outwards(sys._getframe()) if path.startswith(self.saved_in) else ()
+        if caller := next((f for f in frames if f.f_code.co_name == "call_event"), None):
+            self.probe.link.send(SavingCallback(type(caller.f_locals["callback"]).__name__))
+
+    def end_step(self, call: Call, _: None) -> None:
+        """Trainer calls it after each step, and once more after each epoch."""
+        self.loop.after_step(call.args[0], is_epoch_end=True)
+
+    def end_loop(self, error: BaseException | None) -> None:
+        trainer, self.starting = self.starting, None
+        if trainer is not None and vars(trainer).get("get_batch_samples") is no_batches:
+            del trainer.get_batch_samples
+        self.loop.end(error)
+
+    def accept_loaded_adapter(self, trainer: Any) -> None:
+        """Trainer cannot load an adapter into a model that is wrapped, as for a value head.
+
+        The script may have loaded it already. The weights' fingerprint shows whether it has.
+        """
+        original = trainer._load_from_checkpoint
+
+        @functools.wraps(original)
+        def load(own: Any, resume_from_checkpoint: str, *args: Any, **kwargs: Any) -> None:
+            folder = resume_from_checkpoint
+            try:
+                original(own, folder, *args, **kwargs)
+            except ValueError as error:
+                is_adapter = os.path.isfile(os.path.join(folder, "adapter_config.json"))
+                if not (is_adapter and "checkpoint index" in str(error)):
+                    raise
+                self.probe.changed("Trainer's load of the adapter", "on", "left to the script")
+
+        trainer._load_from_checkpoint = load
+
+    def skip_saved_scaler(self, call: Call) -> None:
+        """An fp16 checkpoint's scaler.pt crashes a run that has no scaler."""
+        if self.probe.orders.precision and call.args[0].accelerator.scaler is None:
+            call.set("checkpoint", None)
+
+    def forget_saved_batch_size(self, call: Call, state: Any) -> None:
+        """Many releases let the saved batch size beat the argument."""
+        size = self.probe.orders.settings.get("TrainingArguments", {})
+        if "per_device_train_batch_size" in size:
+            state.train_batch_size = None
+
+
+def plain_cpu(call: Call) -> None:
+    """With several CPU ranks, Trainer loads its optimizer onto `cpu:0`, which torch refuses."""
+    if str(call.get("location")).startswith("cpu:"):
+        call.set("location", "cpu")

@@ -1,0 +1,203 @@
+"""Has the Trainer of transformers write a rescue, with the job's own save code."""
+
+from __future__ import annotations
+
+import copy
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import MethodType
+from typing import Any
+
+from ... import device
+from ...context import Probe
+from ...rescue.alone import for_this_thread
+from ..training_loop import TrainingLoop, own_objects
+
+
+class TrainerLoop(TrainingLoop):
+    """A call of `Trainer.train`."""
+
+    name, resume_parameter = "Trainer", "resume_from_checkpoint"
+
+    def __init__(self, trainer: Any, probe: Probe) -> None:
+        super().__init__(trainer)
+        self._probe, self._step = probe, -1
+
+    @property
+    def model(self) -> Any:
+        return self.trainer.model_wrapped
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return [self.trainer.optimizer]
+
+    @property
+    def folder(self) -> str:
+        return str(self.trainer.args.output_dir)
+
+    @property
+    def step(self) -> int:
+        return int(self.trainer.state.global_step)
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.trainer.control.should_training_stop)
+
+    def stop(self, has_begun: bool) -> None:
+        self.trainer.control.should_training_stop = True
+        if not has_begun:  # it looks at that flag only after a step's batches
+            self.trainer.get_batch_samples = no_batches
+
+    def objects(self) -> dict[str, Any]:
+        callbacks = self.trainer.callback_handler.callbacks if self.trainer else ()
+        return own_objects(callbacks, ("transformers.",))
+
+    def host_objects(self) -> list[Any] | None:
+        trainer = self.trainer
+        if trainer.args.logging_nan_inf_filter:  # it reads each loss before the update
+            return None
+        own = trainer.callback_handler.callbacks
+        return [trainer.lr_scheduler, trainer.state, trainer.control, *own]
+
+    def restore_callbacks(self) -> None:
+        """A checkpoint has early stopping's count, which Trainer by default does not load."""
+        saved = self.trainer.state.stateful_callbacks or {}
+        for callback in self.trainer.callback_handler.callbacks:
+            state = saved.get(type(callback).__name__)
+            if isinstance(state, dict):
+                vars(callback).update(state.get("attributes", {}))
+
+    def position(self) -> tuple[int, bool]:
+        """Its step, and whether it is there for the second time, as after an epoch."""
+        before, self._step = self._step, self.trainer.state.global_step
+        return self._step, self._step == before
+
+    def has_counted_step(self, since: tuple[int, bool]) -> bool:
+        return bool(self.trainer.state.global_step > since[0])
+
+    def leaves_out(self, end: Any) -> str:
+        args, control, epoch = self.trainer.args, self.trainer.control, self.trainer.state.epoch
+        ends_epoch = epoch and epoch == int(epoch) and not (end.is_over and end.position[1])
+        strategy = getattr(args, "eval_strategy", None)
+        if (control.should_evaluate and not end.is_over) or (ends_epoch and strategy == "epoch"):
+            return "the evaluation"
+        if (control.should_save and not end.is_over) or (
+            ends_epoch and args.save_strategy == "epoch"
+        ):
+            return "the job's own save"
+        return ""
+
+    def is_replicated(self) -> bool:
+        return not self.trainer.is_fsdp_enabled and super().is_replicated()
+
+    def write(self, folder: str, position: Any, random: Any) -> str:
+        trainer, name = _copy_that_saves_in(self.trainer, folder), f"checkpoint-{position[0]}"
+        home = os.path.abspath(os.path.join(self.folder, name))
+        try:
+            with self._moving_strays(home, os.path.join(folder, name)):
+                if random is None:
+                    self._save(trainer)
+                else:
+                    self._save_alone(trainer, random)
+        finally:
+            vars(trainer).clear()
+            trainer.__class__ = _Discarded
+        return name
+
+    def _save_alone(self, trainer: Any, random: list[Any]) -> None:
+        is_distributed = trainer.args.parallel_mode.name == "DISTRIBUTED"
+        trainer.args.distributed_state = None  # so it takes itself for the only rank
+        trainer.state.is_world_process_zero = trainer.state.is_local_process_zero = True
+        trainer._save_rng_state = lambda folder: _save_rng_states(folder, random, is_distributed)
+        with for_this_thread(sys.modules["torch.distributed"], "get_rank", lambda *_: 0):
+            self._save(trainer)
+
+    def _save(self, trainer: Any) -> None:
+        """Of the `on_save` callbacks, only those that add to a checkpoint. Others may upload it."""
+        from ...rescue.random_states import loadable_numpy_state
+
+        def get_state(legacy: bool = True) -> Any:
+            return loadable_numpy_state() if legacy else original(legacy=False)
+
+        original = sys.modules["numpy"].random.get_state
+        # Trainer refuses to load the arrays that it saves for Philox and SFC64.
+        with for_this_thread(sys.modules["numpy"].random, "get_state", get_state):
+            trainer._save_checkpoint(self.model, None)
+        handler = copy.copy(trainer.callback_handler)
+        handler.callbacks = [c for c in handler.callbacks if type(c).__name__ in self.callbacks]
+        handler.on_save(trainer.args, trainer.state, copy.copy(trainer.control))
+
+    def uncalled(self) -> tuple[str, ...]:
+        own = [
+            type(callback).__name__
+            for callback in self.trainer.callback_handler.callbacks
+            if not getattr(callback.on_save, "__module__", "").startswith("transformers.")
+        ]
+        return tuple(name for name in own if name not in self.callbacks)
+
+    @contextmanager
+    def _moving_strays(self, home: str, checkpoint: str) -> Iterator[None]:
+        """Save code may know its folder by itself. What it made there would pass for a save."""
+        thread, made = threading.get_ident(), dict[str, None]()
+
+        def note(path: str) -> None:
+            is_inside = (path + os.sep).startswith(home + os.sep)
+            if is_inside and threading.get_ident() == thread and not os.path.lexists(path):
+                made[path] = None
+
+        self._probe.on("file_event", note)
+        try:
+            yield
+        finally:
+            self._probe.off("file_event", note)
+            for path in sorted(made, reverse=True):
+                with suppress(OSError):
+                    _move_or_remove(path, checkpoint + path[len(home) :])
+
+
+def no_batches(*_: Any) -> tuple[list[Any], None]:
+    return [], None
+
+
+def _move_or_remove(path: str, target: str) -> None:
+    if os.path.isdir(path):
+        os.rmdir(path)
+    else:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        shutil.move(path, target)
+
+
+class _Discarded:
+    """What a trainer's copy becomes, so that no `__del__` closes what the real one still uses."""
+
+
+def _copy_that_saves_in(original: Any, folder: str) -> Any:
+    """It shares the model and the optimizer, and neither rotates nor uploads anything."""
+    trainer = object.__new__(type(original))
+    for name, value in list(vars(original).items()):
+        is_bound = isinstance(value, MethodType) and value.__self__ is original
+        vars(trainer)[name] = MethodType(value.__func__, trainer) if is_bound else value
+    trainer.args, trainer.state = copy.copy(original.args), copy.copy(original.state)
+    trainer.state.stateful_callbacks = copy.deepcopy(original.state.stateful_callbacks)
+    vars(trainer.args).update(
+        output_dir=folder, push_to_hub=False, save_only_model=False, save_total_limit=None
+    )
+    trainer.args.save_strategy = type(original.args.save_strategy)("no")  # it is not the best one
+    if not isinstance(trainer._save_checkpoint, MethodType):
+        raise TypeError("the script has replaced its trainer's _save_checkpoint")
+    return trainer
+
+
+def _save_rng_states(checkpoint: str, ranks: list[Any], is_distributed: bool) -> None:
+    torch = sys.modules["torch"]
+    for rank, slots in enumerate(ranks):
+        cpu, cuda = slots[0].tensors()
+        states = {"python": slots[0].python, "numpy": slots[0].numpy_state(), "cpu": cpu}
+        if cuda is not None:  # under a launcher, even one rank loads one for each GPU of the node
+            states["cuda"] = [cuda] * device.gpu_count() if is_distributed else cuda
+        name = f"rng_state_{rank}.pth" if len(ranks) > 1 else "rng_state.pth"
+        torch.save(states, os.path.join(checkpoint, name))

@@ -1,1 +1,0 @@
-"""Each file watches one thing that the job does, and reports it."""

@@ -1,0 +1,45 @@
+"""Reports that a process joins its process group, and an exception with which it leaves it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from ..context import Probe
+from ..hooks import Call
+from ..investigate.crashes import traceback_text
+from ..protocol import JoinsGroup, LeavesGroup
+
+
+class ProcessGroup:
+    """Hooks `init_process_group` and `destroy_process_group`, either of which may never return."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        probe.hooks.on_import("torch.distributed.distributed_c10d", self._hook_c10d)
+
+    def _hook_c10d(self, c10d: Any) -> None:
+        self._probe.hooks.wrap(c10d, "init_process_group", before=self._joining)
+        self._probe.hooks.wrap(c10d, "destroy_process_group", self._leaving, self._left)
+        self._probe.hooks.wrap(c10d, "_abort_process_group", before=self._aborting)
+
+    def _joining(self, call: Call) -> None:
+        given, variable = call.get("world_size", -1), os.environ.get("WORLD_SIZE", "")
+        if isinstance(given, int) and given > 0:
+            self._probe.link.send(JoinsGroup(given))
+        elif variable.isdecimal():
+            self._probe.link.send(JoinsGroup(int(variable)))
+
+    def _aborting(self, _: Call) -> None:
+        self._probe.fire("leaves_group")
+
+    def _leaving(self, _: Call) -> None:
+        """In a `finally` block it can deadlock, and the exception is then never printed."""
+        self._probe.fire("leaves_group")
+        if isinstance(error := sys.exc_info()[1], (Exception, KeyboardInterrupt)):
+            self._probe.link.send(LeavesGroup(traceback_text(error)))
+
+    def _left(self, *_: Any) -> None:
+        if isinstance(sys.exc_info()[1], (Exception, KeyboardInterrupt)):
+            self._probe.link.send(LeavesGroup(None))

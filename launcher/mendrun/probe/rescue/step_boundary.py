@@ -1,0 +1,251 @@
+"""Knows whether the live training state is that of a finished step, and keeps it so for a rescue.
+
+It is whole from the end of one update to the start of the next.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from .. import device
+from ..buffers import BufferCopies, differ_by_rank, running_statistics
+from ..context import Probe
+from ..frames import PROBE, STANDARD_LIBRARY, outwards
+from ..hooks import Call
+from ..loops.training_loop import TrainingLoop
+from ..training.trail import Trail
+from .host_copies import HostCopies
+from .nccl import has_nccl_failed
+from .run_ahead import QueuedUpdate, RunAhead, has_not_begun
+from .weight_sample import TensorPlaces, WeightSample
+
+_UPDATE_SECONDS = 5.0  # an update that is under way gets this long to end
+
+
+class NotWhole(Exception):
+    """The live state cannot be saved. The message says why."""
+
+
+class StepEnd(NamedTuple):
+    """A moment at which the state is whole."""
+
+    step: int  # as the probe counts
+    position: Any  # as the framework does
+    is_over: bool = True  # or else the step's callbacks, evaluation or save are still to end
+
+
+class FinishedStep(NamedTuple):
+    """What WholeState knew before an update, for going back to it."""
+
+    end: StepEnd
+    events: list[Any]
+    synced: list[Any] | None
+    places: list[Any]
+
+
+class WholeState:
+    """Follows the training thread, and can hold it back while another thread saves."""
+
+    def __init__(self, probe: Probe, loop: TrainingLoop, trail: Trail) -> None:
+        self._probe, self._loop, self._trail = probe, loop, trail
+        self._training_thread = threading.get_ident()
+        self._rescue_thread = 0
+        # The training thread takes it for a moment on each step, and a rescue for all its length.
+        self._gate = threading.Lock()
+        self._forward_hook: Any = None  # while a rescue has the gate
+        self.last = StepEnd(0, loop.position())
+        self.has_updated = False  # since `last`
+        self.gpus = device.gpus_of(list(loop.model.parameters()))
+        self._events: list[Any] = []
+        self._is_replicated = loop.is_replicated()
+        self._sample = WeightSample(loop.model.modules() if self._is_replicated else ())
+        self._statistics = BufferCopies(running_statistics(loop.model))
+        self._has_own_statistics = loop.rank != 0 and differ_by_rank(loop.model)
+        self._synced: list[Any] | None = None  # the events after rank 0's came, since `last`
+        self._copies = HostCopies(self.gpus)
+        has_nccl = bool(self.gpus) and self._is_replicated and loop.world_size > 1
+        runs_ahead = has_nccl and loop.host_objects() is not None
+        self._ahead = RunAhead(self.gpus) if runs_ahead else None
+        self._tensors = TensorPlaces(loop.model, runs_ahead) if has_nccl else None
+        self._places: list[Any] = []  # of those tensors, at the last step's end
+        self._undone: QueuedUpdate | None = None  # the host has been put back to before this
+        self._stood_at: list[Any] = []  # where the training thread was then
+        self._was_aborted = False
+        self._unhook: Callable[[], None] = lambda: None
+        if self._has_own_statistics:
+            ddp = sys.modules["torch"].nn.parallel.DistributedDataParallel
+            self._unhook = probe.hooks.wrap(ddp, "_sync_buffers", after=self._after_sync)
+        if has_nccl:
+            probe.on("leaves_group", self._note_abort)
+
+    def _after_sync(self, call: Call, _: None) -> None:
+        """DDP sends rank 0's statistics as a step begins, and the job goes on with those."""
+        if self._synced is None and call.args[0] is self._loop.model and not self.has_updated:
+            with self._gate:
+                self._statistics.take()
+                self._synced = device.record_events(self.gpus) if self.gpus else []
+
+    def has_own_statistics(self, end: StepEnd) -> bool:
+        """Whether BatchNorm's statistics at that moment are this rank's, and not rank 0's."""
+        is_synced = end.is_over and self._synced is not None and device.have_passed(self._synced, 0)
+        return self._has_own_statistics and not is_synced
+
+    def _note_abort(self) -> None:
+        """Without its group, an update that is still queued runs on unreduced gradients."""
+        self._was_aborted |= device.is_pending(self._events)
+
+    def wait_for_queued_update(self) -> None:
+        if self._ahead:
+            self._ahead.wait()
+
+    def before_update(self) -> None:
+        """In any thread: an update that is made inside backward runs in autograd's."""
+        if self.has_updated or threading.get_ident() == self._rescue_thread:
+            return
+        self.wait_for_queued_update()
+        with self._gate:
+            if self._ahead:
+                finished = FinishedStep(self.last, self._events, self._synced, self._places)
+                self._ahead.before_update(finished, self._trail.batch_samples)
+            self.has_updated = True
+
+    def after_update(self) -> None:
+        self._sample.take()
+        if self.gpus:
+            self._events = device.record_events(self.gpus)
+
+    def after_step(self) -> None:
+        with self._gate:
+            self._statistics.take()
+            self._synced = None
+            self.after_update()
+            self.last, self.has_updated = StepEnd(self._probe.step, self._loop.position()), False
+            if self._tensors:
+                self._places = self._tensors.now()
+            if self._ahead:
+                self._ahead.after_step(self._loop.optimizers, self._loop.host_objects() or [])
+
+    def after_loop(self) -> None:
+        self._sample.let_go()
+        if self._ahead:
+            self._ahead.let_go()
+        self._unhook()
+
+    def close(self) -> None:
+        self._probe.off("leaves_group", self._note_abort)
+
+    # In a rescue's thread.
+
+    def freeze(self, may_wait: bool) -> StepEnd:
+        """Keep the training thread from its next update, until `thaw`. Raises NotWhole."""
+        if self._undone is None:
+            self._take_gate(_UPDATE_SECONDS if may_wait else 0)
+        found = self._step_end()
+        if found is None or not found.step:
+            raise NotWhole("it has made no step yet")
+        if not device.have_passed(self._events, _UPDATE_SECONDS):
+            raise NotWhole("its GPU has failed, or has not finished the last update")
+        return found
+
+    def _take_gate(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while True:
+            if self._gate.acquire(timeout=_UPDATE_SECONDS):
+                stuck = self._ahead and self._ahead.stuck_update(_UPDATE_SECONDS)
+                if stuck or self._step_end():
+                    break
+                self._gate.release()
+            if time.monotonic() >= end:
+                raise NotWhole("it was in the middle of an update")
+            time.sleep(0.002)
+        register = sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook
+        self._forward_hook = register(self._wait_for_thaw)
+        if stuck:
+            self._undo(stuck)
+
+    def _undo(self, update: QueuedUpdate) -> None:
+        """There is no way forward again, so the job is never let go on, or save."""
+        self._undone, self._stood_at = update, self._training_stack()
+        self._probe.on("writing", self._wait_for_thaw)
+        self.last, self._events, self._synced, self._places = update.step
+        self.has_updated = False
+        update.host.restore()
+
+    @property
+    def undone_inputs(self) -> dict[str, Any] | None:
+        return self._undone.inputs if self._undone else None
+
+    def _training_stack(self) -> list[Any]:
+        frames = outwards(sys._current_frames().get(self._training_thread))
+        waiting = (PROBE, STANDARD_LIBRARY + "threading")
+        return [
+            (f.f_code, f.f_lasti) for f in frames if not f.f_code.co_filename.startswith(waiting)
+        ]
+
+    def _step_end(self) -> StepEnd | None:
+        if not self.has_updated:
+            return self.last
+        if self._loop.has_counted_step(self.last.position):
+            return StepEnd(self._probe.step, self._loop.position(), is_over=False)
+        return None
+
+    def _wait_for_thaw(self, *_: Any) -> None:
+        if threading.get_ident() == self._training_thread:
+            with self._gate:
+                pass
+
+    def thaw(self) -> None:
+        if self._undone is None and (hook := self._forward_hook) is not None:
+            self._forward_hook = None
+            hook.remove()
+            self._gate.release()
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the training thread may never run again."""
+        return self._undone is not None or not device.is_idle(self.gpus)
+
+    @contextmanager
+    def reading(self, is_running: bool, when_stuck: Callable[[], None]) -> Iterator[None]:
+        """For another thread than the training's. Raises NotWhole, also at the end."""
+        only_copies = self.gpus and self._is_replicated and (is_running or self.is_stuck)
+        copies = self._copies
+        self._rescue_thread = threading.get_ident()
+        try:
+            self._check_stream()
+            with copies.only_copies(when_stuck) if only_copies else copies.own_streams():
+                self._check_weights()
+                yield
+                self._check_weights()
+            self._check_stream()
+        finally:
+            self._rescue_thread = 0
+
+    def put_back_statistics(self, end: StepEnd) -> None:
+        """The next forward pass has already moved BatchNorm's."""
+        if end.is_over:
+            self._statistics.put_back()
+
+    def _check_weights(self) -> None:
+        if not self._sample.is_unchanged():
+            raise NotWhole("its weights were changed outside an update, as for an EMA")
+
+    def _check_stream(self) -> None:
+        if self._tensors is None:
+            return
+        is_idle = device.is_idle(self.gpus)
+        if self._was_aborted or (is_idle and has_nccl_failed()):
+            raise NotWhole("NCCL has aborted, so its last update may be wrong")
+        if self._undone and not has_not_begun(self._undone):
+            raise NotWhole("its GPU went on with the next update")
+        if self._undone and self._stood_at != self._training_stack():
+            raise NotWhole("its training loop went on while it saved")
+        if self._places and not (is_idle or self._tensors.are_as(self._places)):
+            raise NotWhole(
+                "it has replaced a weight or a buffer with one that its GPU has yet to fill"
+            )

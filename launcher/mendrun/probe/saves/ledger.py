@@ -1,0 +1,330 @@
+"""Writes the ledger: every path that this process creates, changes, moves or loads tensors from.
+
+It also keeps a write from reaching a checkpoint that mendrun holds by a hard link.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import stat
+import sys
+import time
+from _thread import get_ident
+from typing import Any
+
+from .. import protocol
+from ..context import Probe
+from ..hooks import Call, Hook
+from ..protocol import FileAction, has_tensor_suffix
+from .model_saves import Saves
+
+_MOST_READS = 4096  # a job that loads more is reading a data set
+_MOST_CALLS = 64  # between two updates; a job that saves more is writing a data set
+_MOST_REMEMBERED = 65536
+_MOST_REWRITES = 100  # of one file of text, such as a status that is written on every step
+_SYSTEM_FOLDERS = ("/dev/null", "/dev/tty", "/dev/std", "/proc/", "/sys/")
+_PATH_TYPES = (str, bytes, os.PathLike)
+
+
+class Files:
+    """Hooks Python's own file operations, and the libraries that write from compiled code."""
+
+    def __init__(self, probe: Probe, saves: Saves) -> None:
+        self._probe, self._saves = probe, saves
+        self._reads: set[str] = set()
+        self._rewrites: dict[str, int] = {}
+        self._copying: str | None = None
+        self._under_way: dict[int, str] = {}  # the file that each thread is saving
+        self._calls = (0, 0)  # an update, and how many calls that save have followed it
+        guard = probe.hooks.guard
+        handlers: dict[str, Hook] = {
+            "open": guard(self._opening),
+            "os.rename": guard(self._renaming),
+            "os.remove": guard(self._removing),
+            "os.rmdir": guard(self._removing),
+            "shutil.rmtree": guard(self._removing),
+            "os.mkdir": guard(self._making_folder),
+            "os.symlink": guard(self._symlinking),
+            "os.link": guard(self._linking),
+            "shutil.copyfile": guard(self._copying_file),
+            # These two are for the Crashes observer; a second audit hook would slow the job.
+            "os.kill": lambda pid, number: probe.fire("signalling", pid, number),
+            "sys.excepthook": lambda hook, kind, error, trace: probe.fire("uncaught", error),
+        }
+        probe.hooks.on_import("torch.serialization", self._hook_serialization)
+        probe.hooks.on_import("torch", self._hook_mapped_reads)
+        probe.hooks.on_import("safetensors.torch", self._hook_safetensors)
+        probe.hooks.on_import("transformers.tokenization_utils_base", self._hook_tokenizers)
+
+        def audit(event: str, args: tuple[Any, ...]) -> None:
+            if event in handlers and probe.writing_thread != get_ident():
+                handlers[event](*args)
+
+        sys.addaudithook(audit)
+
+    def _record(self, action: FileAction, path: str, other: str = "") -> None:
+        probe, background = self._probe, self._saves.in_background
+        if probe.rescue_folder and (path + os.sep).startswith(probe.rescue_folder):
+            probe.rescue_files.add(other if action == "rename" else path)
+            return
+        if probe.rescue_folder and other.startswith(probe.rescue_folder):
+            probe.rescue_files.add(other)
+            action, other = "remove", ""
+        probe.fire("file_event", path)
+        probe.link.append_to_ledger(
+            protocol.encode_file_event(
+                action, probe.pid, probe.updates, time.time(), background, path, other
+            )
+        )
+
+    # Libraries whose compiled code raises no audit event.
+
+    def _hook_serialization(self, serialization: Any) -> None:
+        self._watch_saver(serialization, "save", "obj", "f")
+        serialization.load = self._watched_loader(serialization.load, "f")
+
+    def _hook_safetensors(self, module: Any) -> None:
+        self._watch_saver(module, "save_file", "tensors", "filename")
+        module.load_file = self._watched_loader(module.load_file, "filename")
+
+    def _hook_mapped_reads(self, torch: Any) -> None:
+        """safetensors' `safe_open` is compiled code, but maps its file through torch."""
+        original = torch.UntypedStorage.from_file
+        note = self._probe.hooks.guard(lambda call: self._read(_full_path(call.args[0])))
+        hooked = self._probe.hooks.wrapper(original, lambda call: call.args and note(call), None)
+        torch.UntypedStorage.from_file = staticmethod(hooked)
+
+    def _hook_tokenizers(self, module: Any) -> None:
+        def saved(call: Call, files: Any) -> None:
+            for file in files or ():
+                if isinstance(file, str) and os.path.isfile(file):
+                    self._record("write", _full_path(file))
+
+        self._probe.hooks.wrap(module.PreTrainedTokenizerBase, "save_pretrained", after=saved)
+
+    def _watch_saver(self, module: Any, name: str, content: str, destination: str) -> None:
+        self._probe.hooks.wrap(
+            module, name, lambda call: self._saving(call, content, destination), self._saved
+        )
+
+    def _saving(self, call: Call, content: str, destination: str) -> None:
+        self._under_way.pop(get_ident(), None)
+        saved, target = call.args[:2] if call.args[1:] else map(call.get, (content, destination))
+        is_path = isinstance(target, _PATH_TYPES)
+        target = target if is_path else getattr(target, "name", None)
+        if not isinstance(target, _PATH_TYPES):
+            return
+        path = _full_path(target)
+        is_bare = type(saved) is sys.modules["torch"].Tensor and not saved.requires_grad
+        if is_path:
+            self._writing("data" if is_bare else "tensors", path, saved)
+        elif not is_bare:  # into a file that is open already
+            self._saves.writing_tensors(path, saved)
+            self._record("tensors", path)
+        if not is_bare:
+            self._note_call(path)
+
+    def _note_call(self, path: str) -> None:
+        """A call that fails or is cut off may leave no file, or the old one, to show it."""
+        updates = self._probe.updates
+        count = self._calls[1] + 1 if self._calls[0] == updates else 1
+        self._calls = (updates, count)
+        if count <= _MOST_CALLS:
+            self._under_way[get_ident()] = path
+            self._record("saving", path)
+
+    def _saved(self, *_: Any) -> None:
+        if path := self._under_way.pop(get_ident(), None):
+            self._record("saved", path)
+
+    def _watched_loader(self, load: Hook, parameter: str) -> Hook:
+        def note(call: Call, error: Exception | None) -> None:
+            source = call.get(parameter)
+            source = source if isinstance(source, _PATH_TYPES) else getattr(source, "name", None)
+            if isinstance(source, _PATH_TYPES) and error is None:
+                self._read(_full_path(source))
+            elif isinstance(source, _PATH_TYPES):
+                self._record("unreadable", _full_path(source), str(error).partition("\n")[0][:200])
+
+        def note_content(call: Call, loaded: Any) -> None:
+            source = call.get(parameter)
+            source = source if isinstance(source, _PATH_TYPES) else getattr(source, "name", None)
+            if isinstance(source, _PATH_TYPES) and self._probe.is_resume_point(_full_path(source)):
+                self._probe.fire("loaded_resume_point", loaded)
+
+        guarded = self._probe.hooks.guard(note)
+        guarded_content = self._probe.hooks.guard(note_content)
+
+        @functools.wraps(load)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            guarded(Call(load, args, kwargs), None)
+            try:
+                loaded = load(*args, **kwargs)
+            except Exception as error:
+                guarded(Call(load, args, kwargs), error)
+                raise
+            guarded_content(Call(load, args, kwargs), loaded)
+            return loaded
+
+        return watched
+
+    # Python's own operations. Their audit events come before the operation, which may fail.
+
+    def _opening(self, file: Any, mode: str | None, flags: int) -> None:
+        if isinstance(file, int):
+            return
+        if not flags & (os.O_WRONLY | os.O_RDWR):
+            if not self._probe.updates and has_tensor_suffix(os.fsdecode(file)):
+                self._read(_full_path(file))
+            if not self._probe.updates:
+                self._probe.fire("opened", file)
+            return
+        path = _full_path(file)
+        if path.startswith(_SYSTEM_FOLDERS) or "/__pycache__/" in path:
+            return
+        # os.open may resolve a relative name against a folder that the event leaves out.
+        is_certain = mode is not None or os.path.isabs(file)
+        if flags & os.O_TRUNC and is_certain and not flags & os.O_EXCL:
+            self._writing(self._action_for(path), path)
+        elif not os.path.lexists(path):
+            if flags & os.O_CREAT:
+                self._writing("log" if flags & os.O_APPEND else self._action_for(path), path)
+        elif is_certain and not flags & os.O_EXCL:
+            self._saves.about_to_change(path)
+            self._leave_held_copy(path, truncating=False)
+
+    def _action_for(self, path: str) -> FileAction:
+        copying, self._copying = self._copying, None
+        return "copy" if path == copying else "tensors" if has_tensor_suffix(path) else "write"
+
+    def _writing(self, action: FileAction, path: str, saved: Any = None) -> None:
+        saves = self._saves
+        holds_tensors = action == "tensors" or (action == "copy" and has_tensor_suffix(path))
+        if holds_tensors:
+            saves.writing_tensors(path, saved)
+        if action != "data":
+            saves.may_be_saving()
+            saves.ask_before_writing(path, holds_tensors)
+        saves.about_to_change(path)
+        if os.access(path, os.F_OK):
+            if not os.access(path, os.W_OK):
+                return
+            self._probe.fire("changing", path)
+            self._leave_held_copy(path, truncating=True)
+            if action == "write" and self._is_rewritten_often(path):
+                return
+        self._record(action, path)
+
+    def _is_rewritten_often(self, path: str) -> bool:
+        """The ledger must not grow with every step. Files that come with a save always count."""
+        if len(self._rewrites) > _MOST_REMEMBERED:
+            self._rewrites.clear()
+        self._rewrites[path] = count = self._rewrites.get(path, 0) + 1
+        return count > _MOST_REWRITES and not self._saves.is_saving
+
+    def _renaming(self, source: Any, target: Any, *folders: int) -> None:
+        source, target = _full_path(source), _full_path(target)
+        if _is_relative(folders) or "/__pycache__/" in target or not os.path.lexists(source):
+            return
+        # Compiled code that the probe cannot see may have written it under a temporary name.
+        is_new_save = has_tensor_suffix(target) and not has_tensor_suffix(source)
+        if is_new_save:
+            self._saves.writing_tensors(target)
+        elif self._saves.is_saving:
+            self._saves.also_wrote(target)
+        self._saves.may_be_saving()
+        self._saves.ask_before_writing(target, has_tensor_suffix(target))
+        self._saves.about_to_change(source)
+        self._saves.about_to_change(target)
+        self._record("rename", source, target)
+        if is_new_save:
+            self._record("tensors", target)
+
+    def _removing(self, path: Any, *folders: int) -> None:
+        if not isinstance(path, int) and not _is_relative(folders):
+            self._saves.about_to_change(_full_path(path))
+            self._record("remove", _full_path(path))
+
+    def _making_folder(self, path: Any, mode: int, *folders: int) -> None:
+        path = _full_path(path)
+        if _is_relative(folders) or path.endswith("/__pycache__"):
+            return
+        if not os.path.lexists(path):
+            self._saves.ask_before_writing(path, False)
+            self._record("mkdir", path)
+        elif not self._is_rewritten_often(path):
+            self._record("folder", path)
+
+    def _symlinking(self, source: Any, target: Any, *folders: int) -> None:
+        if not _is_relative(folders) and not os.path.lexists(target):
+            self._record("symlink", _full_path(target))
+
+    def _linking(self, source: Any, target: Any, *folders: int) -> None:
+        if not _is_relative(folders) and not os.path.lexists(target):
+            self._writing("copy", _full_path(target))
+
+    def _copying_file(self, source: Any, target: Any) -> None:
+        self._copying = _full_path(target) if isinstance(target, _PATH_TYPES) else None
+
+    def _read(self, path: str) -> None:
+        if len(self._reads) >= _MOST_READS or self._saves.in_background or not os.path.isfile(path):
+            return
+        self._probe.has_read_resume_point |= self._probe.is_resume_point(path)
+        self._probe.fire("read", path)
+        if path not in self._reads:
+            self._reads.add(path)
+            self._record("read", path)
+
+    def _leave_held_copy(self, path: str, truncating: bool) -> None:
+        """Give the path an inode of its own, or the write would reach mendrun's hard link too."""
+        try:
+            status = os.stat(path)
+            marker = protocol.held_marker(self._probe.orders.held_markers, status)
+            if status.st_nlink > 1 and os.path.exists(marker) and _has_room(path, status.st_size):
+                _detach(os.path.realpath(path), status, truncating)
+        except (OSError, ValueError):
+            pass  # the job's own write will meet the same error
+
+
+def _has_room(path: str, size: int) -> bool:
+    """If not, the job needs the held copy's blocks more than mendrun does."""
+    disk = os.statvfs(path)
+    return not disk.f_blocks or disk.f_bavail * disk.f_frsize > size
+
+
+def _detach(path: str, status: os.stat_result, truncating: bool) -> None:
+    import shutil
+
+    (folder, name), mode = os.path.split(path), stat.S_IMODE(status.st_mode)
+    # Calls that name a folder by its descriptor stay out of the ledger.
+    inside = os.open(folder, os.O_RDONLY)
+    spare = f".mendrun-{os.getpid()}"
+    try:
+        with open(os.open(spare, os.O_CREAT | os.O_RDONLY, mode, dir_fd=inside), "rb") as empty:
+            os.chmod(empty.fileno(), mode | stat.S_IWUSR)
+        if not truncating:
+            with (
+                open(path, "rb") as old,
+                open(os.open(spare, os.O_WRONLY, dir_fd=inside), "wb") as new,
+            ):
+                shutil.copyfileobj(old, new)
+            os.utime(spare, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=inside)
+        os.replace(spare, name, src_dir_fd=inside, dst_dir_fd=inside)
+    except OSError:
+        os.unlink(spare, dir_fd=inside)
+    finally:
+        os.close(inside)
+
+
+def _is_relative(folders: tuple[Any, ...]) -> bool:
+    """Whether an audit event's names are relative to a descriptor, as inside `rmtree`."""
+    return any(folder not in (-1, None) for folder in folders)
+
+
+def _full_path(file: Any) -> str:
+    """`abspath`, but quick for a path that needs no tidying."""
+    path = os.fsdecode(file)
+    if "./" in path or "//" in path or path.endswith((".", "/")) or not path:
+        return os.path.abspath(path)
+    return path if path[0] == "/" else f"{os.getcwd().rstrip('/')}/{path}"

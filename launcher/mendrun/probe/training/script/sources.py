@@ -1,0 +1,54 @@
+"""Reports the user's code and input files, by which a rerun knows whether the job has changed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from ...context import Probe
+from ...frames import is_library
+from ...imports import file_of
+from ...protocol import Sources
+
+_MOST_FILES = 256
+_NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/")
+
+
+def own_files() -> list[str]:
+    """Returns those of the job's own modules, in the order of their import."""
+    return [file for file in map(file_of, list(sys.modules)) if file and not is_library(file)]
+
+
+class SourceFiles:
+    """Collects the files that are read before the first update."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._inputs: dict[str, None] = {}
+        probe.on("opened", self._note)
+        probe.on("read", self._note)
+        probe.on("first_update", self._report_soon)
+
+    def _note(self, file: Any) -> None:
+        path = os.fsdecode(file)
+        is_input = not (is_library(path) or path.endswith(".pyc") or path.startswith(_NO_INPUTS))
+        if is_input and len(self._inputs) < _MOST_FILES:
+            self._inputs[os.path.abspath(path)] = None
+
+    def _report_soon(self) -> None:
+        """A relaunch leaves the search of all modules until its first step is done."""
+        self._probe.off("read", self._note)
+        self._probe.off("opened", self._note)
+        if self._probe.orders.prove:
+            self._probe.on("backward", self._report)
+            self._probe.on("exit", self._report)
+        else:
+            self._report()
+
+    def _report(self, *_: Any) -> None:
+        self._probe.off("backward", self._report)
+        self._probe.off("exit", self._report)
+        code = [os.path.abspath(file) for file in own_files()[:_MOST_FILES]]
+        inputs = [path for path in self._inputs if path not in code]
+        self._probe.link.send(Sources(tuple(code), tuple(inputs)))

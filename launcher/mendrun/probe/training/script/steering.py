@@ -1,0 +1,111 @@
+"""Tells from the job's source which of its variables decide what it trains or keeps.
+
+One that only feeds a log may be forgotten by a resume, and the result is the same.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from ...frames import is_library
+from ...source import parse
+from .call_stack import Stack
+from .source_loops import last_name, loops_at, walk
+from .sources import own_files
+from .variables import Variables
+
+_MOST_FILES = 40
+_BLOCKS = (ast.For, ast.While, ast.If, ast.With, ast.Try)
+
+
+def steering_names(
+    names: Collection[str], stack: Stack, owners: Mapping[str, type]
+) -> tuple[str, ...]:
+    files = {name: list(_files_of(name, stack, owners)) for name in names}
+    names = [name for name in names if files[name] and not _is_overwritten(name, stack)]
+    if not names:
+        return ()
+    from .data_flow import DataFlow
+
+    paths = {*(file for name in names for file in files[name]), *own_files()[:_MOST_FILES]}
+    return tuple(filter(DataFlow(map(parse, paths)).steers, names))
+
+
+def _is_overwritten(name: str, stack: Stack) -> bool:
+    """Whether the loop sets this variable anew before it reads it, as it does a score."""
+    function, _, word = name.partition(":")
+    for code, line in stack.places:
+        loops = loops_at(code, line) if code.co_name == function else []
+        if loops and "." not in word:
+            return _is_set_before_use(word, loops[0].node, line, parse(code.co_filename))
+    return False
+
+
+def _is_set_before_use(word: str, loop: ast.For | ast.While, line: int, file: ast.Module) -> bool:
+    """A block must set it and then hold all of its uses, with the step's `line` not in between."""
+    for block in (each.body for each in ast.walk(loop) if isinstance(each, _BLOCKS)):
+        is_sure = block is loop.body  # or else the code after the loop may get an older value
+        uses = _uses(word, [loop] if is_sure else [file], after=loop.lineno)
+        for statement in block:
+            own = _uses(word, [statement])
+            if own and isinstance(statement, ast.Assign) and uses[0].lineno == own[0].lineno:
+                is_set = all(isinstance(each.ctx, ast.Store) for each in own)
+                is_inside = uses[-1].lineno <= (block[-1].end_lineno or 0)
+                is_across = (statement.end_lineno or 0) < line < uses[-1].lineno
+                return is_set and is_inside and not is_across
+    return False
+
+
+def _uses(word: str, roots: Iterable[ast.AST], after: int = 0) -> list[ast.Name]:
+    found = (node for node in walk(roots) if isinstance(node, ast.Name) and node.id == word)
+    return sorted((n for n in found if n.lineno >= after), key=lambda n: (n.lineno, n.col_offset))
+
+
+def copies_for_later(stack: Stack, variables: Variables) -> tuple[str, ...]:
+    """Copies of the weights that the job will load or return, as it does its best ones."""
+    found = []
+    for name in variables.copies:
+        is_in_dict = issubclass(variables.owners.get(name, object), dict)
+        word = _last_part(name.rpartition(".")[0] if is_in_dict else name)
+        files = (file for file in _files_of(name, stack, variables.owners) if not is_library(file))
+        found += [name] if any(word in _loaded_names(file) for file in files) else []
+    return tuple(found)
+
+
+def _last_part(name: str) -> str:
+    return name.rpartition(":")[2].rpartition(".")[2]
+
+
+def _files_of(name: str, stack: Stack, owners: Mapping[str, type]) -> Iterator[str]:
+    """That of its function, and those of its owner's classes."""
+    kinds = owners[name].__mro__ if name in owners else ()
+    modules = [kind.__module__ for kind in kinds]
+    if "torch.optim.lr_scheduler" in modules and "ReduceLROnPlateau" not in str(kinds):
+        return  # its rates are compared instead
+    yield from {c.co_filename for c, _ in stack.places if c.co_name == name.partition(":")[0]}
+    for module in modules:
+        file = getattr(sys.modules.get(module), "__file__", None)
+        is_internal = file and is_library(file) and _last_part(name).startswith("_")
+        if file and not (is_internal or module.startswith("torch.nn")):
+            yield file
+
+
+@functools.lru_cache(maxsize=64)
+def _loaded_names(path: str) -> frozenset[str]:
+    """Without those that are saved, which may be no more than a checkpoint's own copy."""
+    nodes = list(ast.walk(parse(path)))
+    loaded = _names(arg for call in _calls(nodes, "load_state_dict") for arg in call.args)
+    returned = _names(node for node in nodes if isinstance(node, ast.Return))
+    saved = {last_name(arg) for call in _calls(nodes, "save") for arg in call.args}
+    return frozenset((loaded | returned) - saved)
+
+
+def _calls(nodes: Iterable[ast.AST], function: str) -> list[ast.Call]:
+    return [n for n in nodes if isinstance(n, ast.Call) and last_name(n.func) == function]
+
+
+def _names(roots: Iterable[ast.AST]) -> set[str]:
+    return {name for node in walk(roots) if (name := last_name(node))}
