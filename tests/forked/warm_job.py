@@ -114,7 +114,7 @@ class WarmProbe:
         for message in self._unsent:
             if not isinstance(message, self._protocol.Hello):
                 probe.link.send(message)
-        probe.fire("rejoined")  # which starts the thread that takes commands
+        probe.events.rejoined.fire()  # which starts the thread that takes commands
         return orders
 
 

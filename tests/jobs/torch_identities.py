@@ -125,7 +125,7 @@ def after_the_investigation():
     """The hooks on torch.nn.functional leave, after torch has built its tables with them."""
     if sys.argv[1] != "none":
         probe.step = 100
-        probe.fire("stepped")
+        probe.events.stepped.fire()
     torch.compiler.reset()
     return compiled(losses, INDICES, TABLE), overridden()
 

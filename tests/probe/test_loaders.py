@@ -1,6 +1,7 @@
 """The batch sizes by which a smaller micro-batch is proven."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 from torch.utils.data import DataLoader
 
@@ -12,8 +13,7 @@ class MegatronSampler(list):
 
 
 def test_a_sampler_may_call_it_micro_batch_size():
-    probe = SimpleNamespace(hooks=SimpleNamespace(on_import=print), on=lambda *_: None)
-    loaders, setup = Loaders(probe), {}
+    loaders, setup = Loaders(Mock()), {}
     loaders.made(SimpleNamespace(args=[DataLoader([], batch_sampler=MegatronSampler())]), None)
     loaders.describe(setup)
     assert setup["batch_sizes"] == (4,)

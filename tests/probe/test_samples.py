@@ -1,20 +1,26 @@
 """Which indices a skipped step is said to have read."""
 
-from types import SimpleNamespace
-
 import pytest
 from torch.utils.data import DataLoader, dataloader
 
 from mendrun.probe.context import Probe
 from mendrun.probe.patches.samples import Samples
+from mendrun.probe.training.loaders import Loaders
 
 
 @pytest.fixture
 def samples(tmp_path, monkeypatch):
-    for name in ("_reset", "_next_index", "__next__"):  # so that they are put back
-        iterator = dataloader._BaseDataLoaderIter
-        monkeypatch.setattr(iterator, name, getattr(iterator, name))
-    return Samples(SimpleNamespace(hooks=Probe(str(tmp_path)).hooks))
+    iterator = dataloader._BaseDataLoaderIter
+    wrapped = {
+        iterator: ("_reset", "_next_index", "__next__"),
+        DataLoader: ("__init__", "__iter__"),
+    }
+    for owner, names in wrapped.items():
+        for name in names:  # so that they are put back
+            monkeypatch.setattr(owner, name, getattr(owner, name))
+    probe = Probe(str(tmp_path))
+    Loaders(probe)
+    return Samples(probe)
 
 
 @pytest.mark.parametrize("ahead", [0, 1])

@@ -3,7 +3,7 @@
 import pytest
 
 from mendrun.probe.context import Probe
-from mendrun.probe.options.framework_settings import settle
+from mendrun.probe.options.framework_settings import report_settings
 from mendrun.probe.protocol import Orders
 
 
@@ -16,12 +16,12 @@ def probe(tmp_path):
 
 def test_the_program_reports_a_change_at_once(probe):
     probe.orders = probe.orders._replace(args=())
-    assert settle(probe, "TrainingArguments", {"fp16": True}) == {"fp16": False}
+    assert report_settings(probe, "TrainingArguments", {"fp16": True}) == {"fp16": False}
     assert probe.announced == {"TrainingArguments fp16"}
 
 
 def test_another_process_reports_a_change_only_if_it_trains(probe):
-    assert settle(probe, "TrainingArguments", {"fp16": True}) == {"fp16": False}
+    assert report_settings(probe, "TrainingArguments", {"fp16": True}) == {"fp16": False}
     assert not probe.announced
-    probe.fire("first_update")
+    probe.events.first_update.fire()
     assert probe.announced == {"TrainingArguments fp16"}

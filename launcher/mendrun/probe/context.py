@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import device
+from .events import Events
 from .frames import running_modules
 from .hooks import Hook, Hooks, is_from_signal_handler
 from .link import Link
@@ -17,11 +18,12 @@ from .protocol import Changed, Hello, Orders, ParserOptions, Setup, Value
 
 
 class Probe:
-    """The probe of one process. Its parts tell each other of moments with `fire` and `on`."""
+    """The probe of one process. Its parts tell each other of moments through `events`."""
 
     def __init__(self, folder: str) -> None:
         self.link = Link(folder)
         self.hooks = Hooks(self.link)
+        self.events = Events(self._listener_failed)
         self.pid = os.getpid()
         self.orders = Orders()
         self.updates = 0  # of all models
@@ -36,7 +38,11 @@ class Probe:
         self.rescue_files: set[str] = set()
         self.announced: set[str] = set()
         self.option_names: set[str] = set()  # without their dashes and sections
-        self._listeners: dict[str, tuple[Hook, ...]] = {}
+
+    def _listener_failed(self, listener: Hook, error: Exception) -> None:
+        if is_from_signal_handler(error) and not self.crashed:
+            raise error
+        self.hooks.report_fault(listener, error)
 
     @property
     def rank(self) -> int:
@@ -55,25 +61,6 @@ class Probe:
     def is_resume_point(self, path: str) -> bool:
         resume = self.orders.resume
         return resume is not None and (path + os.sep).startswith(resume.path + os.sep)
-
-    def on(self, moment: str, listener: Hook) -> None:
-        if listener not in self._listeners.get(moment, ()):
-            self._listeners[moment] = (*self._listeners.get(moment, ()), listener)
-
-    def off(self, moment: str, listener: Hook) -> None:
-        """Every listener of a step's moments costs the job time, so those that are done leave."""
-        listeners = self._listeners.get(moment, ())
-        self._listeners[moment] = tuple(each for each in listeners if each != listener)
-
-    def fire(self, moment: str, *args: Any) -> None:
-        for listener in self._listeners.get(moment, ()):
-            try:
-                listener(*args)
-            except Exception as error:  # whatever went wrong, it is not the job's problem
-                if is_from_signal_handler(error) and not self.crashed:
-                    raise
-                self.off(moment, listener)
-                self.hooks.report_fault(listener, error)
 
     def changed(self, what: str, old: Value, new: Value) -> None:
         """Report an in-process change, once."""
@@ -98,7 +85,7 @@ class Probe:
         fields: dict[str, Any] = {"rank": distributed_rank()}
         fields["modules"] = running_modules(error) if "torch.nn" in sys.modules else ()
         fields["allocator_variables"] = {k: v for k, v in os.environ.items() if "ALLOC_CONF" in k}
-        self.fire("describe", fields)
+        self.events.describe.fire(fields)
         return Setup(**fields)
 
     def say_hello(self) -> None:
@@ -109,14 +96,14 @@ class Probe:
     def after_fork(self) -> None:
         self.pid = os.getpid()
         self.link.leave_to_parent()
-        self.fire("forked")
+        self.events.forked.fire()
 
     def rejoin(self) -> None:
         """Connect a forked process, once it turns out to train and not just to load data."""
         if self.link.is_forked and self.link.connect():
             self.say_hello()
             self.link.receive()
-            self.fire("rejoined")
+            self.events.rejoined.fire()
 
 
 def distributed_rank() -> int | None:

@@ -14,6 +14,7 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 COMMANDS = os.path.dirname(sys.executable or "")  # the stubs that pip installs
 PROBE = os.path.dirname(__file__) + os.sep
 
+_MOST_TEXT = 60_000
 _IS_FUNCTION = 1  # CO_OPTIMIZED
 _USES_LOCALS = frozenset({"locals", "vars", "exec", "eval"})
 
@@ -104,6 +105,24 @@ def module_name(frames: list[Any]) -> str | None:
             if module is running[0]:
                 return f"{name} ({type(module).__name__})" if name else type(module).__name__
     return None
+
+
+def traceback_text(error: BaseException) -> str:
+    import traceback
+
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    return _without_probe(text)[-_MOST_TEXT:]
+
+
+def _without_probe(text: str) -> str:
+    """Drop the probe's own frames: each is a `File` line and the indented lines under it."""
+    kept, ours = [], False
+    for line in text.splitlines(keepends=True):
+        if not line.startswith("    "):
+            ours = line.startswith(f'  File "{PROBE}')
+        if not ours:
+            kept.append(line)
+    return "".join(kept)
 
 
 class ForLoop:

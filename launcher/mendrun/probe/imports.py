@@ -29,7 +29,7 @@ class Imports:
         self.cuda = CudaStart(probe.hooks)
         probe.hooks.on_import("random", self.note_random)
         probe.hooks.on_every_import = probe.hooks.guard(self.importing)
-        probe.on("stepped", self.report)
+        probe.events.stepped.listen(self.report)
 
     def note_random(self, random: Any) -> None:
         self.first_random = random.getstate()
@@ -54,7 +54,7 @@ class Imports:
         if self.probe.updates != 2:  # not on the first, which everyone is waiting for
             return
         self.probe.hooks.on_every_import = None
-        self.probe.off("stepped", self.report)
+        self.probe.events.stepped.remove(self.report)
         files = {name: file_of(name) for name in self.names}
         modules = [
             (name, file, self.names[name])

@@ -27,7 +27,7 @@ def park(probe: Probe, recipe: dict[str, Any]) -> Command:
     """Returns the orders on release. Without a release, the script must never start."""
     del os.environ[protocol.STANDBY]
     try:
-        Replay(probe, recipe).run()
+        ImportReplay(probe, recipe).run()
     except Exception as error:  # any library's import may raise anything
         give_up(probe, f"importing its libraries ahead failed with {error!r}")
     probe.link.send(Parked())
@@ -48,7 +48,7 @@ def keep_off_gpus(probe: Probe, cuda_variables: dict[str, str] | None) -> GpuGua
     return GpuGuard(probe.hooks, cuda_variables, lambda reason: give_up(probe, reason))
 
 
-class Replay:
+class ImportReplay:
     """Imports what a running worker imported, each module in the same surroundings."""
 
     def __init__(self, probe: Probe, recipe: dict[str, Any]) -> None:
@@ -62,7 +62,7 @@ class Replay:
         gpus = keep_off_gpus(self.probe, self.recipe["cuda_variables"])
         present = set(sys.modules)
         self.probe.hooks.on_every_import = self.probe.hooks.guard(lambda _: gpus.check_contexts())
-        self.probe.on("changing", self.refuse_change)
+        self.probe.events.changing_file.listen(self.refuse_change)
         for name, file, index in self.recipe["modules"]:
             if name not in sys.modules:
                 self.load(name, self.recipe["surroundings"][index])
@@ -77,7 +77,7 @@ class Replay:
         self.probe.hooks.on_every_import = None
         gpus.check_contexts()
         gpus.remove()
-        self.probe.off("changing", self.refuse_change)
+        self.probe.events.changing_file.remove(self.refuse_change)
 
     def refuse_change(self, path: str) -> None:
         """The running job may be using that file."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from . import protocol
+from .commands import Commands
 from .context import Probe
 from .frameworks.accelerate import hook_accelerate
 from .frameworks.deepspeed import DeepSpeed
@@ -17,12 +18,12 @@ from .imports import Imports, set_variables
 from .investigate.crashes import Crashes
 from .investigate.interrupts import answer_before_interrupts
 from .investigate.stacks import Stacks
-from .loops.composer.hooks import Composer
-from .loops.lightning.hooks import Lightning
-from .loops.trainer.hooks import HuggingFaceTrainer
+from .loops.composer.hooks import ComposerHooks
+from .loops.lightning.hooks import LightningHooks
+from .loops.trainer.hooks import TrainerHooks
 from .options.defaults import Defaults
 from .options.parsers import Parsers
-from .patches.experiment_trackers import Mlflow, Wandb
+from .patches.experiment_trackers import MlflowRuns, WandbRuns
 from .patches.listings import hide_kept_checkpoints
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
@@ -32,8 +33,8 @@ from .ranks.phases import Phases
 from .ranks.process_group import ProcessGroup
 from .ranks.replicas import Replicas
 from .rescue.nccl import NcclWatchdog
-from .saves.ledger import Files
-from .saves.model_saves import Saves
+from .saves.ledger import LedgerWriter
+from .saves.model_saves import ModelSaves
 from .saves.repeated_loads import RepeatedLoads
 from .training.dtypes import DtypeObserver
 from .training.endings import Endings
@@ -42,7 +43,7 @@ from .training.models import Models
 from .training.script.sources import SourceFiles
 from .training.startup_random import seed_generators
 from .training.steps import Steps
-from .training.trail import Trail
+from .training.trail import TrailRecorder
 from .training.weights import Weights
 
 
@@ -78,37 +79,36 @@ def start(folder: str) -> None:
 
 def _observe(probe: Probe, models: Models) -> None:
     steps = Steps(probe, models)
-    trail = Trail(probe, models)
+    trail = TrailRecorder(probe, models, Loaders(probe).position)
     Endings(probe, models)
     Weights(probe, models)
     Replicas(probe, models)
-    Files(probe, Saves(probe, models))
+    LedgerWriter(probe, ModelSaves(probe, models))
     for observer in (
         DtypeObserver,
-        Loaders,
         Parsers,
         Defaults,
         Padding,
-        Stacks,
         Crashes,
         ProcessGroup,
         NcclWatchdog,
         Phases,
         Fetches,
-        Wandb,
-        Mlflow,
+        WandbRuns,
+        MlflowRuns,
         SourceFiles,
         RepeatedLoads,
     ):
         observer(probe)
+    Commands(probe, Stacks(probe))
     wait_for_saves(probe)
     hide_kept_checkpoints()
     answer_before_interrupts(probe)
     for framework in (
-        Composer,
+        ComposerHooks,
         DeepSpeed,
-        HuggingFaceTrainer,
-        Lightning,
+        TrainerHooks,
+        LightningHooks,
         Megatron,
         hook_accelerate,
     ):
@@ -163,5 +163,5 @@ def _follow(probe: Probe, orders: Orders, models: Models) -> None:
 
 
 def _say_goodbye(probe: Probe) -> None:
-    probe.fire("exit")
+    probe.events.exit.fire()
     probe.link.send(Exiting())

@@ -7,10 +7,10 @@ from typing import Any
 from ..context import Probe
 from ..options.framework_settings import expose
 from ..training.steps import Steps
-from ..training.trail import Trail
+from ..training.trail import TrailRecorder
 
 
-def hook_accelerate(probe: Probe, steps: Steps, trail: Trail) -> None:
+def hook_accelerate(probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
     def hook(module: Any) -> None:
         expose(probe, module.Accelerator, "Accelerator", "mixed_precision")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..context import Probe
 from ..hooks import Call
-from ..options.framework_settings import edited, flatten, settle
+from ..options.framework_settings import edited, flatten, report_settings
 from ..training.steps import Steps
-from ..training.trail import Trail
+from ..training.trail import TrailRecorder
 
 SCALER_STATE = ("loss_scaler", "dynamic_loss_scale", "loss_scale_config")
 
@@ -18,7 +18,7 @@ SCALER_STATE = ("loss_scaler", "dynamic_loss_scale", "loss_scale_config")
 class DeepSpeed:
     """Hooks DeepSpeed's config and its engine."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
         self.probe, self.steps = probe, steps
         self.scaler_state: dict[str, Any] = {}
         probe.hooks.on_import("deepspeed.runtime.config", self.hook_config)
@@ -35,7 +35,7 @@ class DeepSpeed:
             with open(config, encoding="utf-8-sig") as file:
                 config = hjson.load(file)
         if isinstance(config, dict):
-            edits = settle(self.probe, "DeepSpeed", flatten(config))
+            edits = report_settings(self.probe, "DeepSpeed", flatten(config))
             if edits:
                 call.set("config", edited(config, edits))
 

@@ -8,7 +8,7 @@ from ..context import Probe
 from ..hooks import Call
 from ..training.models import innermost
 from ..training.steps import Steps
-from ..training.trail import Trail
+from ..training.trail import TrailRecorder
 
 _OPTIMIZERS = ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer")
 
@@ -16,7 +16,7 @@ _OPTIMIZERS = ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer")
 class Megatron:
     """Hooks Megatron's optimizers and its pipeline schedules."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
         self._wrap, self._steps = probe.hooks.wrap, steps
         probe.hooks.on_import("megatron.core.optimizer.optimizer", self._hook_optimizers)
         probe.hooks.on_import("megatron.core.pipeline_parallel.schedules", self._hook_schedules)

@@ -39,8 +39,8 @@ class BatchPadding:
         probe.hooks.on_import("torch", self._hook_torch)
         for name in _LOADERS if probe.orders.padding_side else ():
             probe.hooks.on_import(name, self._hook_loaders)
-        probe.on("describe", self._describe)
-        probe.on("stepped", self._stop_when_past)
+        probe.events.describe.listen(self._describe)
+        probe.events.stepped.listen(self._stop_when_past)
 
     def _hook_torch(self, torch: Any) -> None:
         self._undo.append(self._probe.hooks.wrap(torch.nn.functional, "embedding", self._embedding))
@@ -51,13 +51,13 @@ class BatchPadding:
 
     def _stop_when_past(self) -> None:
         if self._probe.step >= self._probe.orders.investigated_steps[1]:
-            self._probe.off("stepped", self._stop_when_past)
+            self._probe.events.stepped.remove(self._stop_when_past)
             while self._undo:
                 self._undo.pop()()
 
     def _tokenizers(self) -> list[Any]:
         found: list[Any] = []
-        self._probe.fire("tokenizers_wanted", found)
+        self._probe.events.tokenizers_wanted.fire(found)
         return found
 
     def _embedding(self, call: Call) -> None:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from ..context import Probe
-from ..frames import PROBE
+from ..frames import traceback_text
 from ..hooks import is_from_signal_handler
 from ..protocol import Crashed, SentSignal
-
-_MOST_TEXT = 60_000
 
 
 class Crashes:
@@ -15,8 +13,8 @@ class Crashes:
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        probe.on("uncaught", self._report)
-        probe.on("signalling", self._report_signal)
+        probe.events.uncaught.listen(self._report)
+        probe.events.signalling.listen(self._report_signal)
 
     def _report_signal(self, pid: int, number: int) -> None:
         """A process that the script ends on purpose has not crashed."""
@@ -36,25 +34,7 @@ class Crashes:
         from .indices import inspect_traceback
 
         probe = self._probe
-        probe.fire("crash")
+        probe.events.crash.fire()
         if isinstance(error, IndexError):
             probe.hooks.guard(inspect_traceback)(probe, error.__traceback__)
         probe.link.send(Crashed(text, probe.setup(error)))
-
-
-def traceback_text(error: BaseException) -> str:
-    import traceback
-
-    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    return _without_probe(text)[-_MOST_TEXT:]
-
-
-def _without_probe(text: str) -> str:
-    """Drop the probe's own frames: each is a `File` line and the indented lines under it."""
-    kept, ours = [], False
-    for line in text.splitlines(keepends=True):
-        if not line.startswith("    "):
-            ours = line.startswith(f'  File "{PROBE}')
-        if not ours:
-            kept.append(line)
-    return "".join(kept)

@@ -40,7 +40,7 @@ def check_indices(probe: Probe) -> None:
                 while undo:
                     undo.pop()()
 
-        probe.on("stepped", stop_when_past)
+        probe.events.stepped.listen(stop_when_past)
 
     probe.hooks.on_import("torch", hook)
 
@@ -63,7 +63,7 @@ def report(probe: Probe, function: str, argument: Any, frames: list[tuple[Any, i
     tokens: list[tuple[str, int]] = []
     is_position = any(word in (module or "") for word in ("pos", "wpe"))
     if found.in_table and not is_position:
-        probe.fire("token_wanted", found.value, tokens)
+        probe.events.token_wanted.fire(found.value, tokens)
     for token, tokenizer_size in tokens[-1:]:
         found = found._replace(token=token, tokenizer_size=tokenizer_size)
     probe.link.send(found)

@@ -21,7 +21,7 @@ DELIBERATE = re.compile(r"fill|full|where|scalar_tensor|lift_fresh|index_put|pad
 FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
-class _Inputs:
+class _Operands:
     """What one operation was given."""
 
     def __init__(self) -> None:
@@ -43,12 +43,14 @@ class NanHunt:
         self.generates = False
         probe.hooks.on_import("transformers.generation.utils", self.hook_generation)
         probe.hooks.on_import("torch", self.hook_torch)
-        probe.on("stepped", self.follow_steps)
-        probe.on("nonfinite_loss", lambda loss: self.report(self.origins.get(address(loss))))
-        probe.on("update_dropped", lambda: self.report(self.in_gradients))
-        probe.on("updated", self.check_weights)
-        probe.on("crash", lambda: self.report(self.latest))
-        probe.on("exit", lambda: self.report(self.latest))
+        probe.events.stepped.listen(self.follow_steps)
+        probe.events.nonfinite_loss.listen(
+            lambda loss: self.report(self.origins.get(address(loss)))
+        )
+        probe.events.update_dropped.listen(lambda: self.report(self.in_gradients))
+        probe.events.updated.listen(self.check_weights)
+        probe.events.crash.listen(lambda: self.report(self.latest))
+        probe.events.exit.listen(lambda: self.report(self.latest))
 
     def hook_torch(self, torch: Any) -> None:
         def first_forward(call: Call) -> None:
@@ -96,7 +98,7 @@ class NanHunt:
             def __torch_dispatch__(
                 self, op: Any, types: Any, args: Any = (), kwargs: Any = None
             ) -> Any:
-                inputs = _Inputs()
+                inputs = _Operands()
                 before(op, (args, kwargs), inputs)
                 result = op(*args, **(kwargs or {}))
                 after(op, result, inputs)
@@ -129,7 +131,7 @@ class NanHunt:
             and (value.untyped_storage().nbytes() or not value.numel())
         ]
 
-    def read_inputs(self, op: Any, values: Any, inputs: _Inputs) -> None:
+    def read_inputs(self, op: Any, values: Any, inputs: _Operands) -> None:
         if computes_nothing(op):
             return
         tensors = self.floats(values)
@@ -143,7 +145,7 @@ class NanHunt:
         inputs.is_empty = bool(tensors) and not tensors[0].numel()
         self.latest = inputs.origins.get("NaN") or inputs.origins.get("inf") or self.latest
 
-    def read_outputs(self, op: Any, result: Any, inputs: _Inputs) -> None:
+    def read_outputs(self, op: Any, result: Any, inputs: _Operands) -> None:
         if computes_nothing(op):
             return
         for tensor in self.floats(result):
@@ -155,7 +157,7 @@ class NanHunt:
             if kind == "NaN" and self.torch._C._current_autograd_node() is not None:
                 self.in_gradients = origin
 
-    def origin_of(self, op: Any, kind: str | None, given: _Inputs) -> NanOrigin | None:
+    def origin_of(self, op: Any, kind: str | None, given: _Operands) -> NanOrigin | None:
         inputs = given.origins
         if kind == "NaN" and "NaN" in inputs:
             return inputs["NaN"] or self.received(op, given.has_nan_weight)

@@ -23,9 +23,9 @@ class SampleMixing:
         self._probe, self._size = probe, micro_batch
         self._compares = self._has_batch_norm = False
         self._diagonals: list[int] = []  # for each backward pass, the labels that counted 0, 1, 2
-        probe.on("micro_batch", self._look)
-        probe.on("describe", self._describe)
-        probe.on("first_update", lambda: probe.off("micro_batch", self._look))
+        probe.events.micro_batch.listen(self._look)
+        probe.events.describe.listen(self._describe)
+        probe.events.first_update.listen(lambda: probe.events.micro_batch.remove(self._look))
 
     def _look(self, loss: Any) -> None:
         nodes = list(graph_nodes(loss, _MOST_NODES))

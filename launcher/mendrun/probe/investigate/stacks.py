@@ -1,11 +1,7 @@
-"""Answers the supervisor's question "what are you doing?" during a pause.
-
-A thread answers, since a signal could interrupt a healthy job's system calls.
-"""
+"""Answers the supervisor's question "what are you doing?" during a pause."""
 
 from __future__ import annotations
 
-import _signal
 import _thread
 import faulthandler
 import os
@@ -18,8 +14,7 @@ from .. import device, protocol
 from ..context import Probe
 from ..frames import PROBE
 from ..hooks import Call
-from ..link import Link
-from ..protocol import Answering, DumpStack, EndRescue, Flushed, FlushOutput, Stack
+from ..protocol import Stack
 from ..ranks.collectives import FlightRecorder
 
 MOST_FRAMES = 100
@@ -27,7 +22,7 @@ _TURN_SECONDS, _MOST_TURNS = 0.05, 100
 
 
 class Stacks:
-    """Runs the thread that answers DumpStack and FlushOutput, and takes in a rescue's commands."""
+    """Describes the main thread, for the thread that answers DumpStack."""
 
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
@@ -35,22 +30,10 @@ class Stacks:
         self.forwards = 0
         self.watching_forward = False
         self.lock: str | None = None
-        if "RANK" in os.environ:
-            probe.hooks.guard(self.start)()
-        else:
-            probe.hooks.on_import("torch", lambda _: self.start())
+        self.previous: list[str] | None = None
+        self.recorder = FlightRecorder()
         probe.hooks.on_import("torch.utils.file_baton", self.hook_build_lock)
         probe.hooks.on_import("torch.distributed.distributed_c10d", self.hook_teardown)
-        probe.on("rejoined", self.start)
-
-    def start(self) -> None:
-        link = Link(self.probe.link.folder)
-        if link.connect():
-            os.register_at_fork(after_in_child=link.leave_to_parent)
-            dump = os.open(protocol.stack_file(link.folder, os.getpid()), os.O_WRONLY | os.O_CREAT)
-            faulthandler.register(protocol.STACK_SIGNAL, dump, all_threads=False)
-            link.send(Answering(os.getpid()))
-            _thread.start_new_thread(self.probe.hooks.guard(self.answer), (link,))
 
     def hook_build_lock(self, module: Any) -> None:
         def waiting(call: Call) -> None:
@@ -66,26 +49,15 @@ class Stacks:
         while holding the GIL. On a busy host that deadlocks, unless the thread is given a turn."""
         self.probe.hooks.wrap(c10d, "destroy_process_group", after=_let_gloo_finish)
 
-    def answer(self, link: Link) -> None:
-        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        previous, recorder = None, FlightRecorder()
-        while (request := link.receive(timeout=None)) is not None:
-            if isinstance(request, FlushOutput):
-                flush_output()
-                link.send(Flushed())
-                continue
-            if not isinstance(request, DumpStack):
-                self.probe.fire("command", request)
-                continue
-            stack = self.stack()
-            if stack == previous:
-                self.watch_one_forward()
-            previous = stack
-            facts = {"forwards": self.forwards}
-            self.probe.fire("activity", facts)
-            calls = recorder.settled()
-            link.send(Stack(tuple(stack), sum(facts.values()), self.lock, calls, self.waits(calls)))
-        self.probe.fire("command", EndRescue(may_end=True))  # the supervisor is gone
+    def dump(self) -> Stack:
+        stack = self.stack()
+        if stack == self.previous:
+            self.watch_one_forward()
+        self.previous = stack
+        facts = {"forwards": self.forwards}
+        self.probe.events.activity.fire(facts)
+        calls = self.recorder.settled()
+        return Stack(tuple(stack), sum(facts.values()), self.lock, calls, self.waits(calls))
 
     def waits(self, calls: tuple[protocol.Collective, ...]) -> bool:
         """An NCCL collective returns at once, so the stack of a rank that waits ends elsewhere."""
@@ -116,6 +88,12 @@ class Stacks:
         self.watching_forward = True
         undo = [lambda: None]
         undo[0] = self.probe.hooks.wrap(module, "_call_impl", before=called)
+
+
+def register_stack_signal(folder: str) -> None:
+    """Has faulthandler write the stack of a process that cannot answer."""
+    dump = os.open(protocol.stack_file(folder, os.getpid()), os.O_WRONLY | os.O_CREAT)
+    faulthandler.register(protocol.STACK_SIGNAL, dump, all_threads=False)
 
 
 def flush_output() -> None:

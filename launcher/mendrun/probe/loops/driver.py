@@ -9,14 +9,16 @@ from ..hooks import Call
 from ..protocol import Reply, TrainingEnded
 from ..training.models import Models
 from ..training.script.call_stack import OuterObjects
-from ..training.trail import Trail
+from ..training.trail import TrailRecorder
 from .training_loop import TrainingLoop
 
 
-class LoopHooks:
+class LoopDriver:
     """Hands each training its own checkpoint, ends one that had ended, and runs its rescuer."""
 
-    def __init__(self, probe: Probe, models: Models, trail: Trail, resume_parameter: str) -> None:
+    def __init__(
+        self, probe: Probe, models: Models, trail: TrailRecorder, resume_parameter: str
+    ) -> None:
         self._probe = probe
         self._models = models
         self._trail = trail
@@ -42,13 +44,13 @@ class LoopHooks:
 
     def begin(self, loop: TrainingLoop | None, can_resume: bool = True) -> None:
         """The loop has loaded its checkpoint, if it had one. None is one that is no training."""
-        self._probe.fire("loop_replaced")
+        self._probe.events.loop_replaced.fire()
         self.rescuer, self._loop, self._has_ended = None, loop, False
         outer, self._updates = OuterObjects(), self._probe.updates
         self._trail.objects = lambda: {**outer.alive(), **(loop.objects() if loop else {})}
         self._trail.lost_by_resume = loop.lost_by_resume if loop else str
-        self._probe.fire("training_may_begin")
-        self._probe.on("may_be_saving", self._note_if_stopping)
+        self._probe.events.training_may_begin.fire()
+        self._probe.events.may_be_saving.listen(self._note_if_stopping)
         if loop and can_resume and self._probe.orders.rescue_signals is not None:
             from ..rescue.rescuer import Rescuer
 
@@ -69,7 +71,7 @@ class LoopHooks:
     def before_update(self, *_: Any) -> None:
         """For an optimizer that is given a closure: that has returned."""
         if self.rescuer:
-            self.rescuer.state.before_update()
+            self.rescuer.boundary.before_update()
 
     def after_step(self, trainer: Any, is_epoch_end: bool = False) -> None:
         if self._loop and self._loop.trainer is trainer:
@@ -97,7 +99,7 @@ class LoopHooks:
         if self.training.resumes and error is None and self._updates == self._probe.updates:
             self._trail.send_state()
         loop, self._loop = self._loop, None
-        self._probe.off("may_be_saving", self._note_if_stopping)
+        self._probe.events.may_be_saving.remove(self._note_if_stopping)
         if loop is not None:
             self._models.end_training()
         if error is None:

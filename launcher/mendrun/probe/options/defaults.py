@@ -27,7 +27,7 @@ class Defaults:
         probe.hooks.on_import("omegaconf", self._hook_omegaconf)
         probe.hooks.on_import("tyro", self._hook_tyro)
         probe.hooks.on_import("fire", self._hook_fire)
-        probe.on("describe", self._look_at_globals)
+        probe.events.describe.listen(self._look_at_globals)
 
     def _report(self, options: Any) -> None:
         if found := tuple(islice(options, _MOST_OPTIONS)):
@@ -82,7 +82,7 @@ class Defaults:
             self._report(ParserOption((f"--{k}",), "joined", plain(v), ()) for k, v in defaults)
 
     def _look_at_globals(self, _: dict[str, Any]) -> None:
-        self._probe.off("describe", self._look_at_globals)
+        self._probe.events.describe.remove(self._look_at_globals)
         names = vars(sys.modules["__main__"])
         path = names.get("__file__") or ""
         text = "" if self._probe.option_names else text_of(path)

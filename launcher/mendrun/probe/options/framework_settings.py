@@ -10,7 +10,7 @@ from ..protocol import FrameworkSettings
 from .parsers import plain
 
 
-def settle(probe: Probe, source: str, values: dict[str, Any]) -> dict[str, Any]:
+def report_settings(probe: Probe, source: str, values: dict[str, Any]) -> dict[str, Any]:
     """Report a framework's settings by dotted key, and return those that must change."""
     edits = probe.orders.settings.get(source, {})
     needed = {key: new for key, new in edits.items() if values.get(key) != new}
@@ -27,7 +27,7 @@ def expose(probe: Probe, owner: Any, source: str, parameter: str) -> None:
     def constructing(call: Call) -> None:
         given = call.get(parameter)
         if given is not None:
-            for name, value in settle(probe, source, {parameter: given}).items():
+            for name, value in report_settings(probe, source, {parameter: given}).items():
                 call.set(name, value)
 
     probe.hooks.wrap(owner, "__init__", before=constructing)
@@ -38,7 +38,7 @@ def announce(probe: Probe, what: str, old: Any, new: Any) -> None:
     if probe.orders.args is not None:
         probe.changed(what, old, new)
     else:
-        probe.on("first_update", lambda: probe.changed(what, old, new))
+        probe.events.first_update.listen(lambda: probe.changed(what, old, new))
 
 
 def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -73,7 +73,7 @@ def _replace(owner: Any, name: str, instead: Hook) -> None:
     setattr(owner, name, replaced)
 
 
-class Wandb:
+class WandbRuns:
     """Hooks `wandb.init`."""
 
     def __init__(self, probe: Probe) -> None:
@@ -129,7 +129,7 @@ def _has_chosen(call: Call) -> bool:
     return has_other or call.get("resume") not in (None, "allow")
 
 
-class Mlflow:
+class MlflowRuns:
     """Hooks the client under `start_run` and `MlflowClient`. Given an id, neither creates a run."""
 
     def __init__(self, probe: Probe) -> None:

@@ -14,10 +14,12 @@ from ..hooks import Call
 from ..training.models import Models, parameters_of
 from . import shards
 
-Limits = Callable[[], "tuple[bool, bool]"]  # a Verdict's `is_out_of_drops` and `is_too_common`
+Limits = Callable[
+    [], "tuple[bool, bool]"
+]  # a GradientVerdict's `is_out_of_drops` and `is_too_common`
 
 
-class Verdict(NamedTuple):
+class GradientVerdict(NamedTuple):
     """Each of the first three holds if it does on any rank that was asked."""
 
     is_nonfinite: bool = False
@@ -40,9 +42,9 @@ class GradientCheck:
         self._last_rounds: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._is_managed = False  # a loss scaler or DeepSpeed calls the optimizer
         self._has_voted = False
-        self._zero_verdict = Verdict()
-        probe.on("backward", self._begin_round)
-        probe.on("about_to_update", self._note_managed)
+        self._zero_verdict = GradientVerdict()
+        probe.events.backward.listen(self._begin_round)
+        probe.events.about_to_update.listen(self._note_managed)
         probe.hooks.on_import(
             "deepspeed.runtime.engine",
             lambda module: probe.hooks.wrap(
@@ -65,9 +67,9 @@ class GradientCheck:
             self._zero_verdict = self._vote(weights, shards.zero_groups(zero))
 
     def _after_zero(self, *_: Any) -> None:
-        self._zero_verdict = Verdict()
+        self._zero_verdict = GradientVerdict()
 
-    def judge(self, optimizer: Any) -> Verdict:
+    def judge(self, optimizer: Any) -> GradientVerdict:
         """Must be called before every update, even a skipped one: other ranks may be waiting."""
         if self._zero_verdict.is_nonfinite:
             return self._zero_verdict
@@ -78,12 +80,12 @@ class GradientCheck:
             return self._vote(_weights_of(fed), groups)
         is_out_of_drops, is_too_common = self._limits()
         if is_out_of_drops or hasattr(optimizer, "found_inf"):  # a fused one is told, and skips
-            return Verdict()
+            return GradientVerdict()
         # A shard's NaN is not on every rank, so it must not decide for replicas.
         fed = [each for each in fed if each is optimizer or not self._is_sharded(each)]
         if device.has_finite_gradients(_weights_of(fed)):
-            return Verdict()
-        return Verdict(True, False, is_too_common, is_local=self._is_sharded(optimizer))
+            return GradientVerdict()
+        return GradientVerdict(True, False, is_too_common, is_local=self._is_sharded(optimizer))
 
     def _fed_with(self, optimizer: Any) -> list[Any]:
         """Returns it, and those that last stepped after the same backward pass as it did.
@@ -98,7 +100,7 @@ class GradientCheck:
     def _is_sharded(self, optimizer: Any) -> bool:
         return bool(shards.mesh_groups(optimizer) or self._flat.groups(optimizer))
 
-    def _groups_to_ask(self, optimizer: Any) -> list[shards.Group]:
+    def _groups_to_ask(self, optimizer: Any) -> list[shards.ShardGroup]:
         """Returns none for an update that some of their ranks may not make.
 
         A scaler may leave it out on one rank. A checkpoint's code makes one at a rate of 0 on the
@@ -111,9 +113,9 @@ class GradientCheck:
         groups = shards.mesh_groups(optimizer) + flat
         return groups if groups and any(g.get("lr", 1) for g in optimizer.param_groups) else []
 
-    def _vote(self, weights: list[Any], groups: list[shards.Group]) -> Verdict:
+    def _vote(self, weights: list[Any], groups: list[shards.ShardGroup]) -> GradientVerdict:
         flags = (not device.has_finite_gradients(weights), *self._limits())
-        return Verdict(*shards.on_any_rank(flags, groups))
+        return GradientVerdict(*shards.on_any_rank(flags, groups))
 
 
 def _weights_of(optimizers: list[Any]) -> list[Any]:

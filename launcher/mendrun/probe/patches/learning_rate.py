@@ -14,9 +14,9 @@ class RateScale:
         self.factor = factor
         self.rates: list[tuple[dict[str, Any], Any]] = []
         self.scaled: bool | None = None  # None until an update is made
-        probe.on("updating", self.scale)
-        probe.on("updated", self.restore)
-        probe.on("describe", lambda setup: setup.update(lr_scaled=self.scaled))
+        probe.events.updating.listen(self.scale)
+        probe.events.updated.listen(self.restore)
+        probe.events.describe.listen(lambda setup: setup.update(lr_scaled=self.scaled))
 
     def scale(self, optimizer: Any) -> None:
         self.restore(optimizer)  # a subclass's step may call its parent's

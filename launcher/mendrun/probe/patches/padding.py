@@ -18,9 +18,9 @@ class Padding:
         self.assigned: set[str] = set()  # sides that the script itself asked for
         self.used: set[str] = set()
         probe.hooks.on_import("transformers.tokenization_utils_base", self.hook_tokenizers)
-        probe.on("describe", self.describe)
-        probe.on("token_wanted", self.name_token)
-        probe.on("tokenizers_wanted", lambda found: found.extend(self.tokenizers.values()))
+        probe.events.describe.listen(self.describe)
+        probe.events.token_wanted.listen(self.name_token)
+        probe.events.tokenizers_wanted.listen(lambda found: found.extend(self.tokenizers.values()))
 
     def hook_tokenizers(self, module: Any) -> None:
         wrap, base = self.probe.hooks.wrap, module.PreTrainedTokenizerBase

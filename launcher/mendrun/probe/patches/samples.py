@@ -13,7 +13,7 @@ _RECENT_BATCHES = 1024
 _MOST_NAMED = 256
 
 
-class _Pass:
+class _IndexPass:
     """One pass over a data loader."""
 
     def __init__(self) -> None:
@@ -27,21 +27,20 @@ class Samples:
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self._passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
-        self._latest: _Pass | None = None  # the one that gave the last batch
+        self._passes: weakref.WeakKeyDictionary[Any, _IndexPass] = weakref.WeakKeyDictionary()
+        self._latest: _IndexPass | None = None  # the one that gave the last batch
         probe.hooks.on_import("torch.utils.data.dataloader", self._hook_loaders)
+        probe.events.batch_loaded.listen(self._given)
 
     def _hook_loaders(self, module: Any) -> None:
         wrap, iterator = self._probe.hooks.wrap, module._BaseDataLoaderIter
         wrap(iterator, "_reset", before=lambda call: self._passes.pop(call.args[0], None))
         wrap(iterator, "_next_index", after=self._ordered)
-        wrap(iterator, "__next__", after=self._given)
 
     def _ordered(self, call: Call, indices: Any) -> None:
-        self._passes.setdefault(call.args[0], _Pass()).ordered.append(indices)
+        self._passes.setdefault(call.args[0], _IndexPass()).ordered.append(indices)
 
-    def _given(self, call: Call, _: Any) -> None:
-        iterator = call.args[0]
+    def _given(self, iterator: Any, _: Any) -> None:
         self._latest = each = self._passes.get(iterator)
         if each is not None and each.ordered:
             indices = each.ordered.popleft()

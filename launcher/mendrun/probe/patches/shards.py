@@ -15,14 +15,14 @@ from ..hooks import Call, Hooks
 from ..training.models import innermost, parameters_of
 
 
-class Group(NamedTuple):
+class ShardGroup(NamedTuple):
     """A process group, and the device of the tensors that it exchanges."""
 
     ranks: Any
     device: Any
 
 
-def on_any_rank(flags: Sequence[bool], groups: list[Group]) -> list[bool]:
+def on_any_rank(flags: Sequence[bool], groups: list[ShardGroup]) -> list[bool]:
     """Returns, for each flag, whether it is set on any rank. One axis of a mesh follows another."""
     torch = sys.modules["torch"]
     votes = torch.tensor(flags, dtype=torch.int32, device="cpu")
@@ -32,16 +32,16 @@ def on_any_rank(flags: Sequence[bool], groups: list[Group]) -> list[bool]:
     return list(map(bool, votes.tolist()))
 
 
-def _shared(groups: list[Group]) -> list[Group]:
+def _shared(groups: list[ShardGroup]) -> list[ShardGroup]:
     return [each for each in dict.fromkeys(groups) if each.ranks and each.ranks.size() > 1]
 
 
-def mesh_groups(optimizer: Any) -> list[Group]:
+def mesh_groups(optimizer: Any) -> list[ShardGroup]:
     """Returns those of its DTensors, as under FSDP2 and tensor parallelism."""
     weights = (each for each in parameters_of(optimizer) if hasattr(each, "_local_tensor"))
     meshes = dict.fromkeys(weight.device_mesh for weight in weights)
     own = [mesh for mesh in meshes if mesh.get_coordinate() is not None]
-    return _shared([Group(ranks, m.device_type) for m in own for ranks in m.get_all_groups()])
+    return _shared([ShardGroup(ranks, m.device_type) for m in own for ranks in m.get_all_groups()])
 
 
 class FlatShards:
@@ -58,11 +58,11 @@ class FlatShards:
         if call.args[0].uses_sharded_strategy:
             self._handles.append(weakref.ref(call.args[0]))
 
-    def groups(self, optimizer: Any) -> list[Group]:
+    def groups(self, optimizer: Any) -> list[ShardGroup]:
         handles = [handle for reference in self._handles if (handle := reference())]
         weights = set(map(id, parameters_of(optimizer))) if handles else set()
         own = [each for each in handles if not weights.isdisjoint(map(id, _weights_of(each)))]
-        return _shared([Group(handle.process_group, handle.device) for handle in own])
+        return _shared([ShardGroup(handle.process_group, handle.device) for handle in own])
 
 
 def _weights_of(handle: Any) -> list[Any]:
@@ -70,11 +70,11 @@ def _weights_of(handle: Any) -> list[Any]:
     return [handle.flat_param, *(handle.flat_param._params or ())]
 
 
-def zero_groups(zero: Any) -> list[Group]:
+def zero_groups(zero: Any) -> list[ShardGroup]:
     """Returns the groups in which ZeRO itself agrees on an overflow."""
     gpu = sys.modules["deepspeed.accelerator"].get_accelerator().current_device_name()
     groups = (zero.dp_process_group, getattr(zero, "model_parallel_group", None))
-    return _shared([Group(ranks, gpu) for ranks in groups])
+    return _shared([ShardGroup(ranks, gpu) for ranks in groups])
 
 
 def zero_gradients(zero: Any) -> list[Any]:

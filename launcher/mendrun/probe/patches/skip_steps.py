@@ -18,7 +18,7 @@ from ..frames import outwards
 from ..protocol import NonfiniteWeights, SkippedUpdate
 from ..training.fingerprint import fingerprints
 from ..training.models import Models, OptimizerRecord, parameters_of
-from .gradient_check import GradientCheck, Verdict
+from .gradient_check import GradientCheck, GradientVerdict
 from .samples import Samples
 from .shards import mesh_groups
 
@@ -49,10 +49,10 @@ class SkipSteps:
         self._done: set[int] = set()  # the optimizers that have been called, by their numbers
         self._hidden: dict[OptimizerRecord, tuple[Any, list[tuple[Any, Any]]]] = {}
         probe.hooks.on_import("torch", self._hook_optimizers)
-        probe.on("backward", self._begin_step)
-        probe.on("micro_batch", self._note_loss)
-        probe.on("updated", self._after_update)
-        probe.on("stepped", self._after_step)
+        probe.events.backward.listen(self._begin_step)
+        probe.events.micro_batch.listen(self._note_loss)
+        probe.events.updated.listen(self._after_update)
+        probe.events.stepped.listen(self._after_step)
 
     def _hook_optimizers(self, torch: Any) -> None:
         from torch.optim import optimizer as optimizers
@@ -90,7 +90,7 @@ class SkipSteps:
             return
         if record.number in self._done and mesh_groups(optimizer):
             self._begin_step()  # on a rank that had no backward pass to run
-        verdict = self._check.judge(optimizer) if self._check else Verdict()
+        verdict = self._check.judge(optimizer) if self._check else GradientVerdict()
         self._step = self._step or (record.model.number, record.model.step + 1)
         self._skip = self._skip or self._reason_to_skip(verdict, *self._step)
         if self._skip is not None and record not in self._hidden:
@@ -109,16 +109,18 @@ class SkipSteps:
         """The updates since the oldest drop that it remembers."""
         return self._probe.updates - self._dropped[0] if self._dropped else 0
 
-    def _reason_to_skip(self, verdict: Verdict, model: int, step: int) -> SkippedUpdate | None:
+    def _reason_to_skip(
+        self, verdict: GradientVerdict, model: int, step: int
+    ) -> SkippedUpdate | None:
         if model == self._probe.orders.skipped_model and step in self._named:
-            self._probe.fire("loss_is_void")
+            self._probe.events.loss_is_void.fire()
             return SkippedUpdate(model, step, False, self._samples.of_step())
         if not verdict.is_nonfinite or verdict.is_out_of_drops:
             return None
         if verdict.is_too_common:
             self._poisoned = NonfiniteWeights(model, max(1, step - min(self._age, _OF_STEPS)))
             return None
-        self._probe.fire("update_dropped")
+        self._probe.events.update_dropped.fire()
         self._drops_left -= 1
         self._dropped.append(self._probe.updates)
         is_source = not all(device.are_finite([loss.abs() for loss in self._losses]))
@@ -171,8 +173,8 @@ class StepBuffers:
         self._hook: Any = None
         self._note = probe.hooks.guard(self._note_module)
         probe.hooks.on_import("torch", lambda _: self._watch_modules())
-        probe.on("read", self._forget)
-        probe.on("stepped", self._stop_watching)
+        probe.events.read.listen(self._forget)
+        probe.events.stepped.listen(self._stop_watching)
 
     def _watch_modules(self) -> None:
         register = sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook

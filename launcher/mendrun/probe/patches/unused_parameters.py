@@ -23,4 +23,6 @@ def find_unused_parameters(probe: Probe) -> None:
         probe.hooks.wrap(torch.nn.parallel.DistributedDataParallel, "__init__", turn_on, note)
 
     probe.hooks.on_import("torch", hook)
-    probe.on("describe", lambda setup: setup.update(finds_unused=all(made) if made else None))
+    probe.events.describe.listen(
+        lambda setup: setup.update(finds_unused=all(made) if made else None)
+    )

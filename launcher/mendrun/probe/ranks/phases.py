@@ -63,8 +63,8 @@ class Phases:
             "deepspeed.runtime.engine": self._hook_deepspeed,
         }.items():
             probe.hooks.on_import(module, hook)
-        probe.on("backward", self._choose_clock)
-        probe.on("stepped", self._stepped)
+        probe.events.backward.listen(self._choose_clock)
+        probe.events.stepped.listen(self._stepped)
         os.register_at_fork(after_in_child=self._stop)
 
     # Hooks.
@@ -197,7 +197,7 @@ class Phases:
         self._thread = 0
 
     def _choose_clock(self, root: Any, _: bool) -> None:
-        self._probe.off("backward", self._choose_clock)
+        self._probe.events.backward.remove(self._choose_clock)
         self._follow_device(root)
 
     def _follow_device(self, root: Any) -> None:

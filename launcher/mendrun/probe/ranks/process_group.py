@@ -7,8 +7,8 @@ import sys
 from typing import Any
 
 from ..context import Probe
+from ..frames import traceback_text
 from ..hooks import Call
-from ..investigate.crashes import traceback_text
 from ..protocol import JoinsGroup, LeavesGroup
 
 
@@ -32,11 +32,11 @@ class ProcessGroup:
             self._probe.link.send(JoinsGroup(int(variable)))
 
     def _aborting(self, _: Call) -> None:
-        self._probe.fire("leaves_group")
+        self._probe.events.leaves_group.fire()
 
     def _leaving(self, _: Call) -> None:
         """In a `finally` block it can deadlock, and the exception is then never printed."""
-        self._probe.fire("leaves_group")
+        self._probe.events.leaves_group.fire()
         if isinstance(error := sys.exc_info()[1], (Exception, KeyboardInterrupt)):
             self._probe.link.send(LeavesGroup(traceback_text(error)))
 

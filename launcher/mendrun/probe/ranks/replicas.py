@@ -94,8 +94,8 @@ class Replicas:
             self._made += 1
             self._replicas[id(wrapper)] = Replica(wrapper, self._made)
             weakref.finalize(wrapper, self._replicas.pop, id(wrapper), None).atexit = False
-            self._probe.on("stepped", self._stepped)
-            self._probe.on("saving", self._saving)
+            self._probe.events.stepped.listen(self._stepped)
+            self._probe.events.saving.listen(self._saving)
 
     def _stepped(self) -> None:
         for replica in list(self._replicas.values()):
@@ -107,19 +107,19 @@ class Replicas:
             if not replica.was_synced:
                 self._watch_collectives()
             if replica.is_due:
-                self._probe.on("backward", self._backward)
+                self._probe.events.backward.listen(self._backward)
             if replica.unread and not device.is_capturing():
                 self._send(replica)
 
     def _saving(self, model: Model) -> None:
         """Where every rank takes part in a save, this compares them right after it."""
-        self._probe.on("backward", self._backward)
+        self._probe.events.backward.listen(self._backward)
         for replica in list(self._replicas.values()):
             replica.is_due |= replica.model is model
 
     def _backward(self, *_: Any) -> None:
         """Not at the update: a save may swap the weights, and some optimizers share them later."""
-        self._probe.off("backward", self._backward)
+        self._probe.events.backward.remove(self._backward)
         for replica in list(self._replicas.values()):
             is_due, replica.is_due = replica.is_due, False
             if is_due and not replica.unread:

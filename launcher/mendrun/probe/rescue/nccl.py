@@ -56,7 +56,7 @@ class NcclWatchdog:
         can_rescue &= hasattr(_nccl_class(), "get_error")
         if can_rescue and _ends_process() and _VARIABLE not in os.environ:
             os.environ[_VARIABLE], self._is_raised = _LONG_WAIT, True
-            self._probe.on("activity", self._look)
+            self._probe.events.activity.listen(self._look)
 
     def _lower(self, _: BaseException | None) -> None:
         if self._is_raised:
@@ -66,12 +66,12 @@ class NcclWatchdog:
     def _look(self, _: Any) -> None:
         """Every few seconds of a pause, in the thread that answers the supervisor."""
         if has_nccl_failed():
-            self._probe.off("activity", self._look)
+            self._probe.events.activity.remove(self._look)
             threading.Thread(target=self._end_process, daemon=True).start()
 
     def _end_process(self) -> None:
         end = time.monotonic() + USUAL_SECONDS
-        self._probe.fire("nccl_failed")
+        self._probe.events.nccl_failed.fire()
         time.sleep(max(0.0, end - time.monotonic()))
         if has_nccl_failed():  # or else the job has made new groups
             os.abort()

@@ -19,16 +19,17 @@ from typing import Any
 
 from .. import device, protocol
 from ..context import Probe
+from ..events import Subscriptions
 from ..hooks import Call, is_from_signal_handler
 from ..loops.training_loop import TrainingLoop
 from ..protocol import AskOffer, EndRescue, Offered, Rescued, WriteRescue
 from ..training.fingerprint import fingerprints
 from ..training.models import Models
-from ..training.trail import Trail
+from ..training.trail import TrailRecorder
 from .alone import without_other_ranks
 from .random_states import RandomStateFile, RankStates, Slots, read_slots
 from .signals import DeferredSignals
-from .step_boundary import NotWhole, StepEnd, WholeState
+from .step_boundary import CannotRescue, StepBoundary, StepEnd
 
 _POLL_SECONDS = 0.5
 _TRAIL_SECONDS = 5.0
@@ -39,12 +40,14 @@ _OPTIMIZER_BYTES = 12  # for each trained weight: Adam's two moments, and a copy
 class Rescuer:
     """Lives until the process starts another loop, since the code after a loop can fail too."""
 
-    def __init__(self, probe: Probe, models: Models, loop: TrainingLoop, trail: Trail) -> None:
+    def __init__(
+        self, probe: Probe, models: Models, loop: TrainingLoop, trail: TrailRecorder
+    ) -> None:
         self._trail = trail
         self._probe, self._models, self.loop = probe, models, loop
-        self.state = WholeState(probe, loop, trail)
+        self.boundary = StepBoundary(probe, loop, trail)
         self.random = RandomStateFile(
-            probe.link.folder, loop.rank, next(iter(self.state.gpus), None)
+            probe.link.folder, loop.rank, next(iter(self.boundary.gpus), None)
         )
         loop.own_random_states = self._own_random_states
         self._changed = threading.Condition()  # guards the next five
@@ -58,23 +61,25 @@ class Rescuer:
         self._lacks_trail = False  # it has saved at an agreed step, and begun no other since
         self._error: BaseException | None = None
         self._undos: list[Callable[[], None]] = []
-        self._in_loop: dict[str, Any] = {
-            "about_to_update": self.state.before_update,
-            "changing_weights": self.state.before_update,
-            "stepped": self.state.after_update,
-            "micro_batch": self._keep_random_early,
-        }
-        self._listeners: dict[str, Any] = {
-            "command": self._obey,
-            "exit": self._finish_writing,
-            "nccl_failed": self.wait_for_rescue,
-            "loop_replaced": self._retire,
-            "rejoined": self._retire,
-        }
-        for moment, listener in {**self._in_loop, **self._listeners}.items():
-            probe.on(moment, listener)
+        self._in_loop = Subscriptions()
+        self._listeners = Subscriptions()
+        self._listen()
         self.signals = DeferredSignals(probe, loop)
         probe.link.send(self._description())
+
+    def _listen(self) -> None:
+        events = self._probe.events
+        self._in_loop.add(events.about_to_update, self.boundary.before_update)
+        self._in_loop.add(events.changing_weights, self.boundary.before_update)
+        self._in_loop.add(events.stepped, self.boundary.after_update)
+        self._in_loop.add(events.micro_batch, self._keep_random_early)
+        self._in_loop.start()
+        self._listeners.add(events.rescue_command, self._obey)
+        self._listeners.add(events.exit, self._finish_writing)
+        self._listeners.add(events.nccl_failed, self.wait_for_rescue)
+        self._listeners.add(events.loop_replaced, self._retire)
+        self._listeners.add(events.rejoined, self._retire)
+        self._listeners.start()
 
     def _description(self) -> protocol.Rescuable:
         loop, size = self.loop, 0
@@ -91,16 +96,16 @@ class Rescuer:
 
     def _keep_random_early(self, _: Any) -> None:
         """Once it has sent its gradients, the others can finish the step without this rank."""
-        if not self.state.has_updated:
-            self.random.keep(self._probe.step + 1 if self.state.last.step else 1)
+        if not self.boundary.has_updated:
+            self.random.keep(self._probe.step + 1 if self.boundary.last.step else 1)
 
     def after_step(self, is_epoch_end: bool = False) -> None:
         """The framework has done all that belongs to a step, or to a part of one."""
-        if not (self._is_running and (self.state.has_updated or is_epoch_end)):
+        if not (self._is_running and (self.boundary.has_updated or is_epoch_end)):
             return
-        if self.state.has_updated or self.state.last.step:
+        if self.boundary.has_updated or self.boundary.last.step:
             self.random.keep(self._probe.step)
-            self.state.after_step()
+            self.boundary.after_step()
             with self._changed:
                 self._step_ends += 1
                 asked = self._asked
@@ -116,14 +121,14 @@ class Rescuer:
             with self._busy:
                 self._trail.note_write(is_save=True)
                 self._lacks_trail = True
-                self._probe.on("loss", self._note_trail)
-                self._probe.link.send(self._write(order, self.state.last))
+                self._probe.events.loss.listen(self._note_trail)
+                self._probe.link.send(self._write(order, self.boundary.last))
             # If one rank's write has failed, its next collective would not match the others'.
             self._wait_until(lambda: self._asked is not asked)
 
     def _note_trail(self, *_: Any) -> None:
         """After a signal, the job has run on as far as its next loss, which the resume repeats."""
-        self._probe.off("loss", self._note_trail)
+        self._probe.events.loss.remove(self._note_trail)
         if self.signals.is_waiting:
             self._trail.end_early()
         self._deliver_signals(has_trail=True)
@@ -133,7 +138,7 @@ class Rescuer:
             self._lacks_trail &= not has_trail
             if self._is_delivery_due and not self._lacks_trail:
                 self._is_delivery_due = False
-                self.signals.deliver(is_stuck=self._frozen is not None and self.state.is_stuck)
+                self.signals.deliver(is_stuck=self._frozen is not None and self.boundary.is_stuck)
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
         with self._changed:
@@ -150,10 +155,9 @@ class Rescuer:
         self._deliver_signals(has_trail=True)
         if self.signals.is_waiting and error is None:
             self.wait_for_rescue()
-        for moment, listener in self._in_loop.items():
-            self._probe.off(moment, listener)
-        self._probe.on("updating", self._retire)  # the script trains on by itself
-        self.state.after_loop()
+        self._in_loop.stop()
+        self._probe.events.updating.listen(self._retire)  # the script trains on by itself
+        self.boundary.after_loop()
         wrap = self._probe.hooks.wrap
         self._undos.append(wrap(sys, "excepthook", after=self._printed_traceback))
         if isinstance(error, Exception):
@@ -191,11 +195,11 @@ class Rescuer:
     def _retire(self, *_: Any) -> None:
         if self._busy.locked():
             return  # it is the framework's save code that makes a dummy update
-        listeners = {**self._in_loop, **self._listeners, "updating": self._retire}
-        for moment, listener in listeners.items():
-            self._probe.off(moment, listener)
+        self._in_loop.stop()
+        self._listeners.stop()
+        self._probe.events.updating.remove(self._retire)
         self._is_running = False
-        self.state.close()
+        self.boundary.close()
         self._trail.objects = None
         self._trail.drop_batch()
         for undo in self._undos:
@@ -204,9 +208,9 @@ class Rescuer:
         self._obey(EndRescue(may_end=True))
         self._probe.link.send(protocol.LoopEnded(is_gone=True))
 
-    # In the thread that answers the supervisor.
+    # In the thread that takes commands.
 
-    def _obey(self, command: Any) -> None:
+    def _obey(self, command: protocol.RescueCommand) -> None:
         with self._changed:
             if isinstance(command, protocol.SignalSent):
                 self.signals.note(command.number)
@@ -221,9 +225,9 @@ class Rescuer:
                 self._asked = self._order = None
                 self._is_released |= command.may_end
                 if self._busy.locked():
-                    self._in_own_thread(self.state.thaw)
+                    self._in_own_thread(self.boundary.thaw)
                 else:
-                    self.state.thaw()
+                    self.boundary.thaw()
                 if command.may_end:
                     self._is_delivery_due = True
                     self._deliver_signals(has_trail=not self._is_running)
@@ -238,7 +242,7 @@ class Rescuer:
             self._in_own_thread(lambda: self._probe.link.send(self._freeze(asked)))
         else:
             problem = "" if self._is_running else "its training loop has ended"
-            step = self.state.last.step
+            step = self.boundary.last.step
             self._probe.link.send(Offered(asked.id, step, self._step_ends + 1, problem=problem))
 
     def _in_own_thread(self, work: Callable[[], None]) -> None:
@@ -251,17 +255,17 @@ class Rescuer:
     # In a thread of its own.
 
     def _freeze(self, asked: AskOffer) -> Offered:
-        self.state.thaw()
+        self.boundary.thaw()
         try:
             if self._asked is not asked or self.loop.trainer is None:
-                raise NotWhole("its trainer is gone")
-            if self.state.gpus and device.is_fatal(self._error):
-                raise NotWhole("its GPU has failed")
-            self._frozen = end = self.state.freeze(may_wait=self._is_running)
+                raise CannotRescue("its trainer is gone")
+            if self.boundary.gpus and device.is_fatal(self._error):
+                raise CannotRescue("its GPU has failed")
+            self._frozen = end = self.boundary.freeze(may_wait=self._is_running)
             with self._reading(Offered(asked.id, problem=_STUCK)):
                 note = self._probe.hooks.guard(self._trail.note_failure)
-                note(end.step, self.state.undone_inputs)
-        except (NotWhole, RuntimeError) as why:
+                note(end.step, self.boundary.undone_inputs)
+        except (CannotRescue, RuntimeError) as why:
             return Offered(asked.id, problem=_first_line(why))
         return Offered(asked.id, end.step, error=_digest(self._error))
 
@@ -269,14 +273,14 @@ class Rescuer:
         assert self._frozen is not None
         try:
             with self._reading(Rescued(order.id, problem=_STUCK)):
-                self.state.put_back_statistics(self._frozen)
+                self.boundary.put_back_statistics(self._frozen)
                 result = self._write(order, self._frozen)
-        except (NotWhole, RuntimeError) as why:
+        except (CannotRescue, RuntimeError) as why:
             result = Rescued(order.id, problem=_first_line(why))
         self._probe.link.send(result)
 
     def _reading(self, refusal: Offered | Rescued) -> AbstractContextManager[None]:
-        return self.state.reading(self._is_running, lambda: self._probe.link.send(refusal))
+        return self.boundary.reading(self._is_running, lambda: self._probe.link.send(refusal))
 
     def _write(self, order: WriteRescue, end: StepEnd) -> Rescued:
         probe, loop, began = self._probe, self.loop, time.monotonic()
@@ -293,7 +297,7 @@ class Rescuer:
                 order.id, name, model.number, end.step, tuple(probe.rescue_files),
                 fingerprints(self._models.of(model)), time.monotonic() - began,
                 loop.leaves_out(end), end.is_over, unknown, loop.uncalled(),
-                order.is_alone and self.state.has_own_statistics(end),
+                order.is_alone and self.boundary.has_own_statistics(end),
             )  # fmt: skip
         except Exception as error:  # the job's own save code, which may raise anything
             if is_from_signal_handler(error):

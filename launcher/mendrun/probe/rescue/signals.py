@@ -29,7 +29,7 @@ class DeferredSignals:
             handler = signal.getsignal(number)
             if _is_default(number) or loop.only_exits_on(handler):
                 self._previous[number] = signal.signal(number, self._receive)
-        probe.on("forked", self._restore)
+        probe.events.forked.listen(self._restore)
         self._unhook = _spare_loader_workers(probe, set(self._previous))
 
     def _is_installed(self, number: int) -> bool:
@@ -77,7 +77,7 @@ class DeferredSignals:
             signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def close(self) -> None:
-        self._probe.off("forked", self._restore)
+        self._probe.events.forked.remove(self._restore)
         self._unhook()
         if threading.current_thread() is threading.main_thread():
             self._restore()

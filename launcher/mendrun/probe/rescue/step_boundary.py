@@ -18,7 +18,7 @@ from ..context import Probe
 from ..frames import PROBE, STANDARD_LIBRARY, outwards
 from ..hooks import Call
 from ..loops.training_loop import TrainingLoop
-from ..training.trail import Trail
+from ..training.trail import TrailRecorder
 from .host_copies import HostCopies
 from .nccl import has_nccl_failed
 from .run_ahead import QueuedUpdate, RunAhead, has_not_begun
@@ -27,7 +27,7 @@ from .weight_sample import TensorPlaces, WeightSample
 _UPDATE_SECONDS = 5.0  # an update that is under way gets this long to end
 
 
-class NotWhole(Exception):
+class CannotRescue(Exception):
     """The live state cannot be saved. The message says why."""
 
 
@@ -40,7 +40,7 @@ class StepEnd(NamedTuple):
 
 
 class FinishedStep(NamedTuple):
-    """What WholeState knew before an update, for going back to it."""
+    """What StepBoundary knew before an update, for going back to it."""
 
     end: StepEnd
     events: list[Any]
@@ -48,10 +48,10 @@ class FinishedStep(NamedTuple):
     places: list[Any]
 
 
-class WholeState:
+class StepBoundary:
     """Follows the training thread, and can hold it back while another thread saves."""
 
-    def __init__(self, probe: Probe, loop: TrainingLoop, trail: Trail) -> None:
+    def __init__(self, probe: Probe, loop: TrainingLoop, trail: TrailRecorder) -> None:
         self._probe, self._loop, self._trail = probe, loop, trail
         self._training_thread = threading.get_ident()
         self._rescue_thread = 0
@@ -81,7 +81,7 @@ class WholeState:
             ddp = sys.modules["torch"].nn.parallel.DistributedDataParallel
             self._unhook = probe.hooks.wrap(ddp, "_sync_buffers", after=self._after_sync)
         if has_nccl:
-            probe.on("leaves_group", self._note_abort)
+            probe.events.leaves_group.listen(self._note_abort)
 
     def _after_sync(self, call: Call, _: None) -> None:
         """DDP sends rank 0's statistics as a step begins, and the job goes on with those."""
@@ -137,19 +137,19 @@ class WholeState:
         self._unhook()
 
     def close(self) -> None:
-        self._probe.off("leaves_group", self._note_abort)
+        self._probe.events.leaves_group.remove(self._note_abort)
 
     # In a rescue's thread.
 
     def freeze(self, may_wait: bool) -> StepEnd:
-        """Keep the training thread from its next update, until `thaw`. Raises NotWhole."""
+        """Keep the training thread from its next update, until `thaw`. Raises CannotRescue."""
         if self._undone is None:
             self._take_gate(_UPDATE_SECONDS if may_wait else 0)
         found = self._step_end()
         if found is None or not found.step:
-            raise NotWhole("it has made no step yet")
+            raise CannotRescue("it has made no step yet")
         if not device.have_passed(self._events, _UPDATE_SECONDS):
-            raise NotWhole("its GPU has failed, or has not finished the last update")
+            raise CannotRescue("its GPU has failed, or has not finished the last update")
         return found
 
     def _take_gate(self, seconds: float) -> None:
@@ -161,7 +161,7 @@ class WholeState:
                     break
                 self._gate.release()
             if time.monotonic() >= end:
-                raise NotWhole("it was in the middle of an update")
+                raise CannotRescue("it was in the middle of an update")
             time.sleep(0.002)
         register = sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook
         self._forward_hook = register(self._wait_for_thaw)
@@ -171,7 +171,7 @@ class WholeState:
     def _undo(self, update: QueuedUpdate) -> None:
         """There is no way forward again, so the job is never let go on, or save."""
         self._undone, self._stood_at = update, self._training_stack()
-        self._probe.on("writing", self._wait_for_thaw)
+        self._probe.events.writing.listen(self._wait_for_thaw)
         self.last, self._events, self._synced, self._places = update.step
         self.has_updated = False
         update.host.restore()
@@ -212,7 +212,7 @@ class WholeState:
 
     @contextmanager
     def reading(self, is_running: bool, when_stuck: Callable[[], None]) -> Iterator[None]:
-        """For another thread than the training's. Raises NotWhole, also at the end."""
+        """For another thread than the training's. Raises CannotRescue, also at the end."""
         only_copies = self.gpus and self._is_replicated and (is_running or self.is_stuck)
         copies = self._copies
         self._rescue_thread = threading.get_ident()
@@ -233,19 +233,19 @@ class WholeState:
 
     def _check_weights(self) -> None:
         if not self._sample.is_unchanged():
-            raise NotWhole("its weights were changed outside an update, as for an EMA")
+            raise CannotRescue("its weights were changed outside an update, as for an EMA")
 
     def _check_stream(self) -> None:
         if self._tensors is None:
             return
         is_idle = device.is_idle(self.gpus)
         if self._was_aborted or (is_idle and has_nccl_failed()):
-            raise NotWhole("NCCL has aborted, so its last update may be wrong")
+            raise CannotRescue("NCCL has aborted, so its last update may be wrong")
         if self._undone and not has_not_begun(self._undone):
-            raise NotWhole("its GPU went on with the next update")
+            raise CannotRescue("its GPU went on with the next update")
         if self._undone and self._stood_at != self._training_stack():
-            raise NotWhole("its training loop went on while it saved")
+            raise CannotRescue("its training loop went on while it saved")
         if self._places and not (is_idle or self._tensors.are_as(self._places)):
-            raise NotWhole(
+            raise CannotRescue(
                 "it has replaced a weight or a buffer with one that its GPU has yet to fill"
             )

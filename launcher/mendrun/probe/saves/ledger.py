@@ -17,7 +17,7 @@ from .. import protocol
 from ..context import Probe
 from ..hooks import Call, Hook
 from ..protocol import FileAction, has_tensor_suffix
-from .model_saves import Saves
+from .model_saves import ModelSaves
 
 _MOST_READS = 4096  # a job that loads more is reading a data set
 _MOST_CALLS = 64  # between two updates; a job that saves more is writing a data set
@@ -27,10 +27,10 @@ _SYSTEM_FOLDERS = ("/dev/null", "/dev/tty", "/dev/std", "/proc/", "/sys/")
 _PATH_TYPES = (str, bytes, os.PathLike)
 
 
-class Files:
+class LedgerWriter:
     """Hooks Python's own file operations, and the libraries that write from compiled code."""
 
-    def __init__(self, probe: Probe, saves: Saves) -> None:
+    def __init__(self, probe: Probe, saves: ModelSaves) -> None:
         self._probe, self._saves = probe, saves
         self._reads: set[str] = set()
         self._rewrites: dict[str, int] = {}
@@ -49,8 +49,8 @@ class Files:
             "os.link": guard(self._linking),
             "shutil.copyfile": guard(self._copying_file),
             # These two are for the Crashes observer; a second audit hook would slow the job.
-            "os.kill": lambda pid, number: probe.fire("signalling", pid, number),
-            "sys.excepthook": lambda hook, kind, error, trace: probe.fire("uncaught", error),
+            "os.kill": lambda pid, number: probe.events.signalling.fire(pid, number),
+            "sys.excepthook": lambda hook, kind, error, trace: probe.events.uncaught.fire(error),
         }
         probe.hooks.on_import("torch.serialization", self._hook_serialization)
         probe.hooks.on_import("torch", self._hook_mapped_reads)
@@ -71,7 +71,7 @@ class Files:
         if probe.rescue_folder and other.startswith(probe.rescue_folder):
             probe.rescue_files.add(other)
             action, other = "remove", ""
-        probe.fire("file_event", path)
+        probe.events.file_event.fire(path)
         probe.link.append_to_ledger(
             protocol.encode_file_event(
                 action, probe.pid, probe.updates, time.time(), background, path, other
@@ -151,7 +151,7 @@ class Files:
             source = call.get(parameter)
             source = source if isinstance(source, _PATH_TYPES) else getattr(source, "name", None)
             if isinstance(source, _PATH_TYPES) and self._probe.is_resume_point(_full_path(source)):
-                self._probe.fire("loaded_resume_point", loaded)
+                self._probe.events.loaded_resume_point.fire(loaded)
 
         guarded = self._probe.hooks.guard(note)
         guarded_content = self._probe.hooks.guard(note_content)
@@ -178,7 +178,7 @@ class Files:
             if not self._probe.updates and has_tensor_suffix(os.fsdecode(file)):
                 self._read(_full_path(file))
             if not self._probe.updates:
-                self._probe.fire("opened", file)
+                self._probe.events.opened.fire(file)
             return
         path = _full_path(file)
         if path.startswith(_SYSTEM_FOLDERS) or "/__pycache__/" in path:
@@ -210,7 +210,7 @@ class Files:
         if os.access(path, os.F_OK):
             if not os.access(path, os.W_OK):
                 return
-            self._probe.fire("changing", path)
+            self._probe.events.changing_file.fire(path)
             self._leave_held_copy(path, truncating=True)
             if action == "write" and self._is_rewritten_often(path):
                 return
@@ -271,7 +271,7 @@ class Files:
         if len(self._reads) >= _MOST_READS or self._saves.in_background or not os.path.isfile(path):
             return
         self._probe.has_read_resume_point |= self._probe.is_resume_point(path)
-        self._probe.fire("read", path)
+        self._probe.events.read.fire(path)
         if path not in self._reads:
             self._reads.add(path)
             self._record("read", path)

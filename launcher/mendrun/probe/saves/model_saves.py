@@ -26,7 +26,7 @@ _QUESTIONS, _TENSOR_QUESTIONS = 256, 2048
 _COUNTERS = ("global_step", "step", "iteration", "iter", "iter_num", "epoch")
 
 
-class Saves:
+class ModelSaves:
     """Follows each save of this process, from its `state_dict` call until it is held."""
 
     def __init__(self, probe: Probe, models: Models) -> None:
@@ -46,9 +46,9 @@ class Saves:
         self._hold_request = 0
         self._questions = 0
         probe.hooks.on_import("torch", self._hook_torch)
-        probe.on("exit", self._finish)
-        probe.on("rejoined", self._rejoined)
-        probe.on("locating_loop", self._note_loop_start)
+        probe.events.exit.listen(self._finish)
+        probe.events.rejoined.listen(self._rejoined)
+        probe.events.locating_loop.listen(self._note_loop_start)
 
     def _hook_torch(self, torch: Any) -> None:
         self._probe.hooks.wrap(torch.optim.Optimizer, "state_dict", after=self._took_optimizer)
@@ -86,7 +86,7 @@ class Saves:
         """Whether this is the training thread, after its first update."""
         if self.in_background or self._probe.rescue_folder:
             return False
-        self._probe.fire("writing")
+        self._probe.events.writing.fire()
         if self._updates != self._probe.updates:
             self._updates, self._is_considered = self._probe.updates, False
             self._modules, self._noted, self._counters = [], [], {}
@@ -96,13 +96,13 @@ class Saves:
         if self._begin() and len(self._modules) < _MOST_MODULES:
             self._modules.append(weakref.ref(module))
             self._is_considered = False
-            self._probe.fire("may_be_saving", False)
+            self._probe.events.may_be_saving.fire(False, None)
 
     def may_be_saving(self) -> None:
         """The job writes a file, or gives one its name."""
         if self._begin():
             model = self._last and self._last.updates == self._updates and self._saved_model
-            self._probe.fire("may_be_saving", bool(self._noted or self._modules), model or None)
+            self._probe.events.may_be_saving.fire(bool(self._noted or self._modules), model or None)
 
     def _took_optimizer(self, call: Call, _: Any) -> None:
         """Another thread or process may write this state much later, so note it now."""
@@ -126,8 +126,8 @@ class Saves:
             self._note_written()
         if len(self._written) < _MOST_UNHELD:
             self._written.add(path)
-        self._probe.on("backward", self._finish)
-        self._probe.on("stepped", self._finish)
+        self._probe.events.backward.listen(self._finish)
+        self._probe.events.stepped.listen(self._finish)
 
     def _note_written(self) -> None:
         taken = [each for each in (reference() for reference in self._modules) if each is not None]
@@ -149,17 +149,17 @@ class Saves:
     def _note(self, model: Model, records: list[OptimizerRecord], took_state: bool) -> None:
         probe = self._probe
         if records:
-            probe.fire("saving", model)
-            probe.on("updating", self._note_again)
-            probe.on("about_to_update", self._note_again)
+            probe.events.saving.fire(model)
+            probe.events.updating.listen(self._note_again)
+            probe.events.about_to_update.listen(self._note_again)
         self._noted += records
         self._saved_model = model
-        probe.fire("may_be_saving", took_state, model)
+        probe.events.may_be_saving.fire(took_state, model)
         self._last = Snapshot(
             probe.pid, probe.updates, time.time(), probe.rank, model.number, model.step, took_state
         )
         if records:
-            probe.fire("locating_loop", model)
+            probe.events.locating_loop.fire(model)
         self._append(fingerprints(records))
 
     def _note_loop_start(self, model: Model) -> None:
@@ -179,16 +179,16 @@ class Saves:
 
         A resumed job does the same before its first update, so either form proves the resume.
         """
-        self._probe.off("updating", self._note_again)
-        self._probe.off("about_to_update", self._note_again)
+        self._probe.events.updating.remove(self._note_again)
+        self._probe.events.about_to_update.remove(self._note_again)
         if self._last and self._last.updates == self._probe.updates:
             self._append(fingerprints(self._noted))
 
     def _finish(self, *_: Any) -> None:
         """Training has gone on, so whatever this thread was saving is complete."""
         probe = self._probe
-        probe.off("backward", self._finish)
-        probe.off("stepped", self._finish)
+        probe.events.backward.remove(self._finish)
+        probe.events.stepped.remove(self._finish)
         if not self._written or probe.crashed:
             return
         if probe.link.wait_for_reply(self._hold_request, 0) or len(self._unheld) > _MOST_UNHELD:
@@ -213,7 +213,7 @@ class Saves:
         is_due = probe.orders.prove and probe.updates and not probe.rescue_folder
         if is_due and self._questions < most:
             if not self.in_background:
-                probe.fire("replay_wanted")
+                probe.events.replay_wanted.fire()
             request = probe.link.new_id()
             is_current = self._updates == probe.updates
             probe.link.send(AboutToWrite(request, path, self._counters if is_current else {}))

@@ -17,8 +17,8 @@ class RepeatedLoads:
         self._rounds: set[str] = set()  # the calls and loop variables at each load
         self._first: Identity | None = None
         self._has_twin = False
-        probe.on("loaded_resume_point", self._note_load)
-        probe.on("optimizer_described", self._note_optimizer)
+        probe.events.loaded_resume_point.listen(self._note_load)
+        probe.events.optimizer_described.listen(self._note_optimizer)
 
     def _note_load(self, _: Any) -> None:
         if self._probe.orders.resume and not self._probe.orders.resume.in_process:

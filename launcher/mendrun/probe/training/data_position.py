@@ -8,7 +8,6 @@ from typing import Any
 
 from ..allowance import Allowance
 from ..context import Probe
-from ..hooks import Call
 from ..protocol import DataPass
 from .digests import Inputs, digest_now
 
@@ -25,10 +24,9 @@ class DataPosition:
         self._latest: _Pass | None = None
         self._trained_on: _Pass | None = None
         self._updates = 0  # when the latest gave its last batch
-        probe.on("batch_loaded", self._note)
 
-    def _note(self, call: Call, batch: Any) -> None:
-        iterator, own, updates = call.args[0], self._latest, self._probe.updates
+    def note(self, iterator: Any, batch: Any) -> None:
+        own, updates = self._latest, self._probe.updates
         if self._updates != updates:
             self._updates, self._trained_on = updates, own
         if own is None or own.iterator() is not iterator:

@@ -25,10 +25,10 @@ class DtypeObserver:
         self.hidden_scale = False
         self.undo: list[Callable[[], None]] = []
         probe.hooks.on_import("torch", self.hook_torch)
-        probe.on("backward", self.look_at_graph)
-        probe.on("nonfinite_loss", self.look_for_masked_labels)
-        probe.on("first_update", self.finish)
-        probe.on("describe", self.describe)
+        probe.events.backward.listen(self.look_at_graph)
+        probe.events.nonfinite_loss.listen(self.look_for_masked_labels)
+        probe.events.first_update.listen(self.finish)
+        probe.events.describe.listen(self.describe)
 
     def hook_torch(self, torch: Any) -> None:
         hooks = self.probe.hooks
@@ -77,7 +77,7 @@ class DtypeObserver:
         )
 
     def finish(self) -> None:
-        self.probe.off("backward", self.look_at_graph)
+        self.probe.events.backward.remove(self.look_at_graph)
         for undo in self.undo:
             undo()
 

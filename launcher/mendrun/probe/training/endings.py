@@ -10,7 +10,7 @@ from ..context import Probe
 from ..protocol import QuitAtNan, TrainingEnded
 from .models import Models
 from .nan_checks import NanChecks
-from .script.call_stack import Stack, current_stack, stack_of
+from .script.call_stack import CallStack, current_stack, stack_of
 from .script.variables import Variables
 
 
@@ -23,9 +23,9 @@ class Endings:
         self._is_told = False
         self._checks = NanChecks(probe)
         self._watched: Any = None  # the last loop that was looked at for them
-        probe.on("uncaught", self._crashed)
-        probe.on("variables_read", self._see_variables)
-        probe.on("first_update", self._watch_exit)
+        probe.events.uncaught.listen(self._crashed)
+        probe.events.variables_read.listen(self._see_variables)
+        probe.events.first_update.listen(self._watch_exit)
 
     def _crashed(self, error: BaseException) -> None:
         model = self._models.current
@@ -34,7 +34,7 @@ class Endings:
             if not any(loop.node is model.loop.node for loop in loops):
                 self._probe.link.send(TrainingEnded(model.number, None))
 
-    def _see_variables(self, stack: Stack, variables: Variables) -> None:
+    def _see_variables(self, stack: CallStack, variables: Variables) -> None:
         model = self._models.current
         if model is None or not model.step:
             self._losses = set(variables.tensors)
@@ -47,7 +47,7 @@ class Endings:
 
     def _watch_exit(self) -> None:
         self._probe.hooks.wrap(sys, "exit", before=lambda _: self._check(current_stack().variables))
-        self._probe.on("exit", self._check_globals)
+        self._probe.events.exit.listen(self._check_globals)
 
     def _check_globals(self) -> None:
         main = vars(sys.modules["__main__"])

@@ -32,7 +32,7 @@ class EngineCalls:
             if not self._is_needed and variable._execution_engine is ours:
                 variable._execution_engine = original
 
-        self._probe.on("first_update", leave)
+        self._probe.events.first_update.listen(leave)
 
     def _running(self, call: Call) -> None:
         frames = outwards(sys._getframe())

@@ -27,7 +27,7 @@ class FirstUpdates:
         self._looks: dict[Model, FirstUpdate] = {}
         self._loaded = LoadedWeights(probe)
         probe.hooks.on_import("torch", self._hook_torch)
-        probe.on("read", self._note_read)
+        probe.events.read.listen(self._note_read)
 
     def _hook_torch(self, torch: Any) -> None:
         self._probe.hooks.wrap(torch.optim.Optimizer, "state_dict", after=self._note_state)
@@ -36,7 +36,7 @@ class FirstUpdates:
     def _note_read(self, path: str) -> None:
         self._last_read, self._gave_empty_state = path, False
         if self._probe.orders.resume and not self._probe.updates:
-            self._probe.on("backward", self._look_early)
+            self._probe.events.backward.listen(self._look_early)
 
     def _note_state(self, call: Call, _: Any) -> None:
         self._gave_empty_state = not call.args[0].state
@@ -49,7 +49,7 @@ class FirstUpdates:
 
     def _look_early(self, *_: Any) -> None:
         """A compiled update runs no hook, so it is seen only after it has changed the weights."""
-        self._probe.off("backward", self._look_early)
+        self._probe.events.backward.remove(self._look_early)
         self._at_backward = fingerprints(list(self._models.records.values()))
 
     def look(self, record: OptimizerRecord, is_late: bool = False) -> None:
@@ -101,10 +101,10 @@ class FirstUpdates:
         request = probe.link.new_id() if waits else None
         probe.link.send(update._replace(id=request, batches=batches, setup=probe.setup()))
         if is_first:
-            probe.fire("first_update")
+            probe.events.first_update.fire()
         reply = None if request is None else probe.link.wait_for_reply(request)
         if probe.orders.prove:
-            probe.fire("replay_begins", record.model, reply)
+            probe.events.replay_begins.fire(record.model, reply)
 
 
 def _may_join(other: OptimizerRecord, first: OptimizerRecord) -> bool:

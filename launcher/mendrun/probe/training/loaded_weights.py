@@ -18,7 +18,7 @@ class LoadedWeights:
 
     def __init__(self, probe: Probe) -> None:
         self._loaded: set[tuple[Any, ...]] = set()
-        probe.on("loaded_resume_point", self._note)
+        probe.events.loaded_resume_point.listen(self._note)
 
     def _note(self, loaded: Any) -> None:
         self._loaded.update(_keys(device.readable(list(_tensors(loaded)))))

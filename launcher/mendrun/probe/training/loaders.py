@@ -7,6 +7,7 @@ from typing import Any
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import EmptyPass, LoaderWorkers
+from .data_position import DataPosition
 
 MOST_REPORTS = 100
 
@@ -16,15 +17,17 @@ class Loaders:
 
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
+        self.position = DataPosition(probe)
         self.batch_sizes: set[int] = set()
         self.workers = 0
         self.batches = 0
         self.passes = 0
         self.open_pass: tuple[int, Any] | None = None  # a pass that has not yielded yet
         probe.hooks.on_import("torch.utils.data.dataloader", self.hook_loaders)
-        probe.on("describe", self.describe)
-        probe.on("activity", lambda facts: facts.update(batches=self.batches))
-        probe.on("exit", self.close_pass)
+        probe.events.batch_loaded.listen(self.position.note)
+        probe.events.describe.listen(self.describe)
+        probe.events.activity.listen(lambda facts: facts.update(batches=self.batches))
+        probe.events.exit.listen(self.close_pass)
 
     def hook_loaders(self, module: Any) -> None:
         wrap = self.probe.hooks.wrap
@@ -62,8 +65,8 @@ class Loaders:
 
     def yielded(self, call: Call, batch: Any) -> None:
         self.batches += 1
-        self.probe.fire("batch_loaded", call, batch)
         self.open_pass = None
+        self.probe.events.batch_loaded.fire(call.args[0], batch)
 
     def close_pass(self) -> None:
         if self.open_pass and not self.probe.updates and self.passes < MOST_REPORTS:

@@ -18,7 +18,7 @@ from ..hooks import Call
 from ..protocol import Fingerprint, Identity, OptimizerCreated, OptimizerReplaced, Reply
 from .identity import announce_training, describe_training
 from .script.call_stack import current_stack
-from .script.source_loops import Loop
+from .script.source_loops import SourceLoop
 
 # After this many updates in a row, an optimizer is no longer taking turns with the lead.
 _MOST_TURNS = 100
@@ -37,8 +37,8 @@ class Model:
         self.is_announced = False  # until then, its number is only this process's guess
         self.is_next_stage = False  # an earlier loop has trained its weights too
         self.update_stack: list[Line] = []  # the user's, at its first update
-        self.outer_loops: list[Loop] = []  # over folds or trials
-        self.loop: Loop | None = None  # the outermost of its own, at its last recorded step
+        self.outer_loops: list[SourceLoop] = []  # over folds or trials
+        self.loop: SourceLoop | None = None  # the outermost of its own, at its last recorded step
 
 
 class OptimizerRecord:
@@ -49,7 +49,7 @@ class OptimizerRecord:
         self.optimizer = weakref.ref(optimizer)
         self.loops: list[ForLoop] = enclosing_loops()
         self.identity = Identity()  # of the training that it would begin
-        self.outer_loops: list[Loop] = []
+        self.outer_loops: list[SourceLoop] = []
         self.model: Model | None = None
         self.storages: dict[int, Any] = {}
         self.turns = 0  # updates since the lead's last one
@@ -80,7 +80,7 @@ class Models:
         self._awaited: Model | None = None  # a framework's, until its first update
         self._descriptions = Allowance(most=200, refill_seconds=1)
         probe.hooks.on_import("torch", self._hook_torch)
-        probe.on("rejoined", self._forget_models)
+        probe.events.rejoined.listen(self._forget_models)
 
     def _hook_torch(self, torch: Any) -> None:
         self._probe.hooks.wrap(torch.optim.Optimizer, "__init__", after=self._made)
@@ -102,8 +102,8 @@ class Models:
             settings.update({f"{k} of group {index}" if index else k: v for k, v in own.items()})
         record.identity = describe_training(self._probe, parameters_of(optimizer), settings)
         record.outer_loops = current_stack(with_variables=False).loops()
-        self._probe.fire("optimizer_described", record.identity)
-        self._probe.fire("training_may_begin")
+        self._probe.events.optimizer_described.fire(record.identity)
+        self._probe.events.training_may_begin.fire()
 
     def announce(self, record: OptimizerRecord, fingerprints: tuple[Fingerprint, ...]) -> None:
         """Before the first update of its model."""
@@ -185,7 +185,7 @@ class Models:
             self._probe.link.send(OptimizerReplaced(model.number))
         if model.lead() is None:
             model.lead = weakref.ref(record)
-        self._probe.fire("optimizer_joined", record)
+        self._probe.events.optimizer_joined.fire(record)
 
     def leads(self, record: OptimizerRecord) -> bool:
         """Called after each update: whether it counts as a step of the record's model."""

@@ -50,12 +50,12 @@ class Steps:
         probe.hooks.on_import("torch", self._hook_torch)
         probe.hooks.on_import("torch.distributed.fsdp.sharded_grad_scaler", self._hook_sharded)
         EngineCalls(probe, self._engine_backward)
-        probe.on("writing", self._catch_up)
-        probe.on("saving", lambda _: self._flush())
-        probe.on("crash", self._readback.salvage)
-        probe.on("loss_is_void", lambda: self._losses.clear())
-        probe.on("update_dropped", self._note_dropped)
-        probe.on("exit", self._finish)
+        probe.events.writing.listen(self._catch_up)
+        probe.events.saving.listen(lambda _: self._flush())
+        probe.events.crash.listen(self._readback.salvage)
+        probe.events.loss_is_void.listen(lambda: self._losses.clear())
+        probe.events.update_dropped.listen(self._note_dropped)
+        probe.events.exit.listen(self._finish)
 
     def _hook_torch(self, torch: Any) -> None:
         from torch.optim import optimizer
@@ -119,10 +119,10 @@ class Steps:
         self._saw_backward, self.managed = True, False
         self._batches += 1
         if self._batches == 1:
-            self._probe.fire("backward", root, unscaled is not None)
-        self._probe.fire("micro_batch", root)
+            self._probe.events.backward.fire(root, unscaled is not None)
+        self._probe.events.micro_batch.fire(root)
         loss = root if unscaled is None else unscaled
-        self._probe.fire("loss", loss, may_be_loss)
+        self._probe.events.loss.fire(loss, may_be_loss)
         if may_be_loss and root.numel() == 1:
             self._note_loss(root, loss)
         if not self._probe.updates and self._bare_weights is None:
@@ -142,7 +142,7 @@ class Steps:
         value = device.scalar(loss, wait=self._bad_steps >= 2 and not self._learns)
         if isinstance(value, float):
             if not math.isfinite(value):
-                self._probe.fire("nonfinite_loss", root)
+                self._probe.events.nonfinite_loss.fire(root)
         elif value is None:
             return
         else:
@@ -165,17 +165,17 @@ class Steps:
         if not self._saw_backward and _is_dummy(optimizer):
             return
         if not (kwargs.get("closure") or any(map(callable, args[1:]))):
-            self._probe.fire("changing_weights")
+            self._probe.events.changing_weights.fire()
         if not self.managed and (self._lead() is not optimizer or self._probe.link.is_forked):
             self._prepare(optimizer)
         if self._bad_steps % _GRADIENT_CHECK_STEPS == 1 and not self._learns:
             self._learns = device.has_useful_gradients(parameters_of(optimizer))
-        self._probe.fire("updating", optimizer)
+        self._probe.events.updating.fire(optimizer)
 
     def _after_update(self, optimizer: Any, *_: Any) -> None:
         if not self._saw_backward and _is_dummy(optimizer):
             return
-        self._probe.fire("updated", optimizer)
+        self._probe.events.updated.fire(optimizer)
         if self.managed:
             self._applied = True
             # A fused optimizer is always called, and skips the update on the device.
@@ -202,7 +202,7 @@ class Steps:
         self.managed, self._applied, self._overflow = True, False, 0.0
         self._managed_by = None
         self._prepare(innermost(optimizer))
-        self._probe.fire("about_to_update")
+        self._probe.events.about_to_update.fire()
 
     def end_managed(self, optimizer: Any, skipped: Any, scale: Any) -> None:
         self.managed, self._managed_by = False, None
@@ -223,7 +223,7 @@ class Steps:
         probe.link.send_step(
             protocol.pack_step(probe.pid, model.number, step, time.time(), loss, 0, rate, 1, flags)
         )
-        probe.fire("stepped")
+        probe.events.stepped.fire()
         return True
 
     def _close_step(self, record: OptimizerRecord, skipped: Any, scale: Any) -> None:
@@ -245,7 +245,7 @@ class Steps:
         probe.step = model.step = model.step + 1
         self._lead, self._usual_batches = record.optimizer, max(self._usual_batches, self._batches)
         self._send(model.number, _rate_of(record.optimizer()), 0, skipped, scale)
-        probe.fire("stepped")
+        probe.events.stepped.fire()
 
     # Reports.
 
@@ -291,7 +291,7 @@ class Steps:
         record = (self._probe.pid, model, step, when, loss, scale, rate, batches, flags)
         self._probe.link.send_step(protocol.pack_step(*record))
         if self._bad_steps:
-            self._probe.fire("bad_steps", self._bad_steps)
+            self._probe.events.bad_steps.fire(self._bad_steps)
 
     def _flush(self) -> None:
         if self._torch is not None and not device.is_capturing():

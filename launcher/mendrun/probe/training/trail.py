@@ -13,6 +13,7 @@ from typing import Any
 from .. import device, protocol
 from ..allowance import Allowance
 from ..context import Probe
+from ..events import Subscriptions
 from ..frames import user_frames
 from ..protocol import NONE, TRAIL_STEPS, Reply, TrailStep
 from .data_position import DataPosition
@@ -21,7 +22,7 @@ from .first_input import FirstInput
 from .identity import sampled_weights
 from .models import Model, Models, OptimizerRecord, parameters_of
 from .schedules import Schedules
-from .script.call_stack import Stack, current_stack
+from .script.call_stack import CallStack, current_stack
 from .script.steering import copies_for_later, steering_names
 from .script.variables import Variables, global_generators
 
@@ -29,14 +30,14 @@ _MOST_LOSSES, _MOST_RATES, _GRADIENT_VALUES = 512, 16, 8
 _MOST_THROWAWAY_STEPS = 100
 
 
-class Draft:
+class TrailDraft:
     """A TrailStep whose numbers may still be on a GPU."""
 
     def __init__(self) -> None:
         self.fields: dict[str, Any] = {}
         self.values = LateValues()
         self.passes = 0
-        self.stack = Stack([], {})
+        self.stack = CallStack([], {})
         self.owners: dict[str, type] = {}  # of its variables
         self.bounds: dict[Any, str] = {}  # of each of its loops
 
@@ -65,19 +66,19 @@ class Draft:
         )
 
 
-class Trail:
+class TrailRecorder:
     """Listens to the steps only while it records."""
 
-    def __init__(self, probe: Probe, models: Models) -> None:
+    def __init__(self, probe: Probe, models: Models, position: DataPosition) -> None:
         self._probe = probe
         self._models = models
         self._schedules = Schedules(probe)
-        self._data = DataPosition(probe)
+        self._data = position
         self._first_input = FirstInput(probe)
         self._saves = Allowance(most=200, refill_seconds=1)
         self._other_writes = Allowance()
-        self._draft = Draft()
-        self._unread: list[Draft] = []
+        self._draft = TrailDraft()
+        self._unread: list[TrailDraft] = []
         self._until: dict[Model, int] = {}  # the last step to record after a write
         self._opening_steps = TRAIL_STEPS  # still to record, since a training may have begun
         self._marked: tuple[Any, ...] = ()
@@ -89,30 +90,28 @@ class Trail:
         self.objects: Callable[[], dict[str, Any]] | None = None
         self.lost_by_resume: Callable[[], str] = str
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
-        self._listeners: dict[str, Any] = {
-            "loss": self._note_pass,
-            "updating": self._note_update,
-            "stepped": self._end_step,
-        }
+        self._step_listeners = Subscriptions()
+        self._step_listeners.add(probe.events.loss, self._note_pass)
+        self._step_listeners.add(probe.events.updating, self._note_update)
+        self._step_listeners.add(probe.events.stepped, self._end_step)
         probe.hooks.on_import("torch", lambda _: self._listen())
-        probe.on("training_may_begin", self._begin_training)
-        probe.on("may_be_saving", self.note_write)
-        probe.on("replay_begins", self._begin_replay)
-        probe.on("replay_wanted", self._send_replay)
-        probe.on("crash", self._send_finished)
-        probe.on("exit", self._finish)
+        probe.events.training_may_begin.listen(self._begin_training)
+        probe.events.may_be_saving.listen(self.note_write)
+        probe.events.replay_begins.listen(self._begin_replay)
+        probe.events.replay_wanted.listen(self._send_replay)
+        probe.events.crash.listen(self._send_finished)
+        probe.events.exit.listen(self._finish)
 
     def _begin_training(self) -> None:
         self._random_at_start = global_generators()
         self._generators_at_start = Variables(self.objects()).generators if self.objects else {}
         self._opening_steps = TRAIL_STEPS
-        self._draft = Draft()
+        self._draft = TrailDraft()
         self._first_input.take()
         self._listen()
 
     def _listen(self) -> None:
-        for moment, listener in self._listeners.items():
-            self._probe.on(moment, listener)
+        self._step_listeners.start()
         if self.objects is None and not self._draft.passes:
             self._first_input.watch()
 
@@ -149,9 +148,9 @@ class Trail:
             for readable in device.readable([loss]):
                 draft.values.add_floats("losses", readable)
 
-    def _look(self, draft: Draft) -> None:
+    def _look(self, draft: TrailDraft) -> None:
         """Note the variables and the random state."""
-        stack = current_stack() if self.objects is None else Stack([], self.objects())
+        stack = current_stack() if self.objects is None else CallStack([], self.objects())
         optimizers = _optimizers(self._models.records.values())
         named = {**stack.variables, **self._schedules.by_metric(optimizers)}
         trained = [each for optimizer in optimizers for each in parameters_of(optimizer)]
@@ -168,10 +167,10 @@ class Trail:
             passes=self._data.open_passes(),
             slow_passes=self._data.open_passes(only_slow=True),
         )
-        draft.stack = Stack(stack.places, {})
+        draft.stack = CallStack(stack.places, {})
         draft.owners = variables.owners
         draft.bounds = {loop.node: loop.bounds(stack.variables) for loop in stack.loops()}
-        self._probe.fire("variables_read", stack, variables)
+        self._probe.events.variables_read.fire(stack, variables)
 
     def _note_update(self, optimizer: Any) -> None:
         draft = self._draft
@@ -184,7 +183,7 @@ class Trail:
             draft.values.add_floats("gradients", sample(gradient, _GRADIENT_VALUES))
 
     def _end_step(self) -> None:
-        model, draft, self._draft = self._models.current, self._draft, Draft()
+        model, draft, self._draft = self._models.current, self._draft, TrailDraft()
         assert model is not None
         follows_write = model.step <= self._until.get(model, 0)
         if draft.passes and (follows_write or model.step <= TRAIL_STEPS):
@@ -202,14 +201,13 @@ class Trail:
             self._listen()
         else:
             self._first_input.take()
-            for moment, listener in self._listeners.items():
-                self._probe.off(moment, listener)
+            self._step_listeners.stop()
 
-    def _has_drawn(self, draft: Draft) -> bool:
+    def _has_drawn(self, draft: TrailDraft) -> bool:
         now = draft.fields["random"]
         return any(now.get(name) != state for name, state in self._random_at_start.items())
 
-    def _complete(self, draft: Draft, model: Model, step: int, **fields: Any) -> None:
+    def _complete(self, draft: TrailDraft, model: Model, step: int, **fields: Any) -> None:
         probe, loops = self._probe, draft.stack.loops(model.outer_loops)
         optimizers = _optimizers(self._models.of(model))
         if loops:
@@ -271,7 +269,7 @@ class Trail:
             self._listen()
 
     def _mark(self, model: Model, step: int) -> None:
-        draft, lead = Draft(), model.lead()
+        draft, lead = TrailDraft(), model.lead()
         self._look(draft)
         parameters = parameters_of(lead and lead.optimizer())
         draft.values.add_digest("weights", sampled_weights(parameters))
@@ -281,7 +279,7 @@ class Trail:
     def send_state(self) -> None:
         """For a training that was resumed at its end, and so has no step to replay."""
         if self._probe.orders.prove and not self._has_sent_state:
-            self._has_sent_state, draft = True, Draft()
+            self._has_sent_state, draft = True, TrailDraft()
             self._look(draft)
             draft.fields.update(pid=self._probe.pid, rank=self._probe.rank, time=time.time())
             draft.fields.update(
@@ -295,7 +293,7 @@ class Trail:
 
         Its `samples` are given if the job has gone past that step.
         """
-        model, draft = self._models.current, Draft()
+        model, draft = self._models.current, TrailDraft()
         if model is None:
             return
         # The GPU will never compute what later steps have recorded.
@@ -310,7 +308,7 @@ class Trail:
 
     def end_early(self) -> None:
         """The process is about to end, in a step that is being recorded."""
-        model, draft, self._draft = self._models.current, self._draft, Draft()
+        model, draft, self._draft = self._models.current, self._draft, TrailDraft()
         if model is not None and draft.passes:
             self._complete(draft, model, model.step + 1, is_partial=True)
             self._send_finished(wait=True)
@@ -322,7 +320,7 @@ class Trail:
         if any(self._is_replay(draft) for draft in self._unread):
             self._send_finished(wait=True)
 
-    def _is_replay(self, draft: Draft) -> bool:
+    def _is_replay(self, draft: TrailDraft) -> bool:
         fields = draft.fields
         is_whole_step = not (fields.get("is_write") or fields.get("is_partial"))
         return self._probe.orders.prove and is_whole_step and fields["step"] <= TRAIL_STEPS
@@ -335,7 +333,10 @@ class Trail:
                 if self._is_replay(drafts.pop(0)):
                     probe.link.send(step)
             self._unread[:0] = drafts
-        (probe.on if self._unread else probe.off)("stepped", self._send_finished)
+        if self._unread:
+            probe.events.stepped.listen(self._send_finished)
+        else:
+            probe.events.stepped.remove(self._send_finished)
 
     def _finish(self) -> None:
         if self._unread and self._probe.can_read(self._gpu):

@@ -24,11 +24,11 @@ class Weights:
         self._trained: weakref.WeakSet[TrainedWeights] = weakref.WeakSet()
         self._with_buffers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         probe.hooks.on_import("torch", self._hook_torch)
-        probe.on("optimizer_joined", self._adopt)
-        probe.on("bad_steps", self._check_after)
-        probe.on("saving", self._check)
-        probe.on("rejoined", self._forget)
-        probe.on("exit", self._check_at_exit)
+        probe.events.optimizer_joined.listen(self._adopt)
+        probe.events.bad_steps.listen(self._check_after)
+        probe.events.saving.listen(self._check)
+        probe.events.rejoined.listen(self._forget)
+        probe.events.exit.listen(self._check_at_exit)
 
     def _hook_torch(self, torch: Any) -> None:
         register = torch.nn.modules.module.register_module_buffer_registration_hook

@@ -9,8 +9,8 @@ from typing import Any
 from ...context import Probe
 from ...hooks import Call
 from ...training.steps import Steps
-from ...training.trail import Trail
-from ..driver import LoopHooks
+from ...training.trail import TrailRecorder
+from ..driver import LoopDriver
 from ..training_loop import TrainingLoop, own_objects
 
 _FILE_NAME = "ep{epoch}-ba{batch}-rank{rank}.pt"
@@ -25,12 +25,12 @@ _FULL_RESUME = {
 }
 
 
-class Composer:
+class ComposerHooks:
     """Hooks Composer's Trainer."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
         self._probe = probe
-        self._loop = LoopHooks(probe, steps.models, trail, "load_path")
+        self._loop = LoopDriver(probe, steps.models, trail, "load_path")
         self._is_resumable = False  # only a trainer's first fit is, since it loads as it is made
         probe.hooks.on_import("composer.trainer.trainer", self._hook_trainer)
 

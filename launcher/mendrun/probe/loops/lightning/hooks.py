@@ -13,8 +13,8 @@ from ...hooks import Call
 from ...options.framework_settings import expose
 from ...rescue.kept_states import from_texts, keep_states, kept_states
 from ...training.steps import Steps
-from ...training.trail import Trail
-from ..driver import LoopHooks
+from ...training.trail import TrailRecorder
+from ..driver import LoopDriver
 from ..training_loop import AT_FIRST_BATCH, AT_ITERATOR
 from .best_checkpoints import BestCheckpoints
 from .loop import METRICS_KEY, RANDOM_KEY, LightningLoop, close_batch, has_plateau_metrics
@@ -22,12 +22,12 @@ from .loop import METRICS_KEY, RANDOM_KEY, LightningLoop, close_batch, has_plate
 _SETTINGS = ("max_epochs", "max_steps", "accumulate_grad_batches", "gradient_clip_val")
 
 
-class Lightning:
+class LightningHooks:
     """Hooks Fabric, Trainer and the loop over an epoch's batches."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
         self._probe = probe
-        self._loop = LoopHooks(probe, steps.models, trail, "ckpt_path")
+        self._loop = LoopDriver(probe, steps.models, trail, "ckpt_path")
         self._best = BestCheckpoints(probe)
         self._is_stage_due = self._sees_updates = self._is_batch_open = False
         self._is_epoch_resumed = False
@@ -122,7 +122,7 @@ class Lightning:
         if is_resumed and has_plateau_metrics(call.args[0].trainer):
             _end_restart(call.args[0])  # or Lightning would not step its ReduceLROnPlateau
         if self._loop.rescuer:
-            self._loop.rescuer.state.wait_for_queued_update()
+            self._loop.rescuer.boundary.wait_for_queued_update()
 
     def _epoch_ended(self, call: Call, _: None) -> None:
         self._loop.after_step(call.args[0].trainer, is_epoch_end=True)

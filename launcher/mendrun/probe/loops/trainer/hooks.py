@@ -11,11 +11,11 @@ from typing import Any
 from ...context import Probe
 from ...frames import outwards
 from ...hooks import Call
-from ...options.framework_settings import edited, flatten, settle
+from ...options.framework_settings import edited, flatten, report_settings
 from ...protocol import SavingCallback
 from ...training.steps import Steps
-from ...training.trail import Trail
-from ..driver import LoopHooks
+from ...training.trail import TrailRecorder
+from ..driver import LoopDriver
 from .loop import TrainerLoop, no_batches
 
 TRAINER_SETTINGS = (
@@ -36,12 +36,12 @@ _NOT_TRAINING = re.compile(
 _STEP_END = "_maybe_log_save_evaluate"
 
 
-class HuggingFaceTrainer:
+class TrainerHooks:
     """Hooks TrainingArguments and Trainer."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: Trail) -> None:
+    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
         self.probe = probe
-        self.loop = LoopHooks(probe, steps.models, trail, "resume_from_checkpoint")
+        self.loop = LoopDriver(probe, steps.models, trail, "resume_from_checkpoint")
         self.is_resume_prepared = False
         self.is_trial = False
         self.starting: Any = None  # the trainer whose loop is about to begin
@@ -56,13 +56,13 @@ class HuggingFaceTrainer:
     def training_arguments(self, call: Call) -> None:
         arguments = call.args[0]
         values = {name: getattr(arguments, name, None) for name in TRAINER_SETTINGS}
-        for name, value in settle(self.probe, "TrainingArguments", values).items():
+        for name, value in report_settings(self.probe, "TrainingArguments", values).items():
             setattr(arguments, name, value)
         if isinstance(arguments.deepspeed, dict):
             # Trainer compares this with its own arguments before DeepSpeed sees it.
             flat = flatten(arguments.deepspeed)
             explicit = {key: value for key, value in flat.items() if value != "auto"}
-            edits = settle(self.probe, "DeepSpeed", explicit)
+            edits = report_settings(self.probe, "DeepSpeed", explicit)
             arguments.deepspeed = edited(arguments.deepspeed, edits)
 
     def hook_trainer(self, module: Any) -> None:
@@ -110,10 +110,10 @@ class HuggingFaceTrainer:
     def before_on_save(self, call: Call) -> None:
         name = f"checkpoint-{call.get('state').global_step}"
         self.saved_in = os.path.abspath(os.path.join(call.get("args").output_dir, name)) + os.sep
-        self.probe.on("file_event", self.note_saving_callback)
+        self.probe.events.file_event.listen(self.note_saving_callback)
 
     def after_on_save(self, *_: Any) -> None:
-        self.probe.off("file_event", self.note_saving_callback)
+        self.probe.events.file_event.remove(self.note_saving_callback)
 
     def note_saving_callback(self, path: str) -> None:
         frames = outwards(sys._getframe()) if path.startswith(self.saved_in) else ()

@@ -149,11 +149,11 @@ class TrainerLoop(TrainingLoop):
             if is_inside and threading.get_ident() == thread and not os.path.lexists(path):
                 made[path] = None
 
-        self._probe.on("file_event", note)
+        self._probe.events.file_event.listen(note)
         try:
             yield
         finally:
-            self._probe.off("file_event", note)
+            self._probe.events.file_event.remove(note)
             for path in sorted(made, reverse=True):
                 with suppress(OSError):
                     _move_or_remove(path, checkpoint + path[len(home) :])

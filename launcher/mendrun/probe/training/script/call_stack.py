@@ -18,25 +18,25 @@ from ...frames import (
     user_frames,
     variables_of,
 )
-from .source_loops import Loop, loops_at
+from .source_loops import SourceLoop, loops_at
 from .variables import bytes_digest
 
 Place = tuple[Any, int]  # a frame's code, and its line
 
 
-class Stack(NamedTuple):
+class CallStack(NamedTuple):
     """The calls that lead to one moment of a training, outermost first."""
 
     places: list[Place]
     variables: dict[str, Any]  # by `function:name`
 
-    def loops(self, outside: Iterable[Loop] = ()) -> list[Loop]:
+    def loops(self, outside: Iterable[SourceLoop] = ()) -> list[SourceLoop]:
         """`outside` has those over folds or trials, in which the training was made."""
         known = {id(loop.node) for loop in outside}
         found = (loop for code, line in self.places for loop in loops_at(code, line))
         return [loop for loop in found if id(loop.node) not in known]
 
-    def name_of(self, loop: Loop) -> str:
+    def name_of(self, loop: SourceLoop) -> str:
         """The same for one call of that loop in any launch."""
         lines = []
         for code, line in self.places:
@@ -46,7 +46,7 @@ class Stack(NamedTuple):
         return bytes_digest(repr((lines, loop.node.lineno)).encode())
 
 
-def current_stack(with_variables: bool = True) -> Stack:
+def current_stack(with_variables: bool = True) -> CallStack:
     frames = [frame for frame in outwards(sys._getframe()) if _may_train(frame.f_code)][::-1]
     variables = {}
     for frame in frames if with_variables else ():
@@ -54,7 +54,7 @@ def current_stack(with_variables: bool = True) -> Stack:
         if not is_library(code.co_filename) or loops_at(code, frame.f_lineno):
             named = variables_of(frame).items()
             variables.update({f"{code.co_name}:{name}": value for name, value in named})
-    return Stack([(frame.f_code, frame.f_lineno) for frame in frames], variables)
+    return CallStack([(frame.f_code, frame.f_lineno) for frame in frames], variables)
 
 
 class OuterObjects:
@@ -71,11 +71,11 @@ class OuterObjects:
         return {name: reference() for name, reference in self._references.items()}
 
 
-def stack_of(error: BaseException) -> Stack:
+def stack_of(error: BaseException) -> CallStack:
     import traceback
 
     places = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return Stack([place for place in places if _may_train(place[0])], {})
+    return CallStack([place for place in places if _may_train(place[0])], {})
 
 
 def _may_train(code: Any) -> bool:

@@ -14,7 +14,7 @@ _NAN_TEST = re.compile(r"isnan|isinf|isfinite")
 _EXIT_CALLS = ("exit", "_exit", "quit")
 
 
-class Loop(NamedTuple):
+class SourceLoop(NamedTuple):
     """A `for` or `while` statement that is running."""
 
     function: str
@@ -63,13 +63,13 @@ class Loop(NamedTuple):
         return range(self.node.lineno, max(ends, default=0) + 1)
 
 
-def loops_at(code: Any, line: int) -> list[Loop]:
+def loops_at(code: Any, line: int) -> list[SourceLoop]:
     """Outermost first. A file is parsed only if the bytecode shows a loop around that line."""
     if not any(line in lines for lines in _repeated_lines(code)):
         return []
     is_module = code.co_name == "<module>"
     return [
-        Loop(code.co_name, node)
+        SourceLoop(code.co_name, node)
         for node in loops_in(code.co_filename)
         if node.lineno < line <= (node.end_lineno or 0)
         and (is_module or node.lineno > code.co_firstlineno)

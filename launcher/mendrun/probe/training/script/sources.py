@@ -26,9 +26,9 @@ class SourceFiles:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._inputs: dict[str, None] = {}
-        probe.on("opened", self._note)
-        probe.on("read", self._note)
-        probe.on("first_update", self._report_soon)
+        probe.events.opened.listen(self._note)
+        probe.events.read.listen(self._note)
+        probe.events.first_update.listen(self._report_soon)
 
     def _note(self, file: Any) -> None:
         path = os.fsdecode(file)
@@ -38,17 +38,17 @@ class SourceFiles:
 
     def _report_soon(self) -> None:
         """A relaunch leaves the search of all modules until its first step is done."""
-        self._probe.off("read", self._note)
-        self._probe.off("opened", self._note)
+        self._probe.events.read.remove(self._note)
+        self._probe.events.opened.remove(self._note)
         if self._probe.orders.prove:
-            self._probe.on("backward", self._report)
-            self._probe.on("exit", self._report)
+            self._probe.events.backward.listen(self._report)
+            self._probe.events.exit.listen(self._report)
         else:
             self._report()
 
     def _report(self, *_: Any) -> None:
-        self._probe.off("backward", self._report)
-        self._probe.off("exit", self._report)
+        self._probe.events.backward.remove(self._report)
+        self._probe.events.exit.remove(self._report)
         code = [os.path.abspath(file) for file in own_files()[:_MOST_FILES]]
         inputs = [path for path in self._inputs if path not in code]
         self._probe.link.send(Sources(tuple(code), tuple(inputs)))

@@ -18,7 +18,7 @@ from .source_loops import loops_in
 _START = re.compile(r"(?:[\w.]+\.)?(\w+)( \+ 1)?")
 
 
-class _Loop(NamedTuple):
+class _LoopAtDepth(NamedTuple):
     """A loop that is running, in the frame at this depth."""
 
     depth: int
@@ -53,10 +53,10 @@ def _start_of(loop: ast.For) -> re.Match[str] | None:
     return None
 
 
-def _loops(stack: list[Line]) -> list[_Loop]:
+def _loops(stack: list[Line]) -> list[_LoopAtDepth]:
     """Outermost first."""
     return [
-        _Loop(depth, node)
+        _LoopAtDepth(depth, node)
         for depth, (path, line) in enumerate(stack)
         for node in loops_in(path)
         if node.lineno < line <= (node.end_lineno or 0)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ...frames import is_library
 from ...source import parse
-from .call_stack import Stack
+from .call_stack import CallStack
 from .source_loops import last_name, loops_at, walk
 from .sources import own_files
 from .variables import Variables
@@ -22,7 +22,7 @@ _BLOCKS = (ast.For, ast.While, ast.If, ast.With, ast.Try)
 
 
 def steering_names(
-    names: Collection[str], stack: Stack, owners: Mapping[str, type]
+    names: Collection[str], stack: CallStack, owners: Mapping[str, type]
 ) -> tuple[str, ...]:
     files = {name: list(_files_of(name, stack, owners)) for name in names}
     names = [name for name in names if files[name] and not _is_overwritten(name, stack)]
@@ -34,7 +34,7 @@ def steering_names(
     return tuple(filter(DataFlow(map(parse, paths)).steers, names))
 
 
-def _is_overwritten(name: str, stack: Stack) -> bool:
+def _is_overwritten(name: str, stack: CallStack) -> bool:
     """Whether the loop sets this variable anew before it reads it, as it does a score."""
     function, _, word = name.partition(":")
     for code, line in stack.places:
@@ -64,7 +64,7 @@ def _uses(word: str, roots: Iterable[ast.AST], after: int = 0) -> list[ast.Name]
     return sorted((n for n in found if n.lineno >= after), key=lambda n: (n.lineno, n.col_offset))
 
 
-def copies_for_later(stack: Stack, variables: Variables) -> tuple[str, ...]:
+def copies_for_later(stack: CallStack, variables: Variables) -> tuple[str, ...]:
     """Copies of the weights that the job will load or return, as it does its best ones."""
     found = []
     for name in variables.copies:
@@ -79,7 +79,7 @@ def _last_part(name: str) -> str:
     return name.rpartition(":")[2].rpartition(".")[2]
 
 
-def _files_of(name: str, stack: Stack, owners: Mapping[str, type]) -> Iterator[str]:
+def _files_of(name: str, stack: CallStack, owners: Mapping[str, type]) -> Iterator[str]:
     """That of its function, and those of its owner's classes."""
     kinds = owners[name].__mro__ if name in owners else ()
     modules = [kind.__module__ for kind in kinds]

@@ -1,0 +1,128 @@
+"""Lists the moments that the probe's parts tell each other of, each with what a listener gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from .protocol import Identity, Reply, RescueCommand
+
+if TYPE_CHECKING:
+    from .training.models import Model, OptimizerRecord
+    from .training.script.call_stack import CallStack
+    from .training.script.variables import Variables
+
+Listener = TypeVar("Listener", bound=Callable[..., object])
+Plain = Callable[[], object]
+Tensor = Any
+Optimizer = Any
+OnError = Callable[[Callable[..., object], Exception], None]
+
+
+class Event(Generic[Listener]):
+    """Calls its listeners in the order in which they came, and removes one that raises."""
+
+    __slots__ = ("_on_error", "listeners")
+
+    def __init__(self, on_error: OnError) -> None:
+        self._on_error = on_error
+        self.listeners: tuple[Listener, ...] = ()
+
+    def listen(self, listener: Listener) -> None:
+        if listener not in self.listeners:
+            self.listeners = (*self.listeners, listener)
+
+    def remove(self, listener: Listener) -> None:
+        """Removes a listener that is done, since each one on a step costs the job time."""
+        self.listeners = tuple(each for each in self.listeners if each != listener)
+
+    if TYPE_CHECKING:
+        fire: Listener
+    else:
+
+        def fire(self, *args):
+            for listener in self.listeners:
+                try:
+                    listener(*args)
+                except Exception as error:  # whatever went wrong, it is not the job's problem
+                    self._on_error(listener, error)
+                    self.remove(listener)
+
+
+class Subscriptions:
+    """Holds several listeners that come and go together."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[Event[Any], Any]] = []
+
+    def add(self, event: Event[Listener], listener: Listener) -> None:
+        self._pairs.append((event, listener))
+
+    def start(self) -> None:
+        for event, listener in self._pairs:
+            event.listen(listener)
+
+    def stop(self) -> None:
+        for event, listener in self._pairs:
+            event.remove(listener)
+
+
+class Events:
+    """Has one Event for each name below. `on_error` hears of a listener's error, or raises it."""
+
+    # The process.
+    forked: Event[Plain]  # in the child
+    rejoined: Event[Plain]  # a forked child has connected, since it trains
+    signalling: Event[Callable[[int, int], object]]  # a pid and a signal
+    uncaught: Event[Callable[[BaseException], object]]
+    crash: Event[Plain]  # after `uncaught`, and before the crash is reported
+    exit: Event[Plain]
+    leaves_group: Event[Plain]
+    nccl_failed: Event[Plain]
+    rescue_command: Event[Callable[[RescueCommand], object]]  # in the thread for commands
+
+    # Questions, whose listeners fill in the last argument.
+    describe: Event[Callable[[dict[str, Any]], object]]  # the fields of a Setup
+    activity: Event[Callable[[dict[str, int]], object]]  # counts of work, in the stacks' thread
+    tokenizers_wanted: Event[Callable[[list[Any]], object]]
+    token_wanted: Event[Callable[[int, list[tuple[str, int]]], object]]
+
+    # A training.
+    optimizer_described: Event[Callable[[Identity], object]]
+    optimizer_joined: Event[Callable[[OptimizerRecord], object]]  # it has a model now
+    training_may_begin: Event[Plain]
+    loop_replaced: Event[Plain]  # a framework's loop begins, so the one before it is history
+    first_update: Event[Plain]  # of the process
+    replay_begins: Event[Callable[[Model, Reply | None], object]]
+    replay_wanted: Event[Plain]
+    variables_read: Event[Callable[[CallStack, Variables], object]]
+
+    # A step, in order.
+    batch_loaded: Event[Callable[[Any, Any], object]]  # a DataLoader's iterator, and the batch
+    backward: Event[Callable[[Tensor, bool], object]]  # the first: its root, and if that is scaled
+    micro_batch: Event[Callable[[Tensor], object]]  # the root of each backward pass
+    loss: Event[Callable[[Tensor, bool], object]]  # unscaled, and whether it may be the loss at all
+    nonfinite_loss: Event[Callable[[Tensor], object]]
+    about_to_update: Event[Plain]  # through a loss scaler or DeepSpeed
+    changing_weights: Event[Plain]  # an optimizer without a closure is called
+    updating: Event[Callable[[Optimizer], object]]
+    loss_is_void: Event[Plain]  # a remedy skips this step
+    update_dropped: Event[Plain]  # a remedy drops this non-finite update
+    updated: Event[Callable[[Optimizer], object]]
+    stepped: Event[Plain]
+    bad_steps: Event[Callable[[int], object]]  # how many in a row had no finite loss
+
+    # Files.
+    opened: Event[Callable[[Any], object]]  # for reading, before the first update
+    read: Event[Callable[[str], object]]  # a file of tensors
+    loaded_resume_point: Event[Callable[[Any], object]]  # what one of its files held
+    changing_file: Event[Callable[[str], object]]  # one that exists
+    file_event: Event[Callable[[str], object]]  # the path of each entry in the ledger
+    writing: Event[Plain]  # the training thread takes a state, or writes a file
+    may_be_saving: Event[Callable[[bool, Model | None], object]]  # whether a state was taken
+    saving: Event[Callable[[Model], object]]
+    locating_loop: Event[Callable[[Model], object]]
+
+    def __init__(self, on_error: OnError) -> None:
+        for name in Events.__annotations__:
+            setattr(self, name, Event(on_error))
