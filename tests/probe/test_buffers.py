@@ -2,7 +2,7 @@
 
 import pytest
 
-from mendrun.probe.buffers import BufferCopies, running_statistics
+from mendrun.probe.training.buffers import BufferCopies, running_statistics
 
 torch = pytest.importorskip("torch")
 

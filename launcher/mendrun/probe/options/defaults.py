@@ -11,7 +11,7 @@ from typing import Any
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import ParserOption, ParserOptions
-from ..source import text_of
+from ..training.script.source import text_of
 from .parsers import plain
 
 _MOST_OPTIONS = 1000

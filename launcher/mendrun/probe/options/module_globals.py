@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..protocol import ParserOption
-from ..source import parse, text_of
+from ..training.script.source import parse, text_of
 
 
 def global_options(names: Mapping[str, Any], path: str) -> list[ParserOption]:

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import device
-from ..buffers import Buffer, BufferCopies
 from ..context import Probe
 from ..frames import outwards
 from ..protocol import NonfiniteWeights, SkippedUpdate
+from ..training.buffers import Buffer, BufferCopies
 from ..training.fingerprint import fingerprints
 from ..training.models import Models, OptimizerRecord, parameters_of
 from .gradient_check import GradientCheck, GradientVerdict

@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from .. import device
-from ..buffers import BufferCopies, differ_by_rank, running_statistics
 from ..context import Probe
 from ..frames import PROBE, STANDARD_LIBRARY, outwards
 from ..hooks import Call
 from ..loops.training_loop import TrainingLoop
+from ..training.buffers import BufferCopies, differ_by_rank, running_statistics
 from ..training.trail import TrailRecorder
 from .host_copies import HostCopies
 from .nccl import has_nccl_failed

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ...source import parse
+from .source import parse
 
 _NAN_TEST = re.compile(r"isnan|isinf|isfinite")
 _EXIT_CALLS = ("exit", "_exit", "quit")

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ...frames import is_library
-from ...source import parse
 from .call_stack import CallStack
+from .source import parse
 from .source_loops import last_name, loops_at, walk
 from .sources import own_files
 from .variables import Variables
