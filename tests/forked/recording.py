@@ -7,7 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mendrun.probe import protocol
-from mendrun.probe.protocol import Answering, Gone, Hello, HookFailed, Orders, Reply, Step
+from mendrun.probe.protocol import (
+    Answering,
+    CapabilityOff,
+    Gone,
+    Hello,
+    HookFailed,
+    Orders,
+    Reply,
+    Step,
+)
 from mendrun.process.channel import Channel
 
 _PATIENCE = 180
@@ -57,7 +66,7 @@ class ProbeTrial:
         recording.stdout = self.trial.stdout
         recording.stderr = self.trial.stderr
         assert status in (None, recording.status), recording.stderr[-6000:]
-        assert not recording.all(HookFailed), recording.all(HookFailed)
+        assert recording.all(HookFailed | CapabilityOff) == []
         return recording
 
 

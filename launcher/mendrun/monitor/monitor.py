@@ -15,7 +15,7 @@ from mendrun.monitor.skips import SkipDetector
 from mendrun.monitor.starts import KnownSaves
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.schema import Policy
-from mendrun.probe.protocol import HookFailed, Message
+from mendrun.probe.protocol import CapabilityOff, HookFailed, Message
 
 
 class Monitor:
@@ -61,6 +61,8 @@ class Monitor:
         self.workers.see(worker, message, now)
         if isinstance(message, HookFailed):
             yield Warn(f"A probe hook failed and was removed: {message.hook}: {message.error}")
+        elif isinstance(message, CapabilityOff):
+            yield Warn(message.text)
         for detector in self._detectors:
             yield from detector.on_message(worker, message, now)
 

@@ -14,6 +14,7 @@ from .events import Events
 from .frames import running_modules
 from .hooks import Hook, Hooks, is_from_signal_handler
 from .link import Link
+from .patcher import Patcher
 from .protocol import Changed, Hello, Orders, ParserOptions, Setup, Value
 
 
@@ -23,6 +24,7 @@ class Probe:
     def __init__(self, folder: str) -> None:
         self.link = Link(folder)
         self.hooks = Hooks(self.link)
+        self.patcher = Patcher(self.hooks)
         self.events = Events(self._listener_failed)
         self.pid = os.getpid()
         self.orders = Orders()

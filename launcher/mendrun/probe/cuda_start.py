@@ -9,10 +9,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
 
+from . import patch_table as table
 from .frames import PROBE, outwards
-from .hooks import Hook, Hooks
+from .patch_table import Patch
+from .patcher import Patcher
+from .wrapper import Undo
 
 _PREFIXES = ("CUDA_", "HIP_", "ROCR_", "HSA_", "PYTORCH_NO_")
 _STARTS = "one of its libraries starts CUDA when it is imported"
@@ -27,24 +29,14 @@ def _variables() -> dict[str, str]:
 class _CudaHooks:
     """Calls back before some of torch's CUDA functions, until it is removed."""
 
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
-        self._undos: list[Callable[[], None]] = []
-        self._is_removed = False
+    def __init__(self, patcher: Patcher) -> None:
+        self._patcher = patcher
+        self._undos: list[Undo] = []
 
-    def before(self, module: str, name: str, callback: Callable[[], None]) -> None:
-        def called(_: Any) -> None:
-            if not self._is_removed:  # a library's later patch keeps ours in place
-                callback()
-
-        self._hooks.on_import("torch.cuda", lambda _: self._wrap(module, name, called))
-
-    def _wrap(self, module: str, name: str, before: Hook) -> None:
-        if not self._is_removed:
-            self._undos.append(self._hooks.wrap(sys.modules[module], name, before=before))
+    def before(self, row: Patch, callback: Callable[[], None]) -> None:
+        self._undos.append(self._patcher.wrap(row, before=lambda _: callback()))
 
     def remove(self) -> None:
-        self._is_removed = True
         while self._undos:
             self._undos.pop()()
 
@@ -55,12 +47,12 @@ class CudaStart:
     `variables` is None unless it could.
     """
 
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self, patcher: Patcher) -> None:
         self.variables: dict[str, str] | None = None
-        self._hooks = _CudaHooks(hooks)
-        self._hooks.before("torch._C", "_cuda_init", self._starting)
+        self._hooks = _CudaHooks(patcher)
+        self._hooks.before(table.CUDA_INIT, self._starting)
         # Either of these has to come before the start.
-        self._hooks.before("torch._C", "_cuda_changeCurrentAllocator", self._hooks.remove)
+        self._hooks.before(table.CHANGE_ALLOCATOR, self._hooks.remove)
         os.register_at_fork(before=self._hooks.remove)
 
     def _starting(self) -> None:
@@ -72,15 +64,15 @@ class GpuGuard:
     """Lets a standby start CUDA only with the `allowed` variables, and never keep a context."""
 
     def __init__(
-        self, hooks: Hooks, allowed: dict[str, str] | None, give_up: Callable[[str], None]
+        self, patcher: Patcher, allowed: dict[str, str] | None, give_up: Callable[[str], None]
     ) -> None:
         self._allowed = allowed
         self._give_up = give_up
         self._has_started = False
-        self._hooks = _CudaHooks(hooks)
-        self._hooks.before("torch._C", "_cuda_init", self._starting)
-        self._hooks.before("torch._C", "_cuda_setDevice", lambda: give_up(_TAKES_MEMORY))
-        self._hooks.before("torch.cuda", "_lazy_init", self._check_caller)
+        self._hooks = _CudaHooks(patcher)
+        self._hooks.before(table.CUDA_INIT, self._starting)
+        self._hooks.before(table.SET_DEVICE, lambda: give_up(_TAKES_MEMORY))
+        self._hooks.before(table.LAZY_CUDA_INIT, self._check_caller)
 
     def _starting(self) -> None:
         if _variables() != self._allowed:

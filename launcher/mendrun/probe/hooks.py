@@ -1,4 +1,4 @@
-"""Hooking libraries as the script imports them, without ever harming the script."""
+"""Calls the probe back as the script imports its libraries, and keeps its errors from the job."""
 
 from __future__ import annotations
 
@@ -11,12 +11,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .identities import name_by_place, share_entries, stand_in
 from .link import Link
 from .protocol import HookFailed
 
 Hook = Callable[..., Any]
-_SYMBOLIC = frozenset({"Proxy", "FakeTensor", "FunctionalTensor"})
 
 
 class Call:
@@ -58,17 +56,6 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return trace is not None
 
 
-def is_symbolic(args: tuple[Any, ...]) -> bool:
-    """Whether a tracer is calling with a tensor's stand-in, and would record a hook's work too."""
-    return bool(args) and _is_symbolic_class(type(args[0]))  # type: ignore[arg-type]
-
-
-@functools.lru_cache(maxsize=256)
-def _is_symbolic_class(kind: type) -> bool:
-    is_tensor_like = hasattr(kind, "__torch_function__")
-    return is_tensor_like and any(base.__name__ in _SYMBOLIC for base in kind.__mro__)
-
-
 class Hooks:
     """An import finder that finds nothing, but runs callbacks once a module has loaded."""
 
@@ -76,15 +63,20 @@ class Hooks:
         self.link = link
         self.waiting: dict[str, list[Hook]] = {}
         self.on_every_import: Hook | None = None
-        self.is_compiling: Callable[[], bool] = lambda: False
-        self.set_eval_frame: Hook = lambda callback: None
-        self.on_import("torch._dynamo", self.hide_from_compiler)
+        self.sampled_thread = 0  # the one that trains, while a step is being timed
+        self.is_compiling: Callable[[], bool] = bool  # which returns False without a frame
+        self.set_eval_frame: Hook | None = None
+        self.on_import("torch._dynamo", self._follow_compiler)
 
     def on_import(self, name: str, callback: Callable[[Any], object]) -> None:
-        if name in sys.modules:
+        if self.has_imported(name):
             self.guard(callback)(sys.modules[name])
         else:
             self.waiting.setdefault(name, []).append(self.guard(callback))
+
+    def has_imported(self, name: str) -> bool:
+        """Tells whether a module that the probe waits for has run to its end."""
+        return name in sys.modules and name not in self.waiting
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if self.on_every_import is not None:
@@ -119,7 +111,8 @@ class Hooks:
         def guarded(*args: Any) -> None:
             if self.is_compiling() or not working:
                 return
-            compiler = self.set_eval_frame(None)
+            set_eval_frame = self.set_eval_frame
+            compiler = set_eval_frame and set_eval_frame(None)
             try:
                 hook(*args)
             except Exception as error:  # whatever went wrong, it is not the job's problem
@@ -128,83 +121,21 @@ class Hooks:
                 working.clear()
                 self.report_fault(hook, error)
             finally:
-                self.set_eval_frame(compiler)
+                if compiler is not None and set_eval_frame:
+                    set_eval_frame(compiler)
 
         return guarded
 
     def report_fault(self, hook: Hook, error: Exception) -> None:
-        self.link.send(HookFailed(getattr(hook, "__qualname__", ""), repr(error)))
-
-    def wrap(
-        self, owner: Any, name: str, before: Hook | None = None, after: Hook | None = None
-    ) -> Callable[[], None]:
-        """Call `before(call)` and `after(call, result)` around a function. Returns an undo."""
-        original = getattr(owner, name, None)
-        if original is None:
-            return lambda: None
-        declared = inspect.getattr_static(owner, name)
-        if isinstance(declared, classmethod):
-            original = declared.__func__
-        wrapper: Any = self.wrapper(
-            original, before and self.guard(before), after and self.guard(after)
-        )
-        function = wrapper
-        name_by_place(function, original, owner, name)
-        if isinstance(declared, (classmethod, staticmethod)):
-            wrapper = type(declared)(wrapper)
-        setattr(owner, name, wrapper)
-
-        def undo() -> None:
-            # Someone else's later patch keeps calling ours, so it must stay in place.
-            if vars(owner).get(name) is wrapper:
-                setattr(owner, name, declared)
-                share_entries(original, function)
-
-        return undo
-
-    def wrap_loop(self, owner: Any, name: str, before: Hook, at_end: Hook) -> None:
-        """Call `before(call)`, and `at_end(error)` however the method ends."""
-        inner, ended = (
-            self.wrapper(getattr(owner, name), self.guard(before), None),
-            self.guard(at_end),
+        self.link.send(
+            HookFailed(getattr(getattr(hook, "func", hook), "__qualname__", ""), repr(error))
         )
 
-        def loop(*args: Any, **kwargs: Any) -> Any:
-            try:
-                result = inner(*args, **kwargs)
-            except BaseException as error:
-                ended(error)
-                raise
-            ended(None)
-            return result
+    def _follow_compiler(self, _: ModuleType) -> None:
+        self.is_compiling = sys.modules["torch"].compiler.is_dynamo_compiling
 
-        self.replace(owner, name, loop)
-
-    def replace(self, owner: Any, name: str, replacement: Hook) -> None:
-        """Put a function in another's place, so that torch and pickle take it for that one."""
-        original = getattr(owner, name)
-        stand_in(replacement, original)
-        name_by_place(replacement, original, owner, name)
-        setattr(owner, name, replacement)
-
-    def wrapper(self, original: Hook, before: Hook | None, after: Hook | None) -> Hook:
-        def hooked(*args: Any, **kwargs: Any) -> Any:
-            if self.is_compiling() or is_symbolic(args):
-                return original(*args, **kwargs)
-            call = Call(original, args, kwargs)
-            if before is not None:
-                before(call)
-            result = original(*call.args, **call.kwargs)
-            if after is not None:
-                after(call, result)
-            return result
-
-        return stand_in(hooked, original)
-
-    def hide_from_compiler(self, dynamo: Any) -> None:
-        torch = sys.modules["torch"]
-        helpers = (Call.__init__, is_symbolic, _is_symbolic_class.__wrapped__)
-        for function in (self.guard(print), self.wrapper(print, None, None), *helpers):
-            dynamo.eval_frame.skip_code(function.__code__)
-        self.is_compiling = torch.compiler.is_dynamo_compiling
-        self.set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+    def hide_from_compiler(self, codes: list[Any], skip_code: Hook) -> None:
+        """Has torch.compile run this code and that of `guard` as it is, and no hook at all."""
+        for code in (*codes, self.guard(print).__code__):
+            skip_code(code)
+        self.set_eval_frame = sys.modules["torch"]._C._dynamo.eval_frame.set_eval_frame

@@ -26,7 +26,7 @@ class Imports:
         self.names: dict[str, int] = {}  # in the order of import, each with its surroundings
         self.first_random: object = None  # until something seeds Python's generator or draws
         self.is_random_used = False
-        self.cuda = CudaStart(probe.hooks)
+        self.cuda = CudaStart(probe.patcher)
         probe.hooks.on_import("random", self.note_random)
         probe.hooks.on_every_import = probe.hooks.guard(self.importing)
         probe.events.stepped.listen(self.report)

@@ -206,6 +206,20 @@ class HookFailed(NamedTuple):
     error: str
 
 
+class CapabilityOff(NamedTuple):
+    """A library lacks a name that the probe needs for one of its capabilities."""
+
+    capability: str
+    library: str
+    version: str
+    name: str
+
+    @property
+    def text(self) -> str:
+        release = ".".join(self.version.split(".")[:2])
+        return f"{self.capability} is off: {self.library} {release} has no `{self.name}`."
+
+
 class Changed(NamedTuple):
     """The probe changed a value inside the process."""
 
@@ -620,7 +634,7 @@ Message = Union[  # noqa: UP007
     ParserOptions, ArgumentsRejected, FrameworkSettings, TrainingBegins, OptimizerCreated,
     OptimizerReplaced, FirstUpdate, Step, NonfiniteWeights, FinalWeights, LabelsMasked, NanOrigin,
     BadIndex, LoaderWorkers, EmptyPass, AboutToWrite, SaveFinished, SentSignal, Crashed, Exiting,
-    Gone, JoinsGroup, LeavesGroup,
+    Gone, JoinsGroup, LeavesGroup, CapabilityOff,
     SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
     SavingCallback, TrainingEnded, QuitAtNan, ResumedTwice, Sources, TrailStep,
 ]  # fmt: skip

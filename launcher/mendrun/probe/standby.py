@@ -8,6 +8,7 @@ import os
 import sys
 from typing import Any, NoReturn
 
+from . import capabilities as can
 from . import protocol
 from .context import Probe
 from .cuda_start import GpuGuard
@@ -45,7 +46,7 @@ def give_up(probe: Probe, reason: str) -> NoReturn:
 
 def keep_off_gpus(probe: Probe, cuda_variables: dict[str, str] | None) -> GpuGuard:
     """A CUDA context would take memory from the running job. With None, CUDA may not even start."""
-    return GpuGuard(probe.hooks, cuda_variables, lambda reason: give_up(probe, reason))
+    return GpuGuard(probe.patcher, cuda_variables, lambda reason: give_up(probe, reason))
 
 
 class ImportReplay:
@@ -75,6 +76,8 @@ class ImportReplay:
             give_up(self.probe, f"the script puts its own {name} in sys.modules")
         self.enter({"env": {}, "path": self.path, "cwd": self.cwd})
         self.probe.hooks.on_every_import = None
+        if not self.probe.patcher.is_on(can.STANDBY):
+            give_up(self.probe, "this torch does not show when CUDA starts")
         gpus.check_contexts()
         gpus.remove()
         self.probe.events.changing_file.remove(self.refuse_change)

@@ -12,8 +12,8 @@ from . import protocol
 from .commands import Commands
 from .context import Probe
 from .frameworks.accelerate import hook_accelerate
-from .frameworks.deepspeed import DeepSpeed
-from .frameworks.megatron import Megatron
+from .frameworks.deepspeed import DeepSpeedHooks
+from .frameworks.megatron import MegatronHooks
 from .imports import Imports, set_variables
 from .investigate.crashes import Crashes
 from .investigate.interrupts import answer_before_interrupts
@@ -104,20 +104,17 @@ def _observe(probe: Probe, models: Models) -> None:
     wait_for_saves(probe)
     hide_kept_checkpoints()
     answer_before_interrupts(probe)
-    for framework in (
-        ComposerHooks,
-        DeepSpeed,
-        TrainerHooks,
-        LightningHooks,
-        Megatron,
-        hook_accelerate,
-    ):
-        framework(probe, steps, trail)
+    DeepSpeedHooks(probe, steps)
+    MegatronHooks(probe, steps)
+    hook_accelerate(probe)
+    for loop_hooks in (ComposerHooks, LightningHooks, TrainerHooks):
+        loop_hooks(probe, models, trail)
 
 
 def _follow(probe: Probe, orders: Orders, models: Models) -> None:
     """Apply remedies. Their code is imported only by the attempts that need it."""
     probe.orders = orders
+    probe.patcher.start_reporting()
     if orders.ledger:
         probe.link.open_ledger(orders.ledger)
     if orders.args is not None:

@@ -6,26 +6,27 @@ import copy
 import os
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..options.framework_settings import edited, flatten, report_settings
 from ..training.steps import Steps
-from ..training.trail import TrailRecorder
 
 SCALER_STATE = ("loss_scaler", "dynamic_loss_scale", "loss_scale_config")
 
 
-class DeepSpeed:
+class DeepSpeedHooks:
     """Hooks DeepSpeed's config and its engine."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
+    def __init__(self, probe: Probe, steps: Steps) -> None:
         self.probe, self.steps = probe, steps
         self.scaler_state: dict[str, Any] = {}
-        probe.hooks.on_import("deepspeed.runtime.config", self.hook_config)
-        probe.hooks.on_import("deepspeed.runtime.engine", self.hook_engine)
-
-    def hook_config(self, module: Any) -> None:
-        self.probe.hooks.wrap(module.DeepSpeedConfig, "__init__", before=self.configuring)
+        wrap = probe.patcher.wrap
+        wrap(table.DEEPSPEED_CONFIG, before=self.configuring)
+        wrap(table.NEW_DEEPSPEED_ENGINE, self.before_setup, self.after_setup)
+        wrap(table.DEEPSPEED_BACKWARD, before=lambda call: steps.note_unscaled(call.get("loss")))
+        wrap(table.DEEPSPEED_UPDATE, self.before_update, self.after_update)
+        wrap(table.DEEPSPEED_LOAD, self.before_load, self.after_load)
 
     def configuring(self, call: Call) -> None:
         config = call.get("config")
@@ -38,13 +39,6 @@ class DeepSpeed:
             edits = report_settings(self.probe, "DeepSpeed", flatten(config))
             if edits:
                 call.set("config", edited(config, edits))
-
-    def hook_engine(self, module: Any) -> None:
-        wrap, engine = self.probe.hooks.wrap, module.DeepSpeedEngine
-        wrap(engine, "__init__", self.before_setup, self.after_setup)
-        wrap(engine, "backward", before=lambda call: self.steps.note_unscaled(call.get("loss")))
-        wrap(engine, "_take_model_step", self.before_update, self.after_update)
-        wrap(engine, "load_checkpoint", self.before_load, self.after_load)
 
     def before_setup(self, call: Call) -> None:
         # Some releases create the optimizer's state with a dummy step.

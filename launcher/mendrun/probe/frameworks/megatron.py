@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..training.models import innermost
 from ..training.steps import Steps
-from ..training.trail import TrailRecorder
-
-_OPTIMIZERS = ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer")
 
 
-class Megatron:
+class MegatronHooks:
     """Hooks Megatron's optimizers and its pipeline schedules."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
-        self._wrap, self._steps = probe.hooks.wrap, steps
-        probe.hooks.on_import("megatron.core.optimizer.optimizer", self._hook_optimizers)
-        probe.hooks.on_import("megatron.core.pipeline_parallel.schedules", self._hook_schedules)
-
-    def _hook_optimizers(self, module: Any) -> None:
-        self._wrap(module.MegatronOptimizer, "scale_loss", before=self._scaling)
-        for name in _OPTIMIZERS:
-            self._wrap(getattr(module, name, None), "step", self._before_step, self._after_step)
+    def __init__(self, probe: Probe, steps: Steps) -> None:
+        self._steps = steps
+        wrap = probe.patcher.wrap
+        wrap(table.MEGATRON_SCALE_LOSS, before=self._scaling)
+        for row in table.MEGATRON_UPDATES:
+            wrap(row, self._before_step, self._after_step)
+        wrap(table.MEGATRON_FREE_OUTPUT, before=self._freeing)
+        wrap(table.MEGATRON_BACKWARD, before=self._before_backward)
 
     def _scaling(self, call: Call) -> None:
         loss = call.get("loss")
@@ -42,10 +39,6 @@ class Megatron:
         """On an overflow it returns before the optimizer inside it is called."""
         if parts := _parts(call.args[0]):
             self._steps.end_managed(parts[0], not result[0], parts[0].get_loss_scale())
-
-    def _hook_schedules(self, module: Any) -> None:
-        self._wrap(module, "deallocate_output_tensor", before=self._freeing)
-        self._wrap(module, "backward_step", before=self._before_backward)
 
     def _freeing(self, call: Call) -> None:
         """A pipeline frees its outputs before their backward pass, and the loss with them."""

@@ -13,18 +13,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import device
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 
 Edges = set[tuple[str, int]]  # each end of a row at which one id is repeated, with that id
 
-_LOADERS = {
-    "torch": ("load",),
-    "safetensors.torch": ("load_file",),
-    "numpy": ("load",),
-    "pickle": ("load",),
-    "json": ("load",),
-}
 _MOST_FILES, _MOST_OBJECTS, _MOST_ROWS, _MOST_ITEMS = 256, 2000, 64, 32
 
 
@@ -35,19 +29,11 @@ class BatchPadding:
         self._probe = probe
         self._batches: dict[bool, Edges] = {True: set(), False: set()}  # with gradients or not
         self._files: dict[str, Edges] = {}
-        self._undo: list[Any] = []
-        probe.hooks.on_import("torch", self._hook_torch)
-        for name in _LOADERS if probe.orders.padding_side else ():
-            probe.hooks.on_import(name, self._hook_loaders)
+        self._undo = [probe.patcher.wrap(table.EMBEDDING, before=self._embedding)]
+        for row in table.DATA_LOADS if probe.orders.padding_side else ():
+            self._undo.append(probe.patcher.wrap(row, after=self._loaded))
         probe.events.describe.listen(self._describe)
         probe.events.stepped.listen(self._stop_when_past)
-
-    def _hook_torch(self, torch: Any) -> None:
-        self._undo.append(self._probe.hooks.wrap(torch.nn.functional, "embedding", self._embedding))
-
-    def _hook_loaders(self, module: Any) -> None:
-        for name in _LOADERS[module.__name__]:
-            self._undo.append(self._probe.hooks.wrap(module, name, after=self._loaded))
 
     def _stop_when_past(self) -> None:
         if self._probe.step >= self._probe.orders.investigated_steps[1]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import locate, module_name, outwards
 from ..hooks import Call
 from ..protocol import BadIndex
 
-FUNCTIONS = ("embedding", "cross_entropy", "nll_loss")
+FUNCTIONS = [row.name for row in table.INDEXING]
 
 
 def inspect_traceback(probe: Probe, trace: Any) -> None:
@@ -32,17 +33,13 @@ def check_indices(probe: Probe) -> None:
         frames = [(frame, frame.f_lineno) for frame in outwards(sys._getframe())]
         report(probe, call.function.__name__, call.get, frames)
 
-    def hook(torch: Any) -> None:
-        undo = [probe.hooks.wrap(torch.nn.functional, name, before=before) for name in FUNCTIONS]
+    def stop_when_past() -> None:
+        if probe.step > probe.orders.investigated_steps[1]:
+            while undos:
+                undos.pop()()
 
-        def stop_when_past() -> None:
-            if probe.step > probe.orders.investigated_steps[1]:
-                while undo:
-                    undo.pop()()
-
-        probe.events.stepped.listen(stop_when_past)
-
-    probe.hooks.on_import("torch", hook)
+    undos = [probe.patcher.wrap(row, before=before) for row in table.INDEXING]
+    probe.events.stepped.listen(stop_when_past)
 
 
 def report(probe: Probe, function: str, argument: Any, frames: list[tuple[Any, int]]) -> None:

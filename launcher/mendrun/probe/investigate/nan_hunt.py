@@ -10,6 +10,8 @@ import re
 import sys
 from typing import Any, Literal
 
+from .. import capabilities as can
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import locate, module_name, outwards
 from ..hooks import Call
@@ -41,7 +43,7 @@ class NanHunt:
         self.latest: NanOrigin | None = None
         self.in_gradients: NanOrigin | None = None  # of a NaN in this step's backward passes
         self.generates = False
-        probe.hooks.on_import("transformers.generation.utils", self.hook_generation)
+        probe.patcher.wrap(table.GENERATE, before=self.note_generation)
         probe.hooks.on_import("torch", self.hook_torch)
         probe.events.stepped.listen(self.follow_steps)
         probe.events.nonfinite_loss.listen(
@@ -59,7 +61,7 @@ class NanHunt:
 
         self.torch = torch
         if self.first <= 1:
-            undo = self.probe.hooks.wrap(torch.nn.Module, "_call_impl", before=first_forward)
+            undo = self.probe.patcher.wrap(table.FIRST_FORWARD, before=first_forward)
             self.probe.hooks.on_import("torch._dynamo", self.run_eagerly)
 
     def run_eagerly(self, dynamo: Any) -> None:
@@ -67,13 +69,9 @@ class NanHunt:
         if self.stance is None and self.probe.step < self.last and hasattr(dynamo, "set_stance"):
             self.stance = dynamo.set_stance("force_eager")
 
-    def hook_generation(self, module: Any) -> None:
-        """A job that generates needs its left padding."""
-
-        def note(_: Call) -> None:
-            self.generates = True
-
-        self.probe.hooks.wrap(module.GenerationMixin, "generate", before=note)
+    def note_generation(self, _: Call) -> None:
+        """Notes that the job generates, since it then needs its left padding."""
+        self.generates = True
 
     def follow_steps(self) -> None:
         """Checking every operation is slow, so it is done only around the step that failed."""
@@ -84,10 +82,10 @@ class NanHunt:
             self.start()
 
     def start(self) -> None:
+        if self.mode is not None or not self.probe.patcher.is_on(can.NAN_ORIGIN):
+            return
         from torch.utils._python_dispatch import TorchDispatchMode
 
-        if self.mode is not None:
-            return
         before, after = (self.probe.hooks.guard(f) for f in (self.read_inputs, self.read_outputs))
 
         class Mode(TorchDispatchMode):  # type: ignore[misc]

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import device, protocol
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import PROBE
 from ..hooks import Call
@@ -32,22 +33,14 @@ class Stacks:
         self.lock: str | None = None
         self.previous: list[str] | None = None
         self.recorder = FlightRecorder()
-        probe.hooks.on_import("torch.utils.file_baton", self.hook_build_lock)
-        probe.hooks.on_import("torch.distributed.distributed_c10d", self.hook_teardown)
+        probe.patcher.wrap(table.BUILD_LOCK, self.waiting_for_lock, self.got_lock)
+        probe.patcher.wrap(table.LEAVE_GROUP, after=_let_gloo_finish)
 
-    def hook_build_lock(self, module: Any) -> None:
-        def waiting(call: Call) -> None:
-            self.lock = os.path.abspath(call.args[0].lock_file_path)
+    def waiting_for_lock(self, call: Call) -> None:
+        self.lock = os.path.abspath(call.args[0].lock_file_path)
 
-        def done(call: Call, _: None) -> None:
-            self.lock = None
-
-        self.probe.hooks.wrap(module.FileBaton, "wait", waiting, done)
-
-    def hook_teardown(self, c10d: Any) -> None:
-        """A gloo thread needs the GIL to drop its last tensors, and DDP's destructor joins it
-        while holding the GIL. On a busy host that deadlocks, unless the thread is given a turn."""
-        self.probe.hooks.wrap(c10d, "destroy_process_group", after=_let_gloo_finish)
+    def got_lock(self, *_: Any) -> None:
+        self.lock = None
 
     def dump(self) -> Stack:
         stack = self.stack()
@@ -76,8 +69,7 @@ class Stacks:
 
     def watch_one_forward(self) -> None:
         """An evaluation that mostly waits looks stuck, but it still calls its model."""
-        module = getattr(sys.modules.get("torch.nn"), "Module", None)
-        if module is None or self.watching_forward:
+        if not self.probe.hooks.has_imported("torch") or self.watching_forward:
             return
 
         def called(call: Call) -> None:
@@ -87,7 +79,7 @@ class Stacks:
 
         self.watching_forward = True
         undo = [lambda: None]
-        undo[0] = self.probe.hooks.wrap(module, "_call_impl", before=called)
+        undo[0] = self.probe.patcher.wrap(table.NEXT_FORWARD, before=called)
 
 
 def register_stack_signal(folder: str) -> None:
@@ -104,7 +96,11 @@ def flush_output() -> None:
 
 
 def _let_gloo_finish(*_: Any) -> None:
-    """Give the GIL up until no gloo thread is waiting for a core."""
+    """Gives the GIL up until no gloo thread is waiting for a core.
+
+    Such a thread needs the GIL to drop its last tensors, and DDP's destructor joins it while
+    holding the GIL. On a busy host that deadlocks, unless the thread is given a turn.
+    """
     for _turn in range(_MOST_TURNS):
         time.sleep(_TURN_SECONDS)
         if not any(map(_is_runnable_gloo_thread, os.listdir("/proc/self/task"))):

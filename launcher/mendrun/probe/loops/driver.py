@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import capabilities as can
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import Reply, TrainingEnded
@@ -51,11 +52,16 @@ class LoopDriver:
         self._trail.lost_by_resume = loop.lost_by_resume if loop else str
         self._probe.events.training_may_begin.fire()
         self._probe.events.may_be_saving.listen(self._note_if_stopping)
-        if loop and can_resume and self._probe.orders.rescue_signals is not None:
+        if loop and can_resume and self._can_rescue():
             from ..rescue.rescuer import Rescuer
 
             self._probe.rejoin()
             self.rescuer = Rescuer(self._probe, self._models, loop, self._trail)
+
+    def _can_rescue(self) -> bool:
+        return self._probe.orders.rescue_signals is not None and self._probe.patcher.is_on(
+            can.RESCUE
+        )
 
     def stop_if_ended(self, has_begun: bool = False) -> bool:
         """A training that had ended is not trained further, whatever its callbacks forgot."""
@@ -94,6 +100,12 @@ class LoopDriver:
     def wait_for_rescue(self, *_: Any) -> None:
         if self.rescuer:
             self.rescuer.wait_for_rescue()
+
+    def returned(self, *_: Any) -> None:
+        self.end(None)
+
+    def raised(self, _: Call, error: BaseException) -> None:
+        self.end(error)
 
     def end(self, error: BaseException | None) -> None:
         if self.training.resumes and error is None and self._updates == self._probe.updates:

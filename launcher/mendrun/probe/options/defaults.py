@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import ParserOption, ParserOptions
@@ -21,31 +22,26 @@ class Defaults:
     """Hooks Hydra, OmegaConf, tyro and fire, and looks at the script's module globals."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._wrap = probe, probe.hooks.wrap
+        self._probe = probe
         self._overrides: Any = None  # the config that OmegaConf made of the arguments
-        probe.hooks.on_import("hydra.core.utils", self._hook_hydra)
-        probe.hooks.on_import("omegaconf", self._hook_omegaconf)
-        probe.hooks.on_import("tyro", self._hook_tyro)
-        probe.hooks.on_import("fire", self._hook_fire)
+        wrap = probe.patcher.wrap
+        wrap(table.HYDRA_RUN, before=self._running_job)
+        wrap(table.OMEGACONF_CLI, after=self._read_arguments)
+        wrap(table.OMEGACONF_LIST, after=self._read_list)
+        wrap(table.OMEGACONF_MERGE, after=self._merged)
+        wrap(table.TYRO_CLI, self._calling_tyro, self._tyro_made)
+        wrap(table.FIRE, before=self._calling_fire)
         probe.events.describe.listen(self._look_at_globals)
 
     def _report(self, options: Any) -> None:
         if found := tuple(islice(options, _MOST_OPTIONS)):
             self._probe.report_options(ParserOptions(found))
 
-    def _hook_hydra(self, utils: Any) -> None:
-        self._wrap(utils, "run_job", before=self._running_job)
-
     def _running_job(self, call: Call) -> None:
         config = _container(call.get("config"))
         # An override would reach every job of a sweep.
         if "MULTIRUN" not in str(config.pop("hydra", {}).get("mode")):
             self._report(_overrides(config))
-
-    def _hook_omegaconf(self, module: Any) -> None:
-        self._wrap(module.OmegaConf, "from_cli", after=self._read_arguments)
-        self._wrap(module.OmegaConf, "from_dotlist", after=self._read_list)
-        self._wrap(module.OmegaConf, "merge", after=self._merged)
 
     def _read_arguments(self, _: Call, config: Any) -> None:
         self._overrides = config
@@ -60,9 +56,6 @@ class Defaults:
             self._overrides = None
             self._report(_overrides(_container(config)))
 
-    def _hook_tyro(self, tyro: Any) -> None:
-        self._wrap(tyro, "cli", before=self._calling_tyro, after=self._tyro_made)
-
     def _calling_tyro(self, call: Call) -> None:
         if call.kwargs.get("args") is None:
             self._report(_tyro_flags(_parameters(call.get("f"))))
@@ -70,9 +63,6 @@ class Defaults:
     def _tyro_made(self, call: Call, made: Any) -> None:
         if call.kwargs.get("args") is None:
             self._report(_tyro_flags(_fields(made)))
-
-    def _hook_fire(self, fire: Any) -> None:
-        self._wrap(fire, "Fire", before=self._calling_fire)
 
     def _calling_fire(self, call: Call) -> None:
         # With a value by position, a flag would shift it to another parameter.

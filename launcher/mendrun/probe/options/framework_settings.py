@@ -6,6 +6,7 @@ from typing import Any
 
 from ..context import Probe
 from ..hooks import Call
+from ..patch_table import Patch
 from ..protocol import FrameworkSettings
 from .parsers import plain
 
@@ -21,7 +22,7 @@ def report_settings(probe: Probe, source: str, values: dict[str, Any]) -> dict[s
     return needed
 
 
-def expose(probe: Probe, owner: Any, source: str, parameter: str) -> None:
+def expose(probe: Probe, constructor: Patch, source: str, parameter: str) -> None:
     """Treat one argument of a class's constructor as a setting."""
 
     def constructing(call: Call) -> None:
@@ -30,7 +31,7 @@ def expose(probe: Probe, owner: Any, source: str, parameter: str) -> None:
             for name, value in report_settings(probe, source, {parameter: given}).items():
                 call.set(name, value)
 
-    probe.hooks.wrap(owner, "__init__", before=constructing)
+    probe.patcher.wrap(constructor, before=constructing)
 
 
 def announce(probe: Probe, what: str, old: Any, new: Any) -> None:

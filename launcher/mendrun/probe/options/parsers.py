@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any, Literal
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import ArgumentsRejected, ParserOption, ParserOptions
@@ -16,27 +17,15 @@ class Parsers:
 
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
-        probe.hooks.on_import("argparse", self.hook_argparse)
-        probe.hooks.on_import("click.core", self.hook_click)
-        probe.hooks.on_import("transformers.hf_argparser", self.hook_transformers)
+        wrap = probe.patcher.wrap
+        wrap(table.PARSE_ARGUMENTS, before=self.parsing)
+        wrap(table.REJECT_ARGUMENTS, before=self.rejecting)
+        wrap(table.CLICK_PARSE, before=self.parsing_click)
+        wrap(table.PARSE_CONFIG, before=lambda call: self.report(call.args[0], in_config=True))
 
-    def hook_click(self, core: Any) -> None:
-        def parsing(call: Call) -> None:
-            options = [each for each in call.args[0].params if each.param_type_name == "option"]
-            self.probe.report_options(ParserOptions(tuple(map(describe_click, options))))
-
-        self.probe.hooks.wrap(core.Command, "parse_args", before=parsing)
-
-    def hook_argparse(self, argparse: Any) -> None:
-        wrap = self.probe.hooks.wrap
-        wrap(argparse.ArgumentParser, "parse_known_args", before=self.parsing)
-        wrap(argparse.ArgumentParser, "error", before=self.rejecting)
-
-    def hook_transformers(self, module: Any) -> None:
-        def parsing_config(call: Call) -> None:
-            self.report(call.args[0], in_config=True)
-
-        self.probe.hooks.wrap(module.HfArgumentParser, "parse_dict", before=parsing_config)
+    def parsing_click(self, call: Call) -> None:
+        options = [each for each in call.args[0].params if each.param_type_name == "option"]
+        self.probe.report_options(ParserOptions(tuple(map(describe_click, options))))
 
     def parsing(self, call: Call) -> None:
         args = call.get("args")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import outwards
 from ..hooks import Call
@@ -20,26 +21,26 @@ class Casts:
         self.old_name, self.new_name = old_name, new_name
         self.converted_weights = False
         probe.hooks.on_import("torch", self.hook_torch)
-        probe.hooks.on_import("torch.distributed.fsdp", self.hook_fsdp)
-        probe.hooks.on_import("transformers.modeling_utils", self.hook_transformers)
 
     def hook_torch(self, torch: Any) -> None:
         self.torch = torch
         self.old = getattr(torch, DTYPES[self.old_name])
         self.new = getattr(torch, DTYPES[self.new_name])
-        wrap, module = self.probe.hooks.wrap, torch.nn.modules.module
-        wrap(torch.autocast, "__init__", before=self.autocast)
-        wrap(torch, "set_default_dtype", before=self.weight_arguments)
-        wrap(module.Module, "to", before=self.weight_arguments)
-        wrap(module.Module, "type", before=self.weight_arguments)
-        module.register_module_parameter_registration_hook(self.probe.hooks.guard(self.parameter))
+        wrap = self.probe.patcher.wrap
+        parameter = self.probe.hooks.guard(self.parameter)
+        self.probe.patcher.use(table.CAST_PARAMETERS, lambda register: register(parameter))
+        wrap(table.CAST_AUTOCAST, before=self.autocast)
+        for row in table.CAST_WEIGHTS:
+            wrap(row, before=self.weight_arguments)
         if self.new_name != "fp16":
-            wrap(torch.amp.GradScaler, "__init__", before=self.scaler)
-        self.replace_shorthands("half" if self.old_name == "fp16" else "bfloat16")
+            wrap(table.NEW_SCALER, before=self.scaler)
+        for row in table.FSDP_PRECISIONS:
+            wrap(row, before=self.fsdp_precision)
+        wrap(table.FROM_PRETRAINED, self.loading_pretrained, self.loaded_pretrained)
+        self.replace_shorthands("fp16" if self.old_name == "fp16" else "bf16")
 
-    def replace_shorthands(self, shorthand: str) -> None:
-        module_type, tensor_type = self.torch.nn.Module, self.torch.Tensor
-        plain_to = tensor_type.to
+    def replace_shorthands(self, precision: str) -> None:
+        plain_to = self.torch.Tensor.to
 
         def to(tensor: Any, *args: Any, **kwargs: Any) -> Any:
             # A cast for storage or export, outside the model's arithmetic, stays as it is.
@@ -50,10 +51,17 @@ class Casts:
                 kwargs = {k: self.new if v is self.old else v for k, v in kwargs.items()}
             return plain_to(tensor, *args, **kwargs)
 
-        replace = self.probe.hooks.replace
-        replace(tensor_type, "to", to)
-        replace(tensor_type, shorthand, lambda tensor, **kwargs: to(tensor, self.old, **kwargs))
-        replace(module_type, shorthand, lambda module: module.to(self.old))
+        def cast_tensor(tensor: Any, **kwargs: Any) -> Any:
+            return to(tensor, self.old, **kwargs)
+
+        def cast_module(module: Any) -> Any:
+            return module.to(self.old)
+
+        wrap = self.probe.patcher.wrap
+        of_tensors, of_modules = table.CAST_SHORTHANDS[precision]
+        wrap(table.TENSOR_TO, replace=lambda _: to)
+        wrap(of_tensors, replace=lambda _: cast_tensor)
+        wrap(of_modules, replace=lambda _: cast_module)
 
     def is_for_int8_kernel(self) -> bool:
         """Those of bitsandbytes take float16 only, whatever the model trains in."""
@@ -106,26 +114,18 @@ class Casts:
             self.probe.changed("loss scaler", "on", "off")
             call.set("enabled", False)
 
-    def hook_fsdp(self, fsdp: Any) -> None:
-        def swap(call: Call) -> None:
-            if self.swap_arguments(call):
-                self.note("FSDP mixed precision")
+    def fsdp_precision(self, call: Call) -> None:
+        if self.swap_arguments(call):
+            self.note("FSDP mixed precision")
 
-        for name in ("MixedPrecision", "MixedPrecisionPolicy"):
-            if hasattr(fsdp, name):
-                self.probe.hooks.wrap(getattr(fsdp, name), "__init__", before=swap)
+    def loading_pretrained(self, call: Call) -> None:
+        for key in ("dtype", "torch_dtype"):
+            if call.kwargs.get(key) == DTYPES[self.old_name]:
+                call.kwargs[key] = self.old
+        self.weight_arguments(call)
 
-    def hook_transformers(self, modeling: Any) -> None:
-        def before(call: Call) -> None:
-            for key in ("dtype", "torch_dtype"):
-                if call.kwargs.get(key) == DTYPES[self.old_name]:
-                    call.kwargs[key] = self.old
-            self.weight_arguments(call)
-
-        def after(call: Call, model: Any) -> None:
-            # The dtype can also come from the model's own files.
-            plain = not getattr(model, "is_quantized", False)
-            if plain and getattr(model, "dtype", None) is self.old:
-                model.to(self.old)
-
-        self.probe.hooks.wrap(modeling.PreTrainedModel, "from_pretrained", before, after)
+    def loaded_pretrained(self, _: Call, model: Any) -> None:
+        """Casts a model whose dtype came from its own files."""
+        is_plain = not getattr(model, "is_quantized", False)
+        if is_plain and getattr(model, "dtype", None) is self.old:
+            model.to(self.old)

@@ -6,12 +6,13 @@ a continued run refuses a setting whose value a remedy has changed.
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe, distributed_rank
 from ..hooks import Call, Hook
 from ..protocol import TrackerRun
@@ -62,15 +63,9 @@ def _process_name() -> str:
     return f"{os.path.basename(sys.argv[0])}, rank {rank or 0}"
 
 
-def _replace(owner: Any, name: str, instead: Hook) -> None:
-    """`instead` gets the Call, and makes it."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def replaced(*args: Any, **kwargs: Any) -> Any:
-        return instead(Call(original, args, kwargs))
-
-    setattr(owner, name, replaced)
+def _through(instead: Hook) -> Callable[[Hook], Hook]:
+    """Makes a replacement that gives each Call to `instead`, which makes it."""
+    return lambda original: lambda *args, **kwargs: instead(Call(original, args, kwargs))
 
 
 class WandbRuns:
@@ -80,7 +75,7 @@ class WandbRuns:
         self._probe, self._runs = probe, Runs(probe, "wandb")
         self._sees_ends = False
         self._note = probe.hooks.guard(self._note_run)
-        probe.hooks.on_import("wandb", lambda wandb: _replace(wandb, "init", self._init))
+        probe.patcher.wrap(table.WANDB_INIT, replace=_through(self._init))
 
     def _init(self, call: Call) -> Any:
         is_ours, run = False, None
@@ -100,16 +95,17 @@ class WandbRuns:
             self._runs.note(run.id, _wandb_name(call))
             if not self._sees_ends:
                 self._sees_ends = True
-                self._probe.hooks.wrap(type(run), "finish", before=self._finishing)
-                self._probe.hooks.wrap(type(run), "__exit__", before=self._finishing)
+                for row in table.WANDB_ENDS:
+                    self._probe.patcher.wrap(row, before=self._finishing, on=type(run))
 
     def _finishing(self, call: Call) -> None:
         self._runs.note_end(call.args[0].id)
 
     def _allow_changes(self) -> None:
         """A continued run has the config of the last attempt, and would raise at a new value."""
-        config = sys.modules["wandb.sdk.wandb_config"].Config
-        self._probe.hooks.wrap(config, "_sanitize", lambda c: c.set("allow_val_change", True))
+        self._probe.patcher.wrap(
+            table.WANDB_SET_CONFIG, before=lambda call: call.set("allow_val_change", True)
+        )
 
 
 def _wandb_name(call: Call) -> object:
@@ -136,14 +132,11 @@ class MlflowRuns:
         self._probe, self._runs = probe, Runs(probe, "mlflow")
         self._note = probe.hooks.guard(self._note_run)
         self._params: dict[str, dict[str, str]] = {}  # of each continued run, by its id
-        probe.hooks.on_import("mlflow.tracking._tracking_service.client", self._hook_client)
-
-    def _hook_client(self, module: Any) -> None:
-        client, wrap = module.TrackingServiceClient, self._probe.hooks.wrap
-        wrap(client, "log_param", before=self._logging_param)
-        wrap(client, "log_batch", before=self._logging_batch)
-        wrap(client, "set_terminated", before=lambda call: self._runs.note_end(call.get("run_id")))
-        _replace(client, "create_run", self._create_run)
+        wrap = probe.patcher.wrap
+        wrap(table.MLFLOW_PARAM, before=self._logging_param)
+        wrap(table.MLFLOW_BATCH, before=self._logging_batch)
+        wrap(table.MLFLOW_END, before=lambda call: self._runs.note_end(call.get("run_id")))
+        wrap(table.MLFLOW_CREATE, replace=_through(self._create_run))
 
     def _create_run(self, call: Call) -> Any:
         run = None

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
+from ..hooks import Hook
 
 
 class FullLoad:
@@ -17,12 +18,9 @@ class FullLoad:
 
     def __init__(self, probe: Probe, files: Mapping[str, Sequence[int]]) -> None:
         self._probe, self._files = probe, files
-        probe.hooks.on_import("torch", self._hook_torch)
+        probe.patcher.wrap(table.REFUSED_LOAD, replace=self._repeating)
 
-    def _hook_torch(self, torch: Any) -> None:
-        original = torch.load
-
-        @functools.wraps(original)
+    def _repeating(self, original: Hook) -> Hook:
         def load(f: Any, *args: Any, **kwargs: Any) -> Any:
             start = _position(f)
             try:
@@ -36,7 +34,7 @@ class FullLoad:
             self._probe.changed("weights_only for the job's own checkpoint", True, False)
             return loaded
 
-        torch.load = load
+        return load
 
     def _is_trusted(self, source: Any) -> bool:
         """A full load runs code, so it must be the user's very file, as it was verified."""

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from .. import device
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..training.models import Models, parameters_of
@@ -37,7 +38,7 @@ class GradientCheck:
     def __init__(self, probe: Probe, models: Models, limits: Limits) -> None:
         self._models = models
         self._limits = limits
-        self._flat = shards.FlatShards(probe.hooks)
+        self._flat = shards.FlatShards(probe.patcher)
         self._round = 0  # counts the steps' first backward passes
         self._last_rounds: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._is_managed = False  # a loss scaler or DeepSpeed calls the optimizer
@@ -45,12 +46,7 @@ class GradientCheck:
         self._zero_verdict = GradientVerdict()
         probe.events.backward.listen(self._begin_round)
         probe.events.about_to_update.listen(self._note_managed)
-        probe.hooks.on_import(
-            "deepspeed.runtime.engine",
-            lambda module: probe.hooks.wrap(
-                module.DeepSpeedEngine, "_take_model_step", self._before_zero, self._after_zero
-            ),
-        )
+        probe.patcher.wrap(table.ZERO_UPDATE, self._before_zero, self._after_zero)
 
     def _begin_round(self, *_: Any) -> None:
         self._round += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 
@@ -17,17 +18,14 @@ class Padding:
         self.tokenizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.assigned: set[str] = set()  # sides that the script itself asked for
         self.used: set[str] = set()
-        probe.hooks.on_import("transformers.tokenization_utils_base", self.hook_tokenizers)
+        wrap = probe.patcher.wrap
+        wrap(table.NEW_TOKENIZER, after=self.made)
+        wrap(table.SET_ON_TOKENIZER, before=self.assigning)
+        for row in table.TOKENIZE:
+            wrap(row, before=self.calling)
         probe.events.describe.listen(self.describe)
         probe.events.token_wanted.listen(self.name_token)
         probe.events.tokenizers_wanted.listen(lambda found: found.extend(self.tokenizers.values()))
-
-    def hook_tokenizers(self, module: Any) -> None:
-        wrap, base = self.probe.hooks.wrap, module.PreTrainedTokenizerBase
-        wrap(base, "__init__", after=self.made)
-        wrap(base, "__setattr__", before=self.assigning)
-        wrap(base, "__call__", before=self.calling)
-        wrap(base, "pad", before=self.calling)
 
     def wanted(self, side: str) -> str:
         """A job that flips sides while it trains knows what it is doing."""

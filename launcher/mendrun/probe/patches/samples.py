@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 
@@ -26,16 +27,13 @@ class Samples:
     """Follows the indices that each DataLoader takes from its sampler."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
         self._passes: weakref.WeakKeyDictionary[Any, _IndexPass] = weakref.WeakKeyDictionary()
         self._latest: _IndexPass | None = None  # the one that gave the last batch
-        probe.hooks.on_import("torch.utils.data.dataloader", self._hook_loaders)
+        probe.patcher.wrap(
+            table.RESET_PASS, before=lambda call: self._passes.pop(call.args[0], None)
+        )
+        probe.patcher.wrap(table.NEXT_INDICES, after=self._ordered)
         probe.events.batch_loaded.listen(self._given)
-
-    def _hook_loaders(self, module: Any) -> None:
-        wrap, iterator = self._probe.hooks.wrap, module._BaseDataLoaderIter
-        wrap(iterator, "_reset", before=lambda call: self._passes.pop(call.args[0], None))
-        wrap(iterator, "_next_index", after=self._ordered)
 
     def _ordered(self, call: Call, indices: Any) -> None:
         self._passes.setdefault(call.args[0], _IndexPass()).ordered.append(indices)

@@ -11,7 +11,9 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..hooks import Call, Hooks
+from .. import patch_table as table
+from ..hooks import Call
+from ..patcher import Patcher
 from ..training.models import innermost, parameters_of
 
 
@@ -47,12 +49,9 @@ def mesh_groups(optimizer: Any) -> list[ShardGroup]:
 class FlatShards:
     """Knows the groups of FullyShardedDataParallel, of which its weights show nothing."""
 
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self, patcher: Patcher) -> None:
         self._handles: list[Any] = []  # weak references, in the same order on every rank
-        hooks.on_import(
-            "torch.distributed.fsdp._flat_param",
-            lambda module: hooks.wrap(module.FlatParamHandle, "__init__", after=self._made),
-        )
+        patcher.wrap(table.NEW_FLAT_SHARD, after=self._made)
 
     def _made(self, call: Call, _: None) -> None:
         if call.args[0].uses_sharded_strategy:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import time
-from typing import Any
 
+from .. import patch_table as table
 from .. import protocol
 from ..context import Probe
 from ..hooks import Call
@@ -23,7 +23,4 @@ def wait_for_saves(probe: Probe) -> None:
         if os.path.exists(os.path.join(probe.link.folder, protocol.ENDING)):
             call.set("timeout", _A_DAY)
 
-    def hook(api: Any) -> None:
-        probe.hooks.wrap(api.PContext, "close", before=closing)
-
-    probe.hooks.on_import("torch.distributed.elastic.multiprocessing.api", hook)
+    probe.patcher.wrap(table.CLOSE_WORKERS, before=closing)

@@ -11,7 +11,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from .. import capabilities as can
 from .. import device
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import outwards
 from ..protocol import NonfiniteWeights, SkippedUpdate
@@ -48,15 +50,13 @@ class SkipSteps:
         self._is_reported = False
         self._done: set[int] = set()  # the optimizers that have been called, by their numbers
         self._hidden: dict[OptimizerRecord, tuple[Any, list[tuple[Any, Any]]]] = {}
-        probe.hooks.on_import("torch", self._hook_optimizers)
+        probe.patcher.use(table.DECIDE_UPDATES, self._hook_optimizers)
         probe.events.backward.listen(self._begin_step)
         probe.events.micro_batch.listen(self._note_loss)
         probe.events.updated.listen(self._after_update)
         probe.events.stepped.listen(self._after_step)
 
-    def _hook_optimizers(self, torch: Any) -> None:
-        from torch.optim import optimizer as optimizers
-
+    def _hook_optimizers(self, register: Callable[..., Any]) -> None:
         decide = self._probe.hooks.guard(self._decide)
 
         def after(closure: Callable[[], Any], optimizer: Any) -> Callable[[], Any]:
@@ -74,7 +74,7 @@ class SkipSteps:
                 return (args[0], after(args[1], optimizer), *args[2:]), kwargs
             return decide(optimizer)
 
-        optimizers.register_optimizer_step_pre_hook(before_update)
+        register(before_update)
 
     def _begin_step(self, *_: Any) -> None:
         self._losses, self._step, self._skip, self._is_reported = [], None, None, False
@@ -85,6 +85,8 @@ class SkipSteps:
             self._losses.append(root.detach())
 
     def _decide(self, optimizer: Any) -> None:
+        if not self._probe.patcher.is_on(can.SKIP_STEPS):  # since a later import, as of FSDP
+            return
         record = self._models.records.get(optimizer)
         if record is None or record.model is None or _is_inside_own_step(optimizer):
             return
@@ -172,12 +174,11 @@ class StepBuffers:
         self._copies: list[BufferCopies] = []
         self._hook: Any = None
         self._note = probe.hooks.guard(self._note_module)
-        probe.hooks.on_import("torch", lambda _: self._watch_modules())
+        probe.patcher.use(table.STEP_MODULES, self._watch_modules)
         probe.events.read.listen(self._forget)
         probe.events.stepped.listen(self._stop_watching)
 
-    def _watch_modules(self) -> None:
-        register = sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook
+    def _watch_modules(self, register: Callable[..., Any]) -> None:
         self._hook = register(self._note)
 
     def _stop_watching(self) -> None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 
@@ -19,10 +18,7 @@ def find_unused_parameters(probe: Probe) -> None:
     def note(call: Call, _: None) -> None:
         made.append(bool(call.args[0].find_unused_parameters))
 
-    def hook(torch: Any) -> None:
-        probe.hooks.wrap(torch.nn.parallel.DistributedDataParallel, "__init__", turn_on, note)
-
-    probe.hooks.on_import("torch", hook)
+    probe.patcher.wrap(table.NEW_DDP, turn_on, note)
     probe.events.describe.listen(
         lambda setup: setup.update(finds_unused=all(made) if made else None)
     )

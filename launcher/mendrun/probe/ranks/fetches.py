@@ -11,6 +11,7 @@ import sys
 import time
 from typing import Any
 
+from .. import patch_table as table
 from .. import protocol
 from ..context import Probe
 from .cores import CoreTime
@@ -25,14 +26,11 @@ class Fetches:
         self._probe, self._cores = probe, CoreTime()
         self._began: float | None = None
         self._next_at = 0.0
-        probe.hooks.on_import("torch.utils.data.dataloader", self._hook_loaders)
-
-    def _hook_loaders(self, module: Any) -> None:
-        self._probe.hooks.wrap(module._DatasetKind, "create_fetcher", after=self._made)
+        probe.patcher.wrap(table.NEW_FETCHER, after=self._made)
 
     def _made(self, _: Any, fetcher: Any) -> None:
         if sys.modules["torch.utils.data"].get_worker_info() is not None:
-            self._probe.hooks.wrap(fetcher, "fetch", self._fetching, self._fetched)
+            self._probe.patcher.wrap(table.FETCH, self._fetching, self._fetched, on=fetcher)
 
     def _fetching(self, _: Any) -> None:
         now, self._began = time.monotonic(), None

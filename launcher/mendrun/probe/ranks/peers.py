@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..protocol import Peers
 from ..training.fingerprint import digest
@@ -19,11 +20,8 @@ class PeerFinder:
         self._group = ""
         self._is_stage = self._has_workers = False
         self._has_news = True
-        probe.hooks.on_import("torch.distributed.distributed_c10d", self._hook_c10d)
-
-    def _hook_c10d(self, c10d: Any) -> None:
-        for name in ("send", "recv", "isend", "irecv"):
-            self._probe.hooks.wrap(c10d, name, before=self._sends)
+        for row in table.POINT_TO_POINT:
+            probe.patcher.wrap(row, before=self._sends)
 
     def _sends(self, _: Any) -> None:
         if not self._is_stage:

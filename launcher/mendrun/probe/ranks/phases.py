@@ -10,14 +10,17 @@ import sys
 import time
 from _thread import get_ident
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from .. import capabilities as can
 from .. import device, protocol
+from .. import patch_table as table
 from ..context import Probe
-from ..hooks import Call
+from ..hooks import Call, Hook
+from ..patch_table import Patch
 from .cores import CoreTime
 from .peers import PeerFinder
 
@@ -26,13 +29,6 @@ LEADING, SCRIPT, PASSES, WAITING, LOADING = range(5)
 _MOST_MARKS = 4096
 _MOST_UNREAD = 16
 _MOST_OBJECTS = 64
-_COLLECTIVES = (
-    "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all", "all_to_all_single",
-    "barrier", "broadcast", "gather", "reduce", "reduce_scatter", "reduce_scatter_tensor",
-    "scatter",
-)  # fmt: skip
-
-_Enter = Callable[["tuple[Any, ...]", "dict[str, Any]"], None]
 
 
 class Phases:
@@ -46,7 +42,7 @@ class Phases:
         self._cores = CoreTime()
         self._next_at = 0.0
         self._unread: deque[tuple[list[int], list[Any], Any, int]] = deque()
-        self._thread = 0  # the one that trains while a step is timed, and else none
+        self._hooks = probe.hooks
         self._phases: list[int] = []  # each began at the mark with the same index
         self._marks: list[Any] = []
         self._outer: list[int] = []  # the phases to go back to
@@ -55,102 +51,63 @@ class Phases:
         self._root_hook: Any = None
         self._backward_began = probe.hooks.guard(self._queue_callback)
         self._gradients_ready = probe.hooks.guard(self._begin_waiting)
-        for module, hook in {
-            "torch": self._hook_torch,
-            "torch.distributed.distributed_c10d": self._hook_c10d,
-            "torch.distributed.fsdp.fully_sharded_data_parallel": self._hook_fsdp,
-            "torch.distributed.fsdp._fully_shard._fsdp_state": self._hook_fsdp2,
-            "deepspeed.runtime.engine": self._hook_deepspeed,
-        }.items():
-            probe.hooks.on_import(module, hook)
+        self._hook_phases()
         probe.events.backward.listen(self._choose_clock)
         probe.events.stepped.listen(self._stepped)
         os.register_at_fork(after_in_child=self._stop)
 
     # Hooks.
 
-    def _hook_torch(self, torch: Any) -> None:
-        self._torch, ddp = torch, torch.nn.parallel.DistributedDataParallel
-        loader = torch.utils.data.dataloader._BaseDataLoaderIter
-        self._time(loader, "__next__", self._loading, self._loaded)
-        self._time(torch.autograd, "backward", self._backward, self._backward_ended)
-        self._time(ddp, "forward", self._forward)
-        self._time(ddp, "_distributed_broadcast_coalesced", self._waiting)
+    def _hook_phases(self) -> None:
+        self._hooks.on_import("torch", lambda torch: setattr(self, "_torch", torch))
+        self._time(table.TIMED_BATCH, self._loading, self._loaded)
+        self._time(table.TIMED_BACKWARD, self._backward, self._backward_ended)
+        for row in table.TIMED_FORWARDS:
+            self._time(row, self._forward, self._leave)
+        for row in table.TIMED_WAITS:
+            self._time(row, self._waiting, self._leave)
+        self._probe.patcher.wrap(table.FSDP2_FORWARD, before=self._fsdp2_forward, sampled=True)
 
-    def _hook_c10d(self, c10d: Any) -> None:
-        self._time(c10d.Work, "wait", self._waiting)
-        for name in _COLLECTIVES:  # NCCL runs them on the current stream, with no Work to wait for
-            self._time(c10d, name, self._waiting)
-
-    def _hook_fsdp(self, module: Any) -> None:
-        self._time(module.FullyShardedDataParallel, "forward", self._forward)
-
-    def _hook_fsdp2(self, module: Any) -> None:
-        self._probe.hooks.wrap(module.FSDPState, "_root_pre_forward", before=self._fsdp2_forward)
-
-    def _hook_deepspeed(self, module: Any) -> None:
-        self._time(module.DeepSpeedEngine, "forward", self._forward)
-
-    def _time(
-        self, owner: Any, name: str, enter: _Enter, leave: Callable[[Any], None] | None = None
-    ) -> None:
-        """Unlike `Hooks.wrap`, it sees a call end in an exception, and is cheap when idle."""
-        original, hooks = getattr(owner, name, None), self._probe.hooks
-        if original is None:
-            return
-        before, after = hooks.guard(enter), hooks.guard(leave or self._leave)
-
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            if hooks.is_compiling() or self._thread != get_ident():
-                return original(*args, **kwargs)
-            result = None
-            before(args, kwargs)
-            try:
-                result = original(*args, **kwargs)
-                return result
-            finally:
-                after(result)
-
-        hooks.replace(owner, name, timed)
-        hooks.on_import("torch._dynamo", lambda d: d.eval_frame.skip_code(timed.__code__))
+    def _time(self, row: Patch, enter: Hook, leave: Hook) -> None:
+        self._probe.patcher.wrap(row, enter, leave, failed=leave, sampled=True)
 
     # Phases.
 
-    def _loading(self, args: tuple[Any, ...], _: Any) -> None:
+    def _loading(self, call: Call) -> None:
         is_training = self._torch.is_grad_enabled()
-        if is_training and getattr(args[0], "_num_workers", 0):
+        if is_training and getattr(call.args[0], "_num_workers", 0):
             self._peers.see_loader_workers()
         self._enter(LOADING if is_training else LEADING)
 
-    def _loaded(self, batch: Any) -> None:
-        self._leave(None)
+    def _loaded(self, _: Call, batch: Any) -> None:
+        self._leave()
         self._size += size_of([batch], self._torch.Tensor)
 
     def _waiting(self, *_: Any) -> None:
         self._enter(WAITING)
 
-    def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _forward(self, call: Call) -> None:
         if self._phases[-1] >= PASSES or not self._torch.is_grad_enabled():
             return self._enter(LEADING)  # an inner wrapper, or an evaluation
         if self._phases[-1] == SCRIPT:  # it has fetched the next micro-batch
             self._phases[-1] = LEADING
         self._has_wrapper = True
-        self._peers.see_wrapper(args[0])
-        self._size += size_of([*args[1:], *kwargs.values()], self._torch.Tensor)
+        self._peers.see_wrapper(call.args[0])
+        self._size += size_of([*call.args[1:], *call.kwargs.values()], self._torch.Tensor)
         return self._enter(PASSES, then=SCRIPT)
 
     def _fsdp2_forward(self, call: Call) -> None:
         """It has no wrapper to return from, so this phase lasts until the backward pass ends."""
         is_root = call.args[0]._is_root and not self._outer
-        if self._thread == get_ident() and is_root and self._torch.is_grad_enabled():
+        if is_root and self._torch.is_grad_enabled():
             self._has_wrapper = True
             self._size += size_of(list(call.args[2:]), self._torch.Tensor)
             self._switch(PASSES)
 
-    def _backward(self, args: tuple[Any, ...], _: Any) -> None:
+    def _backward(self, call: Call) -> None:
         is_outermost = not self._outer
         self._enter(PASSES, then=SCRIPT if is_outermost else None)
-        root = args[0] if args else None
+        root = call.args[0] if call.args else None
         root = root[0] if isinstance(root, (list, tuple)) and root else root
         if is_outermost and isinstance(root, self._torch.Tensor) and not root.is_meta:
             self._follow_device(root)
@@ -164,8 +121,8 @@ class Phases:
     def _begin_waiting(self) -> None:
         self._switch(WAITING)
 
-    def _backward_ended(self, _: Any) -> None:
-        self._leave(None)
+    def _backward_ended(self, *_: Any) -> None:
+        self._leave()
         if self._root_hook is not None and not self._outer:
             self._root_hook.remove()
             self._root_hook = None
@@ -176,12 +133,12 @@ class Phases:
         if phase > current:
             self._switch(phase)
 
-    def _leave(self, _: Any) -> None:
+    def _leave(self, *_: Any) -> None:
         if self._outer:
             self._switch(self._outer.pop())
 
     def _switch(self, phase: int) -> None:
-        if self._thread and self._clock and phase != self._phases[-1]:
+        if self._hooks.sampled_thread and self._clock and phase != self._phases[-1]:
             try:
                 self._marks.append(self._clock.mark())
                 self._phases.append(phase)
@@ -194,7 +151,7 @@ class Phases:
 
     def _stop(self) -> None:
         """This step is not reported."""
-        self._thread = 0
+        self._hooks.sampled_thread = 0
 
     def _choose_clock(self, root: Any, _: bool) -> None:
         self._probe.events.backward.remove(self._choose_clock)
@@ -209,17 +166,20 @@ class Phases:
     def _stepped(self) -> None:
         clock, now = self._clock, time.monotonic()
         is_due = now >= self._next_at
-        if not (self._thread or is_due) or clock is None:
+        if not (self._hooks.sampled_thread or is_due) or clock is None:
+            return
+        if not self._probe.patcher.is_on(can.STEP_TIMES):
+            self._stop()
             return
         try:
             mark, on_core = clock.mark(), self._cores.since_last()
-            if self._thread:
+            if self._hooks.sampled_thread:
                 self._unread.append((self._phases, [*self._marks, mark], on_core, self._size))
             self._report(clock)
         except RuntimeError:
             is_due = False
         is_due &= len(self._unread) < _MOST_UNREAD  # the host may be far ahead of its GPU
-        self._thread = get_ident() if is_due else 0
+        self._hooks.sampled_thread = get_ident() if is_due else 0
         if is_due:
             self._next_at = now + clock.gap
             self._phases, self._marks, self._outer, self._size = [LEADING], [mark], [], 0

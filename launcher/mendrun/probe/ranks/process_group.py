@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import traceback_text
 from ..hooks import Call
@@ -17,12 +18,11 @@ class ProcessGroup:
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        probe.hooks.on_import("torch.distributed.distributed_c10d", self._hook_c10d)
-
-    def _hook_c10d(self, c10d: Any) -> None:
-        self._probe.hooks.wrap(c10d, "init_process_group", before=self._joining)
-        self._probe.hooks.wrap(c10d, "destroy_process_group", self._leaving, self._left)
-        self._probe.hooks.wrap(c10d, "_abort_process_group", before=self._aborting)
+        wrap = probe.patcher.wrap
+        wrap(table.JOIN_GROUP, before=self._joining)
+        wrap(table.LEAVE_GROUP, self._leaving, self._left)
+        wrap(table.DESTROY_GROUP, before=self._ending_group)
+        wrap(table.ABORT_GROUP, before=self._ending_group)
 
     def _joining(self, call: Call) -> None:
         given, variable = call.get("world_size", -1), os.environ.get("WORLD_SIZE", "")
@@ -31,12 +31,11 @@ class ProcessGroup:
         elif variable.isdecimal():
             self._probe.link.send(JoinsGroup(int(variable)))
 
-    def _aborting(self, _: Call) -> None:
+    def _ending_group(self, _: Call) -> None:
         self._probe.events.leaves_group.fire()
 
     def _leaving(self, _: Call) -> None:
         """In a `finally` block it can deadlock, and the exception is then never printed."""
-        self._probe.events.leaves_group.fire()
         if isinstance(error := sys.exc_info()[1], (Exception, KeyboardInterrupt)):
             self._probe.link.send(LeavesGroup(traceback_text(error)))
 

@@ -6,7 +6,6 @@ updates, and all take their checksums at the same counts, as the next backward p
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
 import weakref
@@ -16,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 from .. import device
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import CHECKSUM_DIGITS, ReplicaChecksums, ReplicaWeights
@@ -71,22 +71,14 @@ class Replicas:
         self._replicas: dict[int, Replica] = {}  # by the id of a wrapper that is alive
         self._made = 0
         self._watches_collectives = False
-        probe.hooks.on_import("torch", self._hook_torch)
+        probe.patcher.wrap(table.REPLICA_FORWARD, before=self._forward)
+        probe.patcher.wrap(table.NEW_REPLICA, after=self._adopt)
 
-    def _hook_torch(self, torch: Any) -> None:
-        hooks, ddp = self._probe.hooks, torch.nn.parallel.DistributedDataParallel
-        original, replicas, has_gradients = ddp._pre_forward, self._replicas, torch.is_grad_enabled
-
-        def pre_forward(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-            # By hand, since it runs on every step. Nothing in it can raise.
-            replica = None if hooks.is_compiling() else replicas.get(id(wrapper))
-            if replica and wrapper.require_backward_grad_sync and has_gradients():
-                replica.has_synced = True
-            return original(wrapper, *args, **kwargs)
-
-        ddp._pre_forward = functools.wraps(original)(pre_forward)
-        hooks.on_import("torch._dynamo", lambda d: d.eval_frame.skip_code(pre_forward.__code__))
-        hooks.wrap(ddp, "__init__", after=self._adopt)
+    def _forward(self, call: Call) -> None:
+        wrapper = call.args[0]
+        replica = self._replicas.get(id(wrapper))
+        if replica and wrapper.require_backward_grad_sync:
+            replica.has_synced |= sys.modules["torch"].is_grad_enabled()
 
     def _adopt(self, call: Call, _: None) -> None:
         wrapper = call.args[0]
@@ -129,8 +121,7 @@ class Replicas:
         """torch checks the tensor of each all_reduce and broadcast with this function."""
         if not self._watches_collectives:
             self._watches_collectives = True
-            c10d = sys.modules["torch.distributed.distributed_c10d"]
-            self._probe.hooks.wrap(c10d, "_check_single_tensor", after=self._exchanged)
+            self._probe.patcher.wrap(table.EXCHANGED_TENSOR, after=self._exchanged)
 
     def _exchanged(self, call: Call, _: None) -> None:
         """A script that syncs no gradients and exchanges whole weights does local SGD."""

@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 
@@ -45,10 +46,7 @@ class NcclWatchdog:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._is_raised = False
-        probe.hooks.on_import("torch.distributed.distributed_c10d", self._hook_c10d)
-
-    def _hook_c10d(self, c10d: Any) -> None:
-        self._probe.hooks.wrap_loop(c10d, "_new_process_group_helper", self._raise, self._lower)
+        probe.patcher.wrap(table.NEW_GROUP, self._raise, self._lower, failed=self._lower)
 
     def _raise(self, _: Call) -> None:
         can_rescue = self._probe.orders.rescue_signals is not None
@@ -58,7 +56,7 @@ class NcclWatchdog:
             os.environ[_VARIABLE], self._is_raised = _LONG_WAIT, True
             self._probe.events.activity.listen(self._look)
 
-    def _lower(self, _: BaseException | None) -> None:
+    def _lower(self, *_: Any) -> None:
         if self._is_raised:
             self._is_raised = False
             os.environ.pop(_VARIABLE, None)

@@ -18,6 +18,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from .. import device, protocol
+from .. import patch_table as table
 from ..context import Probe
 from ..events import Subscriptions
 from ..hooks import Call, is_from_signal_handler
@@ -158,11 +159,11 @@ class Rescuer:
         self._in_loop.stop()
         self._probe.events.updating.listen(self._retire)  # the script trains on by itself
         self.boundary.after_loop()
-        wrap = self._probe.hooks.wrap
-        self._undos.append(wrap(sys, "excepthook", after=self._printed_traceback))
+        wrap = self._probe.patcher.wrap
+        self._undos.append(wrap(table.EXCEPTHOOK, after=self._printed_traceback))
         if isinstance(error, Exception):
             # The signals stay deferred: a launcher ends the other ranks as soon as one has died.
-            self._undos.append(wrap(sys, "exit", before=self._exiting))
+            self._undos.append(wrap(table.EXIT_AFTER_LOOP, before=self._exiting))
         else:
             self.signals.close()
         self._probe.link.send(protocol.LoopEnded())

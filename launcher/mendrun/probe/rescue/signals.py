@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
-import sys
 import threading
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..loops.training_loop import TrainingLoop
 from ..protocol import GotSignal
@@ -110,5 +110,4 @@ def _spare_loader_workers(probe: Probe, numbers: set[int]) -> Any:
 
     if not (numbers and "SLURM_JOB_ID" in os.environ):
         return lambda: None
-    handling = sys.modules["torch.utils.data._utils.signal_handling"]
-    return probe.hooks.wrap(handling, "_set_worker_signal_handlers", after=in_worker)
+    return probe.patcher.wrap(table.WORKER_SIGNALS, after=in_worker)

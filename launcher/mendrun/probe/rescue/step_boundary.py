@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from .. import device
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import PROBE, STANDARD_LIBRARY, outwards
 from ..hooks import Call
@@ -78,8 +79,7 @@ class StepBoundary:
         self._was_aborted = False
         self._unhook: Callable[[], None] = lambda: None
         if self._has_own_statistics:
-            ddp = sys.modules["torch"].nn.parallel.DistributedDataParallel
-            self._unhook = probe.hooks.wrap(ddp, "_sync_buffers", after=self._after_sync)
+            self._unhook = probe.patcher.wrap(table.SYNC_BUFFERS, after=self._after_sync)
         if has_nccl:
             probe.events.leaves_group.listen(self._note_abort)
 

@@ -5,7 +5,6 @@ It also keeps a write from reaching a checkpoint that mendrun holds by a hard li
 
 from __future__ import annotations
 
-import functools
 import os
 import stat
 import sys
@@ -13,9 +12,11 @@ import time
 from _thread import get_ident
 from typing import Any
 
+from .. import patch_table as table
 from .. import protocol
 from ..context import Probe
 from ..hooks import Call, Hook
+from ..patch_table import Patch
 from ..protocol import FileAction, has_tensor_suffix
 from .model_saves import ModelSaves
 
@@ -52,10 +53,7 @@ class LedgerWriter:
             "os.kill": lambda pid, number: probe.events.signalling.fire(pid, number),
             "sys.excepthook": lambda hook, kind, error, trace: probe.events.uncaught.fire(error),
         }
-        probe.hooks.on_import("torch.serialization", self._hook_serialization)
-        probe.hooks.on_import("torch", self._hook_mapped_reads)
-        probe.hooks.on_import("safetensors.torch", self._hook_safetensors)
-        probe.hooks.on_import("transformers.tokenization_utils_base", self._hook_tokenizers)
+        self._hook_libraries()
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
             if event in handlers and probe.writing_thread != get_ident():
@@ -80,32 +78,27 @@ class LedgerWriter:
 
     # Libraries whose compiled code raises no audit event.
 
-    def _hook_serialization(self, serialization: Any) -> None:
-        self._watch_saver(serialization, "save", "obj", "f")
-        serialization.load = self._watched_loader(serialization.load, "f")
+    def _hook_libraries(self) -> None:
+        self._watch_saver(table.SAVE, "obj", "f")
+        self._watch_loader(table.LOAD, "f")
+        self._watch_saver(table.SAVE_SAFETENSORS, "tensors", "filename")
+        self._watch_loader(table.LOAD_SAFETENSORS, "filename")
+        self._probe.patcher.wrap(table.MAP_FILE, before=self._mapping)
+        self._probe.patcher.wrap(table.SAVE_TOKENIZER, after=self._saved_tokenizer)
 
-    def _hook_safetensors(self, module: Any) -> None:
-        self._watch_saver(module, "save_file", "tensors", "filename")
-        module.load_file = self._watched_loader(module.load_file, "filename")
+    def _mapping(self, call: Call) -> None:
+        """Notes a read by safetensors' `safe_open`, whose compiled code maps through torch."""
+        if call.args:
+            self._read(_full_path(call.args[0]))
 
-    def _hook_mapped_reads(self, torch: Any) -> None:
-        """safetensors' `safe_open` is compiled code, but maps its file through torch."""
-        original = torch.UntypedStorage.from_file
-        note = self._probe.hooks.guard(lambda call: self._read(_full_path(call.args[0])))
-        hooked = self._probe.hooks.wrapper(original, lambda call: call.args and note(call), None)
-        torch.UntypedStorage.from_file = staticmethod(hooked)
+    def _saved_tokenizer(self, _: Call, files: Any) -> None:
+        for file in files or ():
+            if isinstance(file, str) and os.path.isfile(file):
+                self._record("write", _full_path(file))
 
-    def _hook_tokenizers(self, module: Any) -> None:
-        def saved(call: Call, files: Any) -> None:
-            for file in files or ():
-                if isinstance(file, str) and os.path.isfile(file):
-                    self._record("write", _full_path(file))
-
-        self._probe.hooks.wrap(module.PreTrainedTokenizerBase, "save_pretrained", after=saved)
-
-    def _watch_saver(self, module: Any, name: str, content: str, destination: str) -> None:
-        self._probe.hooks.wrap(
-            module, name, lambda call: self._saving(call, content, destination), self._saved
+    def _watch_saver(self, row: Patch, content: str, destination: str) -> None:
+        self._probe.patcher.wrap(
+            row, lambda call: self._saving(call, content, destination), self._saved
         )
 
     def _saving(self, call: Call, content: str, destination: str) -> None:
@@ -138,36 +131,25 @@ class LedgerWriter:
         if path := self._under_way.pop(get_ident(), None):
             self._record("saved", path)
 
-    def _watched_loader(self, load: Hook, parameter: str) -> Hook:
-        def note(call: Call, error: Exception | None) -> None:
+    def _watch_loader(self, row: Patch, parameter: str) -> None:
+        def path_of(call: Call) -> str:
             source = call.get(parameter)
             source = source if isinstance(source, _PATH_TYPES) else getattr(source, "name", None)
-            if isinstance(source, _PATH_TYPES) and error is None:
-                self._read(_full_path(source))
-            elif isinstance(source, _PATH_TYPES):
-                self._record("unreadable", _full_path(source), str(error).partition("\n")[0][:200])
+            return _full_path(source) if isinstance(source, _PATH_TYPES) else ""
 
-        def note_content(call: Call, loaded: Any) -> None:
-            source = call.get(parameter)
-            source = source if isinstance(source, _PATH_TYPES) else getattr(source, "name", None)
-            if isinstance(source, _PATH_TYPES) and self._probe.is_resume_point(_full_path(source)):
-                self._probe.events.loaded_resume_point.fire(loaded)
+        def loading(call: Call) -> None:
+            if path := path_of(call):
+                self._read(path)
 
-        guarded = self._probe.hooks.guard(note)
-        guarded_content = self._probe.hooks.guard(note_content)
+        def loaded(call: Call, content: Any) -> None:
+            if (path := path_of(call)) and self._probe.is_resume_point(path):
+                self._probe.events.loaded_resume_point.fire(content)
 
-        @functools.wraps(load)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            guarded(Call(load, args, kwargs), None)
-            try:
-                loaded = load(*args, **kwargs)
-            except Exception as error:
-                guarded(Call(load, args, kwargs), error)
-                raise
-            guarded_content(Call(load, args, kwargs), loaded)
-            return loaded
+        def failed(call: Call, error: BaseException) -> None:
+            if isinstance(error, Exception) and (path := path_of(call)):
+                self._record("unreadable", path, str(error).partition("\n")[0][:200])
 
-        return watched
+        self._probe.patcher.wrap(row, loading, loaded, failed=failed)
 
     # Python's own operations. Their audit events come before the operation, which may fail.
 

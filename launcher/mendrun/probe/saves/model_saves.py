@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import _thread
-import functools
 import os
 import time
 import weakref
 from itertools import islice
 from typing import Any
 
+from .. import patch_table as table
 from .. import protocol
 from ..allowance import Allowance
 from ..context import Probe
-from ..hooks import Call
+from ..hooks import Call, Hook
 from ..protocol import AboutToWrite, Fingerprint, SaveFinished, Snapshot
 from ..training.fingerprint import fingerprints
 from ..training.models import Model, Models, OptimizerRecord
@@ -45,24 +45,23 @@ class ModelSaves:
         self._unheld: set[str] = set()  # with their folders, until the supervisor has answered
         self._hold_request = 0
         self._questions = 0
-        probe.hooks.on_import("torch", self._hook_torch)
+        probe.patcher.wrap(table.SAVED_OPTIMIZER_STATE, after=self._took_optimizer)
+        probe.patcher.wrap(table.MODULE_STATE, replace=self._watched_state_dict)
         probe.events.exit.listen(self._finish)
         probe.events.rejoined.listen(self._rejoined)
         probe.events.locating_loop.listen(self._note_loop_start)
 
-    def _hook_torch(self, torch: Any) -> None:
-        self._probe.hooks.wrap(torch.optim.Optimizer, "state_dict", after=self._took_optimizer)
-        original, hooks = torch.nn.Module.state_dict, self._probe.hooks
+    def _watched_state_dict(self, original: Hook) -> Hook:
+        hooks = self._probe.hooks
         took_module = hooks.guard(self._took_module)
 
-        @functools.wraps(original)
         def state_dict(module: Any, *args: Any, **kwargs: Any) -> Any:
             # It calls itself for every submodule, and some jobs call it on every step.
             if "destination" not in kwargs and not hooks.is_compiling():
                 took_module(module)
             return original(module, *args, **kwargs)
 
-        torch.nn.Module.state_dict = state_dict
+        return state_dict
 
     def _rejoined(self) -> None:
         self.main_thread, self._unheld, self._written = _thread.get_ident(), set(), set()

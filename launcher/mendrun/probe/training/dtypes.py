@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import capabilities as can
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import Dtypes, LabelsMasked
@@ -23,20 +25,15 @@ class DtypeObserver:
         self.autocast: set[str] = set()
         self.graph: set[str] = set()
         self.hidden_scale = False
-        self.undo: list[Callable[[], None]] = []
-        probe.hooks.on_import("torch", self.hook_torch)
+        self.undo = [probe.patcher.wrap(table.NEW_AUTOCAST, after=self.note_autocast)]
+        probe.patcher.use(table.NEW_PARAMETERS, self.watch_parameters)
         probe.events.backward.listen(self.look_at_graph)
         probe.events.nonfinite_loss.listen(self.look_for_masked_labels)
         probe.events.first_update.listen(self.finish)
         probe.events.describe.listen(self.describe)
 
-    def hook_torch(self, torch: Any) -> None:
-        hooks = self.probe.hooks
-        register = torch.nn.modules.module.register_module_parameter_registration_hook
-        self.undo = [
-            register(hooks.guard(self.note_module)).remove,
-            hooks.wrap(torch.autocast, "__init__", after=self.note_autocast),
-        ]
+    def watch_parameters(self, register: Callable[..., Any]) -> None:
+        self.undo.append(register(self.probe.hooks.guard(self.note_module)).remove)
 
     def note_module(self, module: Any, *_: Any) -> None:
         self.modules[id(module)] = module
@@ -64,7 +61,7 @@ class DtypeObserver:
                 return
 
     def describe(self, setup: dict[str, Any]) -> None:
-        if self.probe.updates:
+        if self.probe.updates or not self.probe.patcher.is_on(can.DTYPES):
             return
         weights = [p for m in list(self.modules.values()) for p in m._parameters.values()]
         weights = [p for p in weights if p is not None and not p.is_meta]

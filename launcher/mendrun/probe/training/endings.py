@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from .. import device
+from .. import patch_table as table
 from ..context import Probe
 from ..protocol import QuitAtNan, TrainingEnded
 from .models import Models
@@ -46,7 +47,9 @@ class Endings:
                 self._checks.watch(model.loop.function, lines)
 
     def _watch_exit(self) -> None:
-        self._probe.hooks.wrap(sys, "exit", before=lambda _: self._check(current_stack().variables))
+        self._probe.patcher.wrap(
+            table.EXIT_AT_NAN, before=lambda _: self._check(current_stack().variables)
+        )
         self._probe.events.exit.listen(self._check_globals)
 
     def _check_globals(self) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import PROBE, outwards
 from ..hooks import Call
@@ -17,16 +18,14 @@ class EngineCalls:
     def __init__(self, probe: Probe, on_backward: Callable[[Any], None]) -> None:
         self._probe, self._on_backward = probe, on_backward
         self._is_needed = False
-        probe.hooks.on_import("torch", self._hook_torch)
+        probe.patcher.use(table.ENGINE_OWNER, self._replace_engine)
 
-    def _hook_torch(self, torch: Any) -> None:
-        hooks, variable = self._probe.hooks, torch.autograd.Variable
+    def _replace_engine(self, variable: Any) -> None:
         original = variable._execution_engine
         # The engine's own class is compiled and cannot be changed. Its objects hold no state.
-        run = hooks.wrapper(type(original).run_backward, hooks.guard(self._running), None)
-        ours = variable._execution_engine = type(
-            "Engine", (type(original),), {"run_backward": run}
-        )()
+        subclass = type("Engine", (type(original),), {})
+        self._probe.patcher.wrap(table.RUN_BACKWARD, before=self._running, on=subclass)
+        ours = variable._execution_engine = subclass()
 
         def leave() -> None:
             if not self._is_needed and variable._execution_engine is ours:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .. import capabilities as can
+from .. import patch_table as table
 from ..context import Probe
 from .digests import Inputs
 
@@ -21,15 +23,12 @@ class FirstInput:
         self._found: Inputs | None = None
         self._module = 0  # the id of the one that was given those
         self._compiles = False
-        self._wrap = probe.hooks.wrap
-        probe.hooks.on_import("torch._dynamo.eval_frame", self._hook_compiler)
-
-    def _hook_compiler(self, module: Any) -> None:
-        """Such a hook makes torch.compile warn and compile again, so those jobs go without."""
-        self._wrap(module.OptimizeContext, "__init__", before=self._give_up)
+        self._patcher = probe.patcher
+        # Such a hook makes torch.compile warn and compile again, so those jobs go without.
+        probe.patcher.wrap(table.COMPILE, before=self._give_up)
 
     def watch(self) -> None:
-        if not (self._hook or self._compiles):
+        if not (self._hook or self._compiles) and self._patcher.is_on(can.INPUTS):
             modules = sys.modules["torch"].nn.modules.module
             self._hook = modules.register_module_forward_pre_hook(self._note)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import patch_table as table
 from ..allowance import Allowance
 from ..context import Probe
 from ..frames import Line, user_frames
@@ -26,12 +27,9 @@ class FirstUpdates:
         self._at_backward: tuple[Fingerprint, ...] = ()
         self._looks: dict[Model, FirstUpdate] = {}
         self._loaded = LoadedWeights(probe)
-        probe.hooks.on_import("torch", self._hook_torch)
+        probe.patcher.wrap(table.OPTIMIZER_STATE, after=self._note_state)
+        probe.patcher.wrap(table.LOAD_OPTIMIZER_STATE, after=self._note_load)
         probe.events.read.listen(self._note_read)
-
-    def _hook_torch(self, torch: Any) -> None:
-        self._probe.hooks.wrap(torch.optim.Optimizer, "state_dict", after=self._note_state)
-        self._probe.hooks.wrap(torch.optim.Optimizer, "load_state_dict", after=self._note_load)
 
     def _note_read(self, path: str) -> None:
         self._last_read, self._gave_empty_state = path, False

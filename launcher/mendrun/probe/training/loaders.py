@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import EmptyPass, LoaderWorkers
@@ -23,17 +24,14 @@ class Loaders:
         self.batches = 0
         self.passes = 0
         self.open_pass: tuple[int, Any] | None = None  # a pass that has not yielded yet
-        probe.hooks.on_import("torch.utils.data.dataloader", self.hook_loaders)
+        wrap = probe.patcher.wrap
+        wrap(table.NEW_LOADER, self.limit_workers, self.made)
+        wrap(table.START_PASS, before=self.starting)
+        wrap(table.NEXT_BATCH, after=self.yielded)
         probe.events.batch_loaded.listen(self.position.note)
         probe.events.describe.listen(self.describe)
         probe.events.activity.listen(lambda facts: facts.update(batches=self.batches))
         probe.events.exit.listen(self.close_pass)
-
-    def hook_loaders(self, module: Any) -> None:
-        wrap = self.probe.hooks.wrap
-        wrap(module.DataLoader, "__init__", self.limit_workers, self.made)
-        wrap(module.DataLoader, "__iter__", before=self.starting)
-        wrap(module._BaseDataLoaderIter, "__next__", after=self.yielded)
 
     def limit_workers(self, call: Call) -> None:
         most, asked = self.probe.orders.loader_workers, call.get("num_workers", 0)

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from .. import patch_table as table
 from ..allowance import Allowance
 from ..context import Probe
 from ..frames import ForLoop, Line, enclosing_loops
@@ -79,11 +80,8 @@ class Models:
         self._next_number = 0
         self._awaited: Model | None = None  # a framework's, until its first update
         self._descriptions = Allowance(most=200, refill_seconds=1)
-        probe.hooks.on_import("torch", self._hook_torch)
+        probe.patcher.wrap(table.NEW_OPTIMIZER, after=self._made)
         probe.events.rejoined.listen(self._forget_models)
-
-    def _hook_torch(self, torch: Any) -> None:
-        self._probe.hooks.wrap(torch.optim.Optimizer, "__init__", after=self._made)
 
     def _made(self, call: Call, _: None) -> None:
         record = self.record_of(call.args[0])
@@ -238,6 +236,7 @@ def weak_storages(parameters: Iterable[Any]) -> dict[int, Any]:
     torch = sys.modules["torch"]
     tensors = (getattr(parameter, "_local_tensor", parameter) for parameter in parameters)
     tensors = (t for t in tensors if not torch.nn.parameter.is_lazy(t))
-    plain = (t for t in tensors if t.layout is torch.strided and torch._C._has_storage(t))
+    has_storage = getattr(torch._C, "_has_storage", torch.is_tensor)
+    plain = (t for t in tensors if t.layout is torch.strided and has_storage(t))
     references = [StorageWeakRef(tensor.untyped_storage()) for tensor in plain]
     return {reference.cdata: reference for reference in references}

@@ -6,11 +6,10 @@ import math
 import sys
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..frames import outwards
 from ..hooks import Call
-
-_CHECKS, _READS = ("isnan", "isinf", "isfinite"), ("item", "__float__")
 
 
 class NanChecks:
@@ -24,12 +23,10 @@ class NanChecks:
 
     def watch(self, function: str, lines: range) -> None:
         if self._place is None:
-            torch, wrap = sys.modules["torch"], self._probe.hooks.wrap
-            for name in _CHECKS:
-                wrap(torch, name, before=self._note_check)
-                wrap(torch.Tensor, name, before=self._note_check)
-            for name in _READS:
-                wrap(torch.Tensor, name, after=self._note_read)
+            for row in table.NAN_TESTS:
+                self._probe.patcher.wrap(row, before=self._note_check)
+            for row in table.SCALAR_READS:
+                self._probe.patcher.wrap(row, after=self._note_read)
         self._place = (function, lines)
 
     def since_last_update(self) -> list[Any]:

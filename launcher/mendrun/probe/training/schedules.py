@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
+from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 
 State = dict[str, Any]
 
-_CLASSES = ("LRScheduler", "SequentialLR", "ChainedScheduler", "ReduceLROnPlateau")
 _NO_EFFECT = ("_step_count", "_get_lr_called_within_step", "_is_initial", "verbose")
 _NEXT_STEPS, _STEPS_AT_JUMP = 200, 4
 _JUMPS = sorted({int(_NEXT_STEPS * 1.3**power) for power in range(42)})
@@ -29,13 +29,9 @@ class Schedules:
     """Knows the schedulers of this process, without keeping one alive."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
         self._made: list[Any] = []
-        probe.hooks.on_import("torch.optim.lr_scheduler", self._hook_schedulers)
-
-    def _hook_schedulers(self, module: Any) -> None:
-        for name in _CLASSES:
-            self._probe.hooks.wrap(getattr(module, name, None), "__init__", after=self._note)
+        for row in table.NEW_SCHEDULERS:
+            probe.patcher.wrap(row, after=self._note)
 
     def _note(self, call: Call, _: None) -> None:
         others = [each for each in self._made if each() is not None and each() is not call.args[0]]

@@ -6,11 +6,15 @@ A step is the backward passes up to an update of a model's lead optimizer.
 from __future__ import annotations
 
 import math
+import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from .. import device, protocol
+from .. import patch_table as table
 from ..context import Probe
+from ..frames import outwards
 from ..hooks import Call
 from .dtypes import graph_nodes
 from .engine import EngineCalls
@@ -47,8 +51,8 @@ class Steps:
         self._unseen_update: Any = None
         # A weak reference to the optimizer that made the last step. Its next needs no looking up.
         self._lead: Any = _no_optimizer
-        probe.hooks.on_import("torch", self._hook_torch)
-        probe.hooks.on_import("torch.distributed.fsdp.sharded_grad_scaler", self._hook_sharded)
+        self._graph_task: Callable[[], int] = _graph_task_by_stack
+        self._hook_torch()
         EngineCalls(probe, self._engine_backward)
         probe.events.writing.listen(self._catch_up)
         probe.events.saving.listen(lambda _: self._flush())
@@ -57,14 +61,9 @@ class Steps:
         probe.events.update_dropped.listen(self._note_dropped)
         probe.events.exit.listen(self._finish)
 
-    def _hook_torch(self, torch: Any) -> None:
-        from torch.optim import optimizer
-
-        self._torch, hooks = torch, self._probe.hooks
-        self._graph_task = torch._C._current_graph_task_id
-        hooks.wrap(torch.autograd, "backward", before=self._backward)
-        hooks.wrap(torch.amp.GradScaler, "scale", before=self._scaling)
-        hooks.wrap(torch.amp.GradScaler, "step", self._before_scaler_step, self._after_scaler_step)
+    def _hook_torch(self) -> None:
+        hooks = self._probe.hooks
+        patcher = self._probe.patcher
         after_update = hooks.guard(self._after_update)
 
         def post_hook(updated: Any, *_: Any) -> None:
@@ -73,12 +72,15 @@ class Steps:
             else:
                 after_update(updated)
 
-        optimizer.register_optimizer_step_pre_hook(hooks.guard(self._before_update))
-        optimizer.register_optimizer_step_post_hook(post_hook)
-        hooks.on_import("torch._dynamo", lambda d: d.eval_frame.skip_code(post_hook.__code__))
-
-    def _hook_sharded(self, module: Any) -> None:
-        self._probe.hooks.wrap(module.ShardedGradScaler, "scale", before=self._scaling)
+        hooks.on_import("torch", lambda torch: setattr(self, "_torch", torch))
+        patcher.use(table.GRAPH_TASK, lambda function: setattr(self, "_graph_task", function))
+        patcher.wrap(table.BACKWARD, before=self._backward)
+        patcher.wrap(table.SCALE_LOSS, before=self._scaling)
+        patcher.wrap(table.SCALE_SHARDED_LOSS, before=self._scaling)
+        patcher.wrap(table.SCALER_STEP, self._before_scaler_step, self._after_scaler_step)
+        patcher.use(table.BEFORE_UPDATES, lambda add: add(hooks.guard(self._before_update)))
+        patcher.use(table.AFTER_UPDATES, lambda add: add(post_hook))
+        patcher.use(table.SKIP_CODE, lambda skip_code: skip_code(post_hook.__code__))
 
     def _catch_up(self) -> None:
         """Count an update that was compiled, and so ran no hook."""
@@ -306,6 +308,13 @@ class Steps:
         self._flush()
         if self._bare_weights is not None and not self._probe.updates:
             self.models.assign(self._bare_weights)  # an optimizer was made, but never used
+
+
+def _graph_task_by_stack() -> int:
+    """Returns -1 unless an autograd function's backward runs, as `_current_graph_task_id` does."""
+    frames = outwards(sys._getframe())
+    modules = (frame.f_globals.get("__name__") for frame in frames)
+    return 0 if "torch.autograd.function" in modules else -1
 
 
 def _no_optimizer() -> None:

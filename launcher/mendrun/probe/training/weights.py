@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .. import device
+from .. import patch_table as table
 from ..context import Probe
 from ..protocol import FinalWeights, NonfiniteWeights
 from .models import Model, Models, OptimizerRecord, parameters_of, weak_storages
@@ -23,16 +24,12 @@ class Weights:
         self._probe, self._models = probe, models
         self._trained: weakref.WeakSet[TrainedWeights] = weakref.WeakSet()
         self._with_buffers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        probe.hooks.on_import("torch", self._hook_torch)
+        probe.patcher.use(table.NEW_BUFFERS, lambda add: add(probe.hooks.guard(self._note_buffer)))
         probe.events.optimizer_joined.listen(self._adopt)
         probe.events.bad_steps.listen(self._check_after)
         probe.events.saving.listen(self._check)
         probe.events.rejoined.listen(self._forget)
         probe.events.exit.listen(self._check_at_exit)
-
-    def _hook_torch(self, torch: Any) -> None:
-        register = torch.nn.modules.module.register_module_buffer_registration_hook
-        register(self._probe.hooks.guard(self._note_buffer))
 
     def _note_buffer(self, module: Any, *_: Any) -> None:
         self._with_buffers[id(module)] = module

@@ -6,9 +6,10 @@ import os
 import sys
 from typing import Any
 
+from ... import patch_table as table
 from ...context import Probe
 from ...hooks import Call
-from ...training.steps import Steps
+from ...training.models import Models
 from ...training.trail import TrailRecorder
 from ..driver import LoopDriver
 from ..training_loop import TrainingLoop, own_objects
@@ -28,20 +29,18 @@ _FULL_RESUME = {
 class ComposerHooks:
     """Hooks Composer's Trainer."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
+    def __init__(self, probe: Probe, models: Models, trail: TrailRecorder) -> None:
         self._probe = probe
-        self._loop = LoopDriver(probe, steps.models, trail, "load_path")
+        self._loop = LoopDriver(probe, models, trail, "load_path")
         self._is_resumable = False  # only a trainer's first fit is, since it loads as it is made
-        probe.hooks.on_import("composer.trainer.trainer", self._hook_trainer)
-
-    def _hook_trainer(self, module: Any) -> None:
-        hooks, trainer, loop = self._probe.hooks, module.Trainer, self._loop
-        hooks.wrap(trainer, "__init__", before=self._constructing)
-        hooks.wrap(trainer, "fit", before=self._fitting)
-        hooks.wrap_loop(trainer, "_train_loop", self._begin, loop.end)
-        hooks.wrap(trainer, "_train_batch", lambda call: loop.note_batch(call.args[0].state.batch))
-        hooks.wrap(trainer, "_train_microbatches", after=loop.before_update)
-        hooks.wrap(trainer, "_run_evaluators", after=self._evaluated)
+        driver = self._loop
+        wrap = probe.patcher.wrap
+        wrap(table.NEW_COMPOSER_TRAINER, before=self._constructing)
+        wrap(table.COMPOSER_FIT, before=self._fitting)
+        wrap(table.COMPOSER_LOOP, self._begin, driver.returned, failed=driver.raised)
+        wrap(table.COMPOSER_BATCH, before=lambda call: driver.note_batch(call.args[0].state.batch))
+        wrap(table.COMPOSER_PASSES, after=driver.before_update)
+        wrap(table.COMPOSER_EVALUATE, after=self._evaluated)
 
     def _constructing(self, call: Call) -> None:
         is_for_evaluation = call.get("eval_dataloader") and call.get("train_dataloader") is None

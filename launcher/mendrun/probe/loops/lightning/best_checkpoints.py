@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ... import patch_table as table
 from ...context import Probe
 from ...hooks import Call
 
@@ -15,11 +16,8 @@ class BestCheckpoints:
     """Acts only in a `fit` that mendrun has handed its resume point."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
         self._has_own_folder: dict[int, bool] = {}  # by the callbacks' ids
-
-    def hook(self, module: Any) -> None:
-        self._probe.hooks.wrap(module.ModelCheckpoint, "load_state_dict", before=self._loading)
+        probe.patcher.wrap(table.LOAD_BEST_SCORE, before=self._loading)
 
     def note_fit(self, trainer: Any, resumes: bool) -> None:
         """Before Lightning chooses a folder for those that have none."""

@@ -8,11 +8,12 @@ import sys
 from itertools import islice
 from typing import Any
 
+from ... import patch_table as table
 from ...context import Probe
 from ...hooks import Call
 from ...options.framework_settings import expose
 from ...rescue.kept_states import from_texts, keep_states, kept_states
-from ...training.steps import Steps
+from ...training.models import Models
 from ...training.trail import TrailRecorder
 from ..driver import LoopDriver
 from ..training_loop import AT_FIRST_BATCH, AT_ITERATOR
@@ -25,58 +26,37 @@ _SETTINGS = ("max_epochs", "max_steps", "accumulate_grad_batches", "gradient_cli
 class LightningHooks:
     """Hooks Fabric, Trainer and the loop over an epoch's batches."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
+    def __init__(self, probe: Probe, models: Models, trail: TrailRecorder) -> None:
         self._probe = probe
-        self._loop = LoopDriver(probe, steps.models, trail, "ckpt_path")
+        self._loop = LoopDriver(probe, models, trail, "ckpt_path")
         self._best = BestCheckpoints(probe)
-        self._is_stage_due = self._sees_updates = self._is_batch_open = False
+        self._is_stage_due = self._is_batch_open = False
         self._is_epoch_resumed = False
         self._metrics: dict[str, Any] = {}
         self._generators: list[tuple[Any, Any]] = []  # the loaders' own, with their loaded states
         self._loaded: dict[int, Any] = {}  # this rank's random states, until they are in force
-        for package in ("lightning.fabric", "lightning_fabric"):
-            probe.hooks.on_import(f"{package}.fabric", self._hook_fabric)
-            probe.hooks.on_import(
-                f"{package}.strategies.launchers.subprocess_script", self._hook_kill
-            )
-        for package in ("lightning.pytorch", "pytorch_lightning"):
-            probe.hooks.on_import(f"{package}.trainer.trainer", self._hook_trainer)
-            probe.hooks.on_import(f"{package}.plugins.precision.precision", self._hook_precision)
-            probe.hooks.on_import(f"{package}.loops.fetchers", self._hook_fetchers)
-            probe.hooks.on_import(f"{package}.callbacks.model_checkpoint", self._best.hook)
+        expose(probe, table.NEW_FABRIC, "Fabric", "precision")
+        expose(probe, table.NEW_LIGHTNING_TRAINER, "Trainer", "precision")
+        self._hook_loop()
 
-    def _hook_fabric(self, module: Any) -> None:
-        expose(self._probe, module.Fabric, "Fabric", "precision")
-
-    def _hook_kill(self, module: Any) -> None:
-        """Where rank 0 has started the others, it kills them and itself once one has died."""
-        observer = getattr(module, "_ChildProcessObserver", None)
-        self._probe.hooks.wrap(observer, "_terminate_all", before=self._loop.wait_for_rescue)
-
-    def _hook_trainer(self, module: Any) -> None:
-        hooks = self._probe.hooks
-        expose(self._probe, module.Trainer, "Trainer", "precision")
-        hooks.wrap(module.Trainer, "fit", before=self._fit)
-        if not self._sees_updates:  # as in old releases
-            return
-        hooks.wrap(module.Trainer, "_run_stage", before=self._running_stage)
-        hooks.wrap(module._SignalConnector, "teardown", before=self._restoring_handlers)
-        hooks.wrap(module._CheckpointConnector, "restore_loops", before=self._restoring)
-        hooks.wrap_loop(module._FitLoop, "run", self._begin, self._loop.end)
-        hooks.wrap(module._FitLoop, "on_run_start", after=self._training_began)
-        hooks.wrap(module._FitLoop, "on_advance_end", self._epoch_ending, self._epoch_ended)
-        hooks.wrap(module.Trainer, "save_checkpoint", before=self._saving)
-        hooks.wrap(module.Strategy, "on_train_batch_start", before=self._batch_begins)
-        hooks.wrap(module._TrainingEpochLoop, "on_run_start", after=self._epoch_began)
-        hooks.wrap(module._TrainingEpochLoop, "on_advance_end", self._ending, self._batch_ended)
-
-    def _hook_precision(self, module: Any) -> None:
-        self._sees_updates = hasattr(module.Precision, "_after_closure")
-        self._probe.hooks.wrap(module.Precision, "_after_closure", before=self._loop.before_update)
-
-    def _hook_fetchers(self, module: Any) -> None:
-        if fetcher := getattr(module, "_DataFetcher", None):
-            self._probe.hooks.wrap(fetcher, "__iter__", before=self._iterating)
+    def _hook_loop(self) -> None:
+        driver = self._loop
+        wrap = self._probe.patcher.wrap
+        wrap(table.LIGHTNING_FIT, before=self._fit)
+        wrap(table.LIGHTNING_RESTORE_LOOPS, before=self._restoring)
+        wrap(table.LIGHTNING_STAGE, before=self._running_stage)
+        wrap(table.LIGHTNING_RUN, self._begin, driver.returned, failed=driver.raised)
+        wrap(table.LIGHTNING_RUN_START, after=self._training_began)
+        wrap(table.LIGHTNING_ITERATE, before=self._iterating)
+        wrap(table.LIGHTNING_EPOCH_START, after=self._epoch_began)
+        wrap(table.LIGHTNING_BATCH_START, before=self._batch_begins)
+        wrap(table.LIGHTNING_AFTER_CLOSURE, before=driver.before_update)
+        wrap(table.LIGHTNING_BATCH_END, self._ending, self._batch_ended)
+        wrap(table.LIGHTNING_EPOCH_END, self._epoch_ending, self._epoch_ended)
+        wrap(table.LIGHTNING_SAVE, before=self._saving)
+        wrap(table.LIGHTNING_RESTORE_HANDLERS, before=self._restoring_handlers)
+        # Where rank 0 has started the others, it kills them and itself once one has died.
+        wrap(table.KILL_RANKS, before=driver.wait_for_rescue)
 
     def _fit(self, call: Call) -> None:
         trainer, model = call.args[0], call.get("model")

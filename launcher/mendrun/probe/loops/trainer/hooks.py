@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import sys
 from typing import Any
 
+from ... import capabilities as can
+from ... import patch_table as table
 from ...context import Probe
 from ...frames import outwards
-from ...hooks import Call
+from ...hooks import Call, Hook
 from ...options.framework_settings import edited, flatten, report_settings
 from ...protocol import SavingCallback
-from ...training.steps import Steps
+from ...training.models import Models
 from ...training.trail import TrailRecorder
 from ..driver import LoopDriver
 from .loop import TrainerLoop, no_batches
@@ -33,25 +34,27 @@ TRAINER_SETTINGS = (
 _NOT_TRAINING = re.compile(
     r"^_|rank|log|tqdm|report|hub|resume|overwrite|^save_|^dataloader_|^ddp_|^seed$|timeout|^do_"
 )
-_STEP_END = "_maybe_log_save_evaluate"
 
 
 class TrainerHooks:
     """Hooks TrainingArguments and Trainer."""
 
-    def __init__(self, probe: Probe, steps: Steps, trail: TrailRecorder) -> None:
+    def __init__(self, probe: Probe, models: Models, trail: TrailRecorder) -> None:
         self.probe = probe
-        self.loop = LoopDriver(probe, steps.models, trail, "resume_from_checkpoint")
+        self.loop = LoopDriver(probe, models, trail, "resume_from_checkpoint")
         self.is_resume_prepared = False
         self.is_trial = False
         self.starting: Any = None  # the trainer whose loop is about to begin
         self.saved_in = ""  # the checkpoint that `on_save` callbacks are told of
         self.hooked_classes: set[type] = set()
-        probe.hooks.on_import("transformers.training_args", self.hook_training_arguments)
-        probe.hooks.on_import("transformers.trainer", self.hook_trainer)
-
-    def hook_training_arguments(self, module: Any) -> None:
-        self.probe.hooks.wrap(module.TrainingArguments, "__post_init__", self.training_arguments)
+        wrap = probe.patcher.wrap
+        wrap(table.TRAINING_ARGUMENTS, before=self.training_arguments)
+        wrap(table.TRAINER_TRAIN, self.train, self.returned, failed=self.raised)
+        wrap(table.TRAINER_BEGIN, after=self.begin_loop)
+        wrap(table.TRAINER_ON_SAVE, self.before_on_save, self.after_on_save)
+        wrap(table.TRAINER_BATCHES, after=self.note_batches)
+        wrap(table.TRAINER_LOAD_SCALER, before=self.skip_saved_scaler)
+        wrap(table.TRAINER_LOAD_STATE, after=self.forget_saved_batch_size)
 
     def training_arguments(self, call: Call) -> None:
         arguments = call.args[0]
@@ -65,15 +68,6 @@ class TrainerHooks:
             edits = report_settings(self.probe, "DeepSpeed", explicit)
             arguments.deepspeed = edited(arguments.deepspeed, edits)
 
-    def hook_trainer(self, module: Any) -> None:
-        wrap = self.probe.hooks.wrap
-        self.probe.hooks.wrap_loop(module.Trainer, "train", self.train, self.end_loop)
-        wrap(module.CallbackHandler, "on_train_begin", after=self.begin_loop)
-        wrap(module.CallbackHandler, "on_save", self.before_on_save, self.after_on_save)
-        wrap(module.Trainer, "get_batch_samples", after=self.note_batches)
-        wrap(module.Trainer, "_load_scaler", before=self.skip_saved_scaler)
-        wrap(module.TrainerState, "load_from_json", after=self.forget_saved_batch_size)
-
     def train(self, call: Call) -> None:
         trainer = call.args[0]
         settings = {k: v for k, v in vars(trainer.args).items() if not _NOT_TRAINING.search(k)}
@@ -81,20 +75,18 @@ class TrainerHooks:
         self.starting, self.is_trial = trainer, call.get("trial") is not None
         if self.probe.orders.resume and not self.is_resume_prepared:
             self.is_resume_prepared = True
-            serialization = sys.modules["torch.serialization"]
-            self.probe.hooks.wrap(serialization, "default_restore_location", before=plain_cpu)
-            self.accept_loaded_adapter(sys.modules["transformers.trainer"].Trainer)
+            self.probe.patcher.wrap(table.RESTORE_LOCATION, before=plain_cpu)
+            self.probe.patcher.wrap(table.TRAINER_LOAD, replace=self.accepting_loaded_adapter)
 
     def begin_loop(self, *_: Any) -> None:
         trainer = self.starting
         if trainer is None:
             return
-        owner = next(each for each in type(trainer).__mro__ if _STEP_END in vars(each))
-        if owner not in self.hooked_classes:  # a subclass's own may never call its parent's
-            self.hooked_classes.add(owner)
-            self.probe.hooks.wrap(owner, _STEP_END, after=self.end_step)
+        can_rescue = self.probe.patcher.is_on(can.TRAINER_RESCUE)
+        if self.probe.patcher.is_on(can.TRAINER_STEPS):
+            self.hook_step_end(type(trainer))
         loop = TrainerLoop(trainer, self.probe)
-        self.loop.begin(loop, can_resume=not self.is_trial)
+        self.loop.begin(loop, can_resume=can_rescue and not self.is_trial)
         resume = self.probe.orders.resume
         if resume and resume.in_process and self.loop.training.resumes:
             loop.restore_callbacks()
@@ -102,6 +94,13 @@ class TrainerHooks:
                 trainer._load_rng_state(resume.path)
         else:
             self.loop.stop_if_ended()
+
+    def hook_step_end(self, kind: type) -> None:
+        """Hooks the class whose method runs, since a subclass's may never call its parent's."""
+        owner = next(each for each in kind.__mro__ if table.TRAINER_STEP_END.name in vars(each))
+        if owner not in self.hooked_classes:
+            self.hooked_classes.add(owner)
+            self.probe.patcher.wrap(table.TRAINER_STEP_END, after=self.end_step, on=owner)
 
     def note_batches(self, call: Call, result: Any) -> None:
         if result[0]:
@@ -124,20 +123,24 @@ class TrainerHooks:
         """Trainer calls it after each step, and once more after each epoch."""
         self.loop.after_step(call.args[0], is_epoch_end=True)
 
+    def returned(self, *_: Any) -> None:
+        self.end_loop(None)
+
+    def raised(self, _: Call, error: BaseException) -> None:
+        self.end_loop(error)
+
     def end_loop(self, error: BaseException | None) -> None:
         trainer, self.starting = self.starting, None
         if trainer is not None and vars(trainer).get("get_batch_samples") is no_batches:
             del trainer.get_batch_samples
         self.loop.end(error)
 
-    def accept_loaded_adapter(self, trainer: Any) -> None:
+    def accepting_loaded_adapter(self, original: Hook) -> Hook:
         """Trainer cannot load an adapter into a model that is wrapped, as for a value head.
 
         The script may have loaded it already. The weights' fingerprint shows whether it has.
         """
-        original = trainer._load_from_checkpoint
 
-        @functools.wraps(original)
         def load(own: Any, resume_from_checkpoint: str, *args: Any, **kwargs: Any) -> None:
             folder = resume_from_checkpoint
             try:
@@ -148,7 +151,7 @@ class TrainerHooks:
                     raise
                 self.probe.changed("Trainer's load of the adapter", "on", "left to the script")
 
-        trainer._load_from_checkpoint = load
+        return load
 
     def skip_saved_scaler(self, call: Call) -> None:
         """An fp16 checkpoint's scaler.pt crashes a run that has no scaler."""

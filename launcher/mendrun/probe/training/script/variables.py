@@ -221,11 +221,12 @@ def bytes_digest(data: bytes) -> str:
 def is_plain(tensor: Any) -> bool:
     """Whether a digest can be taken of it."""
     torch = sys.modules["torch"]
+    is_wrapped = getattr(getattr(torch._C, "_functorch", None), "is_functorch_wrapped_tensor", None)
     return bool(
         tensor.layout is torch.strided
         and (tensor.is_cpu or tensor.is_cuda)
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_complex())
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not (is_wrapped and is_wrapped(tensor))
         and tensor.numel()
         and tensor.untyped_storage().nbytes()
     )
