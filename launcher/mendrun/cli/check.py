@@ -12,6 +12,7 @@ from mendrun.hardware.health import HealthWatch
 from mendrun.job.launchers import parse_launch
 from mendrun.preflight.checks import run_checks
 from mendrun.preflight.files import unreadable_configs
+from mendrun.preflight.libraries import RESCUE_NEEDS, capabilities_off
 from mendrun.preflight.rescue import rescue_outlook
 from mendrun.text import printable
 
@@ -51,7 +52,10 @@ def run(command: Sequence[str], options: MendOptions) -> int:
     if command and not findings:
         lines.append("Nothing wrong was found in the command or its configs.")
     if command:
-        lines.append(f"Rescue: {rescue_outlook(job, policy)}")
+        off = capabilities_off(job)
+        lines += dict.fromkeys(each.text for each in off)
+        if not any(each.capability in RESCUE_NEEDS for each in off):
+            lines.append(f"Rescue: {rescue_outlook(job, policy)}")
     print(printable("\n".join(lines)))
     if health.state == "unhealthy":
         return exits.RETRY_ELSEWHERE
