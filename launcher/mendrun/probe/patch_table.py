@@ -360,6 +360,7 @@ _in.fields("_LoggerConnector", "_callback_metrics", _rescue)
 _in.fields("_SignalConnector", "_original_handlers", _rescue)
 _in.fields("_FitLoop", "_data_fetcher epoch_progress", _rescue)
 _in.fields("_TrainingEpochLoop", "_batches_that_stepped batch_progress scheduler_progress", _rescue)
+_in.fields("_TrainingEpochLoop", "_results", _rescue)
 _in.fields("_TrainingEpochLoop", "_skip_next_val", _rescue, _SOME_RELEASES)
 LIGHTNING_AFTER_CLOSURE = _Rows(LIGHTNING, "plugins.precision.precision").wrapped(
     "Precision._after_closure", _rescue

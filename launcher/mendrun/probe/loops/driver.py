@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import capabilities as can
 from ..context import Probe
@@ -12,6 +12,9 @@ from ..training.models import Models
 from ..training.script.call_stack import OuterObjects
 from ..training.trail import TrailRecorder
 from .training_loop import TrainingLoop
+
+if TYPE_CHECKING:
+    from ..rescue.rescuer import Rescuer
 
 
 class LoopDriver:
@@ -25,7 +28,7 @@ class LoopDriver:
         self._trail = trail
         self._parameter = resume_parameter
         self.training = Reply(0)  # what the supervisor said of the last call
-        self.rescuer: Any = None
+        self.rescuer: Rescuer | None = None
         self._loop: TrainingLoop | None = None
         self._has_ended = False
         self._updates = 0  # as the loop began
@@ -63,7 +66,15 @@ class LoopDriver:
             can.RESCUE
         )
 
-    def stop_if_ended(self, has_begun: bool = False) -> bool:
+    def restore(self) -> None:
+        """Has the loop finish its resume, just before its first step."""
+        resume = self._probe.orders.resume
+        checkpoint = resume.path if resume and resume.in_process and self.training.resumes else None
+        has_ended = self._stop_if_ended(has_begun=False)
+        if self._loop:
+            self._loop.restore(checkpoint, has_ended)
+
+    def _stop_if_ended(self, has_begun: bool) -> bool:
         """A training that had ended is not trained further, whatever its callbacks forgot."""
         loop, ends_at = self._loop, self.training.ends_at
         is_over = loop is not None and ends_at is not None and loop.step >= ends_at
@@ -81,7 +92,7 @@ class LoopDriver:
 
     def after_step(self, trainer: Any, is_epoch_end: bool = False) -> None:
         if self._loop and self._loop.trainer is trainer:
-            self.stop_if_ended(has_begun=True)
+            self._stop_if_ended(has_begun=True)
             self._note_if_stopping()
             if self.rescuer:
                 self.rescuer.after_step(is_epoch_end)

@@ -1,4 +1,4 @@
-"""What a rescue needs to know of a framework's training loop."""
+"""Says what a training loop must offer in order to be saved and restored at any step."""
 
 from __future__ import annotations
 
@@ -6,28 +6,65 @@ import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..context import distributed_rank
 from ..training.models import innermost
 
-# The slots of a rank's random states. Slot 0 has the state at the step that is saved.
-AT_ITERATOR, AT_FIRST_BATCH = 4, 5
+
+class StepEnd(NamedTuple):
+    """A moment at which the state is that of a finished step."""
+
+    step: int  # as the probe counts
+    position: Any  # as the loop does
+    is_over: bool = True  # or else the step's callbacks, evaluation or save are still to end
+
+
+class SaveRequest(NamedTuple):
+    """What `write` is to save, and where."""
+
+    folder: str
+    end: StepEnd
+    # A rank that writes alone gets the random states of every rank. When all write, it is None.
+    random_by_rank: list[Any] | None
+    own_random: Callable[[], Any]  # reads this rank's
+    callbacks: tuple[str, ...]  # those that were seen to add files to the job's own saves
+
+
+class WrittenSave(NamedTuple):
+    """What `write` has made."""
+
+    name: str  # of the checkpoint, in the folder
+    leaves_out: str = ""  # work that is due at that step, and that a resumed run will not do
+    uncalled: tuple[str, ...] = ()  # the job's callbacks that its own saves call, and this did not
 
 
 class TrainingLoop(ABC):
-    """One call of a framework's loop. It never keeps the trainer, or its memory, alive."""
+    """Stands for one call of a loop. It never keeps the trainer, or its memory, alive.
+
+    `write` and `restore` do the work. The other members only say where the loop is.
+    """
 
     name: str
     resume_parameter: str
-    own_random_states: Callable[[], Any]
-    callbacks: tuple[str, ...] = ()  # those that were seen to add files to the job's own saves
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
         self.rank = distributed_rank() or 0
         is_alone = distributed_rank() is None
         self.world_size: int = 1 if is_alone else sys.modules["torch.distributed"].get_world_size()
+
+    @abstractmethod
+    def write(self, request: SaveRequest) -> WrittenSave:
+        """Writes a checkpoint that the job's own loader accepts. It may run in any thread."""
+
+    @abstractmethod
+    def restore(self, checkpoint: str | None, has_ended: bool) -> None:
+        """Puts back what that loader leaves out, just before the first step.
+
+        `checkpoint` is the one that mendrun has handed to this loop, if any. With `has_ended`, the
+        training was over at that checkpoint, so no step follows.
+        """
 
     @property
     def trainer(self) -> Any:
@@ -77,31 +114,9 @@ class TrainingLoop(ABC):
     def has_counted_step(self, since: Any) -> bool:
         """Whether the counters and the schedulers have followed the update after that position."""
 
-    @abstractmethod
-    def write(self, folder: str, position: Any, random: Any) -> str:
-        """Returns the checkpoint's name.
-
-        A rank that writes alone gets each rank's `random` states. When all write, it is None.
-        """
-
-    def gather_random_states(self) -> list[Any]:
-        """A collective, for a framework that saves none itself."""
-        states = [self.own_random_states()] * self.world_size
-        if self.world_size > 1:
-            sys.modules["torch.distributed"].all_gather_object(states, states[0])
-        return states
-
     def host_objects(self) -> list[Any] | None:
         """Those with host state that a checkpoint has, if its Python can run past a collective."""
         return None
-
-    def leaves_out(self, end: Any) -> str:
-        """Work that is due at this StepEnd, and that a run resumed from it would not do."""
-        return ""
-
-    def uncalled(self) -> tuple[str, ...]:
-        """The job's callbacks that a save of its own calls, and a rescue does not."""
-        return ()
 
     def only_exits_on(self, handler: Any) -> bool:
         """Whether a signal's handler is the framework's own, and saves nothing."""

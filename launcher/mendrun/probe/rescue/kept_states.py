@@ -5,10 +5,9 @@ from __future__ import annotations
 import marshal
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from .random_states import Slots
+from .random_states import RandomState, Slots
 
 _MOST_FILES = 16  # of one rank
 
@@ -18,8 +17,6 @@ def as_texts(slots: Slots) -> dict[int, Any]:
 
 
 def from_texts(texts: dict[int, Any]) -> Slots:
-    from .random_states import RandomState
-
     return {slot: RandomState.from_text(text) for slot, text in texts.items()}
 
 

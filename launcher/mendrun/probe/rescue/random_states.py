@@ -18,9 +18,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .. import device, protocol
-from ..loops.training_loop import AT_FIRST_BATCH, AT_ITERATOR
 
-_STEP_SLOTS = AT_ITERATOR  # the ranks are never further apart than this
+_STEP_SLOTS = 4  # the ranks are never further apart than this
+AT_ITERATOR = _STEP_SLOTS
+AT_FIRST_BATCH = _STEP_SLOTS + 1
 _SLOT_BYTES = 2**14
 _HEAD = struct.Struct("<q4I")  # the step, and the size of each of the four states
 _TAIL = struct.Struct("<q")  # the step again, since a kill can cut a write short
@@ -144,6 +145,12 @@ class RandomStateFile:
             self._written = kept
         except OSError:
             pass  # the resume will be inexact, and said to be
+
+    def keep_at_iterator(self) -> None:
+        self.keep(0, AT_ITERATOR)
+
+    def keep_at_first_batch(self) -> None:
+        self.keep(0, AT_FIRST_BATCH)
 
     def _follow_numpy(self, bits: Any) -> None:
         """Only MT19937's memory is known. The others have small states, which are always read."""

@@ -22,7 +22,7 @@ from .. import patch_table as table
 from ..context import Probe
 from ..events import Subscriptions
 from ..hooks import Call, is_from_signal_handler
-from ..loops.training_loop import TrainingLoop
+from ..loops.training_loop import SaveRequest, StepEnd, TrainingLoop
 from ..protocol import AskOffer, EndRescue, Offered, Rescued, WriteRescue
 from ..training.fingerprint import fingerprints
 from ..training.models import Models
@@ -30,7 +30,7 @@ from ..training.trail import TrailRecorder
 from .alone import without_other_ranks
 from .random_states import RandomStateFile, RankStates, Slots, read_slots
 from .signals import DeferredSignals
-from .step_boundary import CannotRescue, StepBoundary, StepEnd
+from .step_boundary import CannotRescue, StepBoundary
 
 _POLL_SECONDS = 0.5
 _TRAIL_SECONDS = 5.0
@@ -50,7 +50,6 @@ class Rescuer:
         self.random = RandomStateFile(
             probe.link.folder, loop.rank, next(iter(self.boundary.gpus), None)
         )
-        loop.own_random_states = self._own_random_states
         self._changed = threading.Condition()  # guards the next five
         self._step_ends = 0
         self._asked: AskOffer | None = None  # the rescue that is under way
@@ -87,11 +86,15 @@ class Rescuer:
         for weight in loop.model.parameters():
             each = weight.element_size() + _OPTIMIZER_BYTES * weight.requires_grad
             size += each * getattr(weight, "ds_numel", weight.numel())
-        folder = os.path.abspath(loop.folder)
         return protocol.Rescuable(
-            loop.name, loop.resume_parameter, loop.rank, loop.world_size,
-            loop.is_replicated(), folder, size,
-        )  # fmt: skip
+            framework=loop.name,
+            resume_parameter=loop.resume_parameter,
+            rank=loop.rank,
+            world_size=loop.world_size,
+            is_replicated=loop.is_replicated(),
+            folder=os.path.abspath(loop.folder),
+            size=size,
+        )
 
     # In the training thread.
 
@@ -290,16 +293,30 @@ class Rescuer:
         try:
             if model is None:
                 return Rescued(order.id, problem="it has made no step yet")
-            loop.callbacks = order.callbacks
             random, unknown = self._random_states(order, end) if order.is_alone else (None, ())
+            request = SaveRequest(
+                folder=order.folder,
+                end=end,
+                random_by_rank=random,
+                own_random=self._own_random_states,
+                callbacks=order.callbacks,
+            )
             with without_other_ranks(loop.world_size if order.is_alone else 1):
-                name = loop.write(order.folder, end.position, random)
+                written = loop.write(request)
             return Rescued(
-                order.id, name, model.number, end.step, tuple(probe.rescue_files),
-                fingerprints(self._models.of(model)), time.monotonic() - began,
-                loop.leaves_out(end), end.is_over, unknown, loop.uncalled(),
-                order.is_alone and self.boundary.has_own_statistics(end),
-            )  # fmt: skip
+                id=order.id,
+                name=written.name,
+                model=model.number,
+                step=end.step,
+                files=tuple(probe.rescue_files),
+                fingerprints=fingerprints(self._models.of(model)),
+                seconds=time.monotonic() - began,
+                leaves_out=written.leaves_out,
+                is_step_over=end.is_over,
+                without_random=unknown,
+                uncalled=written.uncalled,
+                has_own_statistics=order.is_alone and self.boundary.has_own_statistics(end),
+            )
         except Exception as error:  # the job's own save code, which may raise anything
             if is_from_signal_handler(error):
                 raise

@@ -17,7 +17,7 @@ from .. import patch_table as table
 from ..context import Probe
 from ..frames import PROBE, STANDARD_LIBRARY, outwards
 from ..hooks import Call
-from ..loops.training_loop import TrainingLoop
+from ..loops.training_loop import StepEnd, TrainingLoop
 from ..training.buffers import BufferCopies, differ_by_rank, running_statistics
 from ..training.trail import TrailRecorder
 from .host_copies import HostCopies
@@ -30,14 +30,6 @@ _UPDATE_SECONDS = 5.0  # an update that is under way gets this long to end
 
 class CannotRescue(Exception):
     """The live state cannot be saved. The message says why."""
-
-
-class StepEnd(NamedTuple):
-    """A moment at which the state is whole."""
-
-    step: int  # as the probe counts
-    position: Any  # as the framework does
-    is_over: bool = True  # or else the step's callbacks, evaluation or save are still to end
 
 
 class FinishedStep(NamedTuple):

@@ -10,12 +10,9 @@ from typing import Any
 
 from ...rescue.host_state import Replaced
 from ...rescue.kept_states import as_texts
-from ..training_loop import TrainingLoop, own_objects
+from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own_objects
+from .resume import METRICS_KEY, RANDOM_KEY, LightningResume, close_batch, epoch_means
 
-# Lightning saves no random state, so a rescue adds each rank's under this key.
-RANDOM_KEY = "mendrun_random_states"
-# The callbacks at an epoch's end look for the metrics of a validation that is not run again.
-METRICS_KEY = "mendrun_callback_metrics"
 _EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
 
 
@@ -24,8 +21,9 @@ class LightningLoop(TrainingLoop):
 
     name, resume_parameter = "Lightning's Trainer", "ckpt_path"
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Any, resume: LightningResume | None) -> None:
         super().__init__(trainer)
+        self._resume = resume
         self._progress = dict(_progress_of(trainer.fit_loop))
         self._parts = [part for each in self._progress.values() for part in _parts_of(each)]
         self._batches = trainer.fit_loop.epoch_loop.batch_progress.total
@@ -72,7 +70,7 @@ class LightningLoop(TrainingLoop):
             return ""
         users = [*trainer.lr_scheduler_configs, *trainer.callbacks]
         monitored = {getattr(each, "monitor", None) for each in users}
-        name = next((name for name in _epoch_means(trainer) if name in monitored), "")
+        name = next((name for name in epoch_means(trainer) if name in monitored), "")
         return name and f"this epoch's mean of `{name}` lacks the steps before the resume"
 
     def host_objects(self) -> list[Any]:
@@ -92,7 +90,7 @@ class LightningLoop(TrainingLoop):
         is_counted = self._batches.processed == self._batches.ready > since[0]
         return bool(is_counted and schedulers.ready == schedulers.completed)
 
-    def leaves_out(self, end: Any) -> str:
+    def _leaves_out(self, end: StepEnd) -> str:
         """A validation that has begun is begun again."""
         if self._is_in_epoch_end:
             return "the work at the epoch's end"
@@ -114,21 +112,33 @@ class LightningLoop(TrainingLoop):
         )
         return names.issubset(_EXITING_HANDLERS) and not saves
 
-    def write(self, folder: str, position: Any, random: Any) -> str:
-        trainer, is_alone = self.trainer, random is not None
+    def restore(self, checkpoint: str | None, has_ended: bool) -> None:
+        """Works without a `checkpoint` too, for a rescue that the script has loaded by itself."""
+        if self._resume:
+            self._resume.restore(self.trainer)
+
+    def write(self, request: SaveRequest) -> WrittenSave:
+        trainer = self.trainer
+        is_alone = request.random_by_rank is not None
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(False)
-        self._put_back(checkpoint, position)
-        states = random or self.gather_random_states()
+        self._put_back(checkpoint, request.end.position)
+        states = request.random_by_rank or self._from_all_ranks(request.own_random())
         checkpoint[RANDOM_KEY] = list(map(as_texts, states))
         metrics = trainer._logger_connector._callback_metrics.items()
         # Those that a later step has replaced are logged again when that step is.
         checkpoint[METRICS_KEY] = {k: v for k, v in metrics if not isinstance(v, Replaced)}
         name = f"epoch={checkpoint['epoch']}-step={checkpoint['global_step']}.ckpt"
         if not (is_alone or self.is_replicated()):
-            trainer.strategy.save_checkpoint(checkpoint, os.path.join(folder, name))
+            trainer.strategy.save_checkpoint(checkpoint, os.path.join(request.folder, name))
         elif is_alone or self.rank == 0:  # Lightning's own writer first copies it all to memory
-            sys.modules["torch"].save(checkpoint, os.path.join(folder, name))
-        return name
+            sys.modules["torch"].save(checkpoint, os.path.join(request.folder, name))
+        return WrittenSave(name, self._leaves_out(request.end))
+
+    def _from_all_ranks(self, own: Any) -> list[Any]:
+        gathered = [own] * self.world_size
+        if self.world_size > 1:
+            sys.modules["torch.distributed"].all_gather_object(gathered, own)
+        return gathered
 
     def _put_back(self, checkpoint: dict[str, Any], position: Any) -> None:
         """The live counters may have gone on into the next step."""
@@ -147,28 +157,6 @@ class LightningLoop(TrainingLoop):
             is_over = epochs["processed"] == epochs["ready"]
             epochs["completed"] = epochs["processed"] - 1 if is_over else epochs["completed"]
         checkpoint["epoch"] = loops["epoch_progress"]["current"]["completed"]
-
-
-def has_plateau_metrics(trainer: Any) -> bool:
-    """Whether the metrics that its schedulers go by are there, or will be at the epoch's end."""
-    wanted = {config.monitor for config in trainer.lr_scheduler_configs if config.reduce_on_plateau}
-    return wanted <= {*trainer._logger_connector._callback_metrics, *_epoch_means(trainer)}
-
-
-def _epoch_means(trainer: Any) -> Iterator[str]:
-    """Gives the names under which training steps log a mean over the epoch."""
-    for metric in trainer.fit_loop.epoch_loop._results.values():
-        if metric.meta.on_epoch and metric.meta.fx == "training_step":
-            yield from (metric.meta.name, metric.meta.forked_name(on_step=False))
-
-
-def close_batch(counters: dict[str, Any]) -> bool:
-    """Returns whether it was open. Lightning would resume that without the end of its epoch."""
-    total, current = (counters["epoch_loop.batch_progress"][key] for key in ("total", "current"))
-    is_open = total["completed"] < total["processed"]
-    total["completed"], current["completed"] = total["processed"], current["processed"]
-    counters["epoch_loop.state_dict"]["_batches_that_stepped"] += is_open
-    return bool(is_open)
 
 
 def _progress_of(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""The Trainer of transformers: its settings, its resume, and the moments for a rescue."""
+"""Hands Trainer its settings and its resume point, and tells the driver of its steps."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class TrainerHooks:
 
     def __init__(self, probe: Probe, models: Models, trail: TrailRecorder) -> None:
         self.probe = probe
-        self.loop = LoopDriver(probe, models, trail, "resume_from_checkpoint")
+        self.driver = LoopDriver(probe, models, trail, "resume_from_checkpoint")
         self.is_resume_prepared = False
         self.is_trial = False
         self.starting: Any = None  # the trainer whose loop is about to begin
@@ -71,7 +71,7 @@ class TrainerHooks:
     def train(self, call: Call) -> None:
         trainer = call.args[0]
         settings = {k: v for k, v in vars(trainer.args).items() if not _NOT_TRAINING.search(k)}
-        self.loop.called(call, trainer.model, settings, str(trainer.args.output_dir))
+        self.driver.called(call, trainer.model, settings, str(trainer.args.output_dir))
         self.starting, self.is_trial = trainer, call.get("trial") is not None
         if self.probe.orders.resume and not self.is_resume_prepared:
             self.is_resume_prepared = True
@@ -86,14 +86,8 @@ class TrainerHooks:
         if self.probe.patcher.is_on(can.TRAINER_STEPS):
             self.hook_step_end(type(trainer))
         loop = TrainerLoop(trainer, self.probe)
-        self.loop.begin(loop, can_resume=can_rescue and not self.is_trial)
-        resume = self.probe.orders.resume
-        if resume and resume.in_process and self.loop.training.resumes:
-            loop.restore_callbacks()
-            if self.loop.stop_if_ended():  # what the script does next may draw random numbers
-                trainer._load_rng_state(resume.path)
-        else:
-            self.loop.stop_if_ended()
+        self.driver.begin(loop, can_resume=can_rescue and not self.is_trial)
+        self.driver.restore()
 
     def hook_step_end(self, kind: type) -> None:
         """Hooks the class whose method runs, since a subclass's may never call its parent's."""
@@ -104,7 +98,7 @@ class TrainerHooks:
 
     def note_batches(self, call: Call, result: Any) -> None:
         if result[0]:
-            self.loop.note_batch(result[0][0])
+            self.driver.note_batch(result[0][0])
 
     def before_on_save(self, call: Call) -> None:
         name = f"checkpoint-{call.get('state').global_step}"
@@ -121,7 +115,7 @@ class TrainerHooks:
 
     def end_step(self, call: Call, _: None) -> None:
         """Trainer calls it after each step, and once more after each epoch."""
-        self.loop.after_step(call.args[0], is_epoch_end=True)
+        self.driver.after_step(call.args[0], is_epoch_end=True)
 
     def returned(self, *_: Any) -> None:
         self.end_loop(None)
@@ -133,7 +127,7 @@ class TrainerHooks:
         trainer, self.starting = self.starting, None
         if trainer is not None and vars(trainer).get("get_batch_samples") is no_batches:
             del trainer.get_batch_samples
-        self.loop.end(error)
+        self.driver.end(error)
 
     def accepting_loaded_adapter(self, original: Hook) -> Hook:
         """Trainer cannot load an adapter into a model that is wrapped, as for a value head.

@@ -12,10 +12,11 @@ from contextlib import contextmanager, suppress
 from types import MethodType
 from typing import Any
 
+from ... import capabilities as can
 from ... import device
 from ...context import Probe
 from ...rescue.alone import for_this_thread
-from ..training_loop import TrainingLoop, own_objects
+from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own_objects
 
 
 class TrainerLoop(TrainingLoop):
@@ -63,7 +64,15 @@ class TrainerLoop(TrainingLoop):
         own = trainer.callback_handler.callbacks
         return [trainer.lr_scheduler, trainer.state, trainer.control, *own]
 
-    def restore_callbacks(self) -> None:
+    def restore(self, checkpoint: str | None, has_ended: bool) -> None:
+        if checkpoint is None:
+            return
+        self._restore_callbacks()
+        # What the script does after the loop may draw random numbers.
+        if has_ended and self._probe.patcher.is_on(can.TRAINER_REPAIRS):
+            self.trainer._load_rng_state(checkpoint)
+
+    def _restore_callbacks(self) -> None:
         """A checkpoint has early stopping's count, which Trainer by default does not load."""
         saved = self.trainer.state.stateful_callbacks or {}
         for callback in self.trainer.callback_handler.callbacks:
@@ -79,7 +88,7 @@ class TrainerLoop(TrainingLoop):
     def has_counted_step(self, since: tuple[int, bool]) -> bool:
         return bool(self.trainer.state.global_step > since[0])
 
-    def leaves_out(self, end: Any) -> str:
+    def _leaves_out(self, end: StepEnd) -> str:
         args, control, epoch = self.trainer.args, self.trainer.control, self.trainer.state.epoch
         ends_epoch = epoch and epoch == int(epoch) and not (end.is_over and end.position[1])
         strategy = getattr(args, "eval_strategy", None)
@@ -94,29 +103,30 @@ class TrainerLoop(TrainingLoop):
     def is_replicated(self) -> bool:
         return not self.trainer.is_fsdp_enabled and super().is_replicated()
 
-    def write(self, folder: str, position: Any, random: Any) -> str:
-        trainer, name = _copy_that_saves_in(self.trainer, folder), f"checkpoint-{position[0]}"
+    def write(self, request: SaveRequest) -> WrittenSave:
+        trainer = _copy_that_saves_in(self.trainer, request.folder)
+        name = f"checkpoint-{request.end.position[0]}"
         home = os.path.abspath(os.path.join(self.folder, name))
         try:
-            with self._moving_strays(home, os.path.join(folder, name)):
-                if random is None:
-                    self._save(trainer)
+            with self._moving_strays(home, os.path.join(request.folder, name)):
+                if request.random_by_rank is None:
+                    self._save(trainer, request.callbacks)
                 else:
-                    self._save_alone(trainer, random)
+                    self._save_alone(trainer, request.random_by_rank, request.callbacks)
         finally:
             vars(trainer).clear()
             trainer.__class__ = _Discarded
-        return name
+        return WrittenSave(name, self._leaves_out(request.end), self._uncalled(request.callbacks))
 
-    def _save_alone(self, trainer: Any, random: list[Any]) -> None:
+    def _save_alone(self, trainer: Any, random: list[Any], callbacks: tuple[str, ...]) -> None:
         is_distributed = trainer.args.parallel_mode.name == "DISTRIBUTED"
         trainer.args.distributed_state = None  # so it takes itself for the only rank
         trainer.state.is_world_process_zero = trainer.state.is_local_process_zero = True
         trainer._save_rng_state = lambda folder: _save_rng_states(folder, random, is_distributed)
         with for_this_thread(sys.modules["torch.distributed"], "get_rank", lambda *_: 0):
-            self._save(trainer)
+            self._save(trainer, callbacks)
 
-    def _save(self, trainer: Any) -> None:
+    def _save(self, trainer: Any, callbacks: tuple[str, ...]) -> None:
         """Of the `on_save` callbacks, only those that add to a checkpoint. Others may upload it."""
         from ...rescue.random_states import loadable_numpy_state
 
@@ -128,16 +138,16 @@ class TrainerLoop(TrainingLoop):
         with for_this_thread(sys.modules["numpy"].random, "get_state", get_state):
             trainer._save_checkpoint(self.model, None)
         handler = copy.copy(trainer.callback_handler)
-        handler.callbacks = [c for c in handler.callbacks if type(c).__name__ in self.callbacks]
+        handler.callbacks = [c for c in handler.callbacks if type(c).__name__ in callbacks]
         handler.on_save(trainer.args, trainer.state, copy.copy(trainer.control))
 
-    def uncalled(self) -> tuple[str, ...]:
+    def _uncalled(self, callbacks: tuple[str, ...]) -> tuple[str, ...]:
         own = [
             type(callback).__name__
             for callback in self.trainer.callback_handler.callbacks
             if not getattr(callback.on_save, "__module__", "").startswith("transformers.")
         ]
-        return tuple(name for name in own if name not in self.callbacks)
+        return tuple(name for name in own if name not in callbacks)
 
     @contextmanager
     def _moving_strays(self, home: str, checkpoint: str) -> Iterator[None]:
