@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 CALLERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-long test-system test-all gpu-wheels test-gpu lint format soak bench programs clean
+.PHONY: demo test test-long test-system test-all test-versions gpu-wheels test-gpu lint format soak bench programs clean
 
 demo: $(VENV)/.demo
 	rm -rf out/demo
@@ -24,6 +24,10 @@ test-system: $(VENV)/.development
 	$(BIN)/pytest -m system
 
 test-all: test test-long test-system
+
+# Not in CI: it downloads two more torches, unless ARGS=--keep-torch.
+test-versions: $(VENV)/.installed
+	$(BIN)/python tests/versions.py $(ARGS)
 
 # Fetches what test-gpu may miss on an x86_64 machine with this Python, torch and no network.
 GPU_PYTHON ?= 3.12

@@ -19,7 +19,7 @@ Optimizer = Any
 OnError = Callable[[Callable[..., object], Exception], None]
 
 
-class Event(Generic[Listener]):
+class ProbeEvent(Generic[Listener]):
     """Calls its listeners in the order in which they came, and removes one that raises."""
 
     __slots__ = ("_on_error", "listeners")
@@ -53,9 +53,9 @@ class Subscriptions:
     """Holds several listeners that come and go together."""
 
     def __init__(self) -> None:
-        self._pairs: list[tuple[Event[Any], Any]] = []
+        self._pairs: list[tuple[ProbeEvent[Any], Any]] = []
 
-    def add(self, event: Event[Listener], listener: Listener) -> None:
+    def add(self, event: ProbeEvent[Listener], listener: Listener) -> None:
         self._pairs.append((event, listener))
 
     def start(self) -> None:
@@ -68,61 +68,67 @@ class Subscriptions:
 
 
 class Events:
-    """Has one Event for each name below. `on_error` hears of a listener's error, or raises it."""
+    """Has one event for each name below. `on_error` hears of a listener's error, or raises it."""
 
     # The process.
-    forked: Event[Plain]  # in the child
-    rejoined: Event[Plain]  # a forked child has connected, since it trains
-    signalling: Event[Callable[[int, int], object]]  # a pid and a signal
-    uncaught: Event[Callable[[BaseException], object]]
-    crash: Event[Plain]  # after `uncaught`, and before the crash is reported
-    exit: Event[Plain]
-    leaves_group: Event[Plain]
-    nccl_failed: Event[Plain]
-    rescue_command: Event[Callable[[RescueCommand], object]]  # in the thread for commands
+    forked: ProbeEvent[Plain]  # in the child
+    rejoined: ProbeEvent[Plain]  # a forked child has connected, since it trains
+    signalling: ProbeEvent[Callable[[int, int], object]]  # a pid and a signal
+    uncaught: ProbeEvent[Callable[[BaseException], object]]
+    crash: ProbeEvent[Plain]  # after `uncaught`, and before the crash is reported
+    exit: ProbeEvent[Plain]
+    leaves_group: ProbeEvent[Plain]
+    nccl_failed: ProbeEvent[Plain]
+    rescue_command: ProbeEvent[Callable[[RescueCommand], object]]  # in the thread for commands
 
     # Questions, whose listeners fill in the last argument.
-    describe: Event[Callable[[dict[str, Any]], object]]  # the fields of a Setup
-    activity: Event[Callable[[dict[str, int]], object]]  # counts of work, in the stacks' thread
-    tokenizers_wanted: Event[Callable[[list[Any]], object]]
-    token_wanted: Event[Callable[[int, list[tuple[str, int]]], object]]
+    describe: ProbeEvent[Callable[[dict[str, Any]], object]]  # the fields of a Setup
+    activity: ProbeEvent[
+        Callable[[dict[str, int]], object]
+    ]  # counts of work, in the stacks' thread
+    tokenizers_wanted: ProbeEvent[Callable[[list[Any]], object]]
+    token_wanted: ProbeEvent[Callable[[int, list[tuple[str, int]]], object]]
 
     # A training.
-    optimizer_described: Event[Callable[[Identity], object]]
-    optimizer_joined: Event[Callable[[OptimizerRecord], object]]  # it has a model now
-    training_may_begin: Event[Plain]
-    loop_replaced: Event[Plain]  # a framework's loop begins, so the one before it is history
-    first_update: Event[Plain]  # of the process
-    replay_begins: Event[Callable[[Model, Reply | None], object]]
-    replay_wanted: Event[Plain]
-    variables_read: Event[Callable[[CallStack, Variables], object]]
+    optimizer_described: ProbeEvent[Callable[[Identity], object]]
+    optimizer_joined: ProbeEvent[Callable[[OptimizerRecord], object]]  # it has a model now
+    training_may_begin: ProbeEvent[Plain]
+    loop_replaced: ProbeEvent[Plain]  # a framework's loop begins, so the one before it is history
+    first_update: ProbeEvent[Plain]  # of the process
+    replay_begins: ProbeEvent[Callable[[Model, Reply | None], object]]
+    replay_wanted: ProbeEvent[Plain]
+    variables_read: ProbeEvent[Callable[[CallStack, Variables], object]]
 
     # A step, in order.
-    batch_loaded: Event[Callable[[Any, Any], object]]  # a DataLoader's iterator, and the batch
-    backward: Event[Callable[[Tensor, bool], object]]  # the first: its root, and if that is scaled
-    micro_batch: Event[Callable[[Tensor], object]]  # the root of each backward pass
-    loss: Event[Callable[[Tensor, bool], object]]  # unscaled, and whether it may be the loss at all
-    nonfinite_loss: Event[Callable[[Tensor], object]]
-    about_to_update: Event[Plain]  # through a loss scaler or DeepSpeed
-    changing_weights: Event[Plain]  # an optimizer without a closure is called
-    updating: Event[Callable[[Optimizer], object]]
-    loss_is_void: Event[Plain]  # a remedy skips this step
-    update_dropped: Event[Plain]  # a remedy drops this non-finite update
-    updated: Event[Callable[[Optimizer], object]]
-    stepped: Event[Plain]
-    bad_steps: Event[Callable[[int], object]]  # how many in a row had no finite loss
+    batch_loaded: ProbeEvent[Callable[[Any, Any], object]]  # a DataLoader's iterator, and the batch
+    backward: ProbeEvent[
+        Callable[[Tensor, bool], object]
+    ]  # the first: its root, and if that is scaled
+    micro_batch: ProbeEvent[Callable[[Tensor], object]]  # the root of each backward pass
+    loss: ProbeEvent[
+        Callable[[Tensor, bool], object]
+    ]  # unscaled, and whether it may be the loss at all
+    nonfinite_loss: ProbeEvent[Callable[[Tensor], object]]
+    about_to_update: ProbeEvent[Plain]  # through a loss scaler or DeepSpeed
+    changing_weights: ProbeEvent[Plain]  # an optimizer without a closure is called
+    updating: ProbeEvent[Callable[[Optimizer], object]]
+    loss_is_void: ProbeEvent[Plain]  # a remedy skips this step
+    update_dropped: ProbeEvent[Plain]  # a remedy drops this non-finite update
+    updated: ProbeEvent[Callable[[Optimizer], object]]
+    stepped: ProbeEvent[Plain]
+    bad_steps: ProbeEvent[Callable[[int], object]]  # how many in a row had no finite loss
 
     # Files.
-    opened: Event[Callable[[Any], object]]  # for reading, before the first update
-    read: Event[Callable[[str], object]]  # a file of tensors
-    loaded_resume_point: Event[Callable[[Any], object]]  # what one of its files held
-    changing_file: Event[Callable[[str], object]]  # one that exists
-    file_event: Event[Callable[[str], object]]  # the path of each entry in the ledger
-    writing: Event[Plain]  # the training thread takes a state, or writes a file
-    may_be_saving: Event[Callable[[bool, Model | None], object]]  # whether a state was taken
-    saving: Event[Callable[[Model], object]]
-    locating_loop: Event[Callable[[Model], object]]
+    opened: ProbeEvent[Callable[[Any], object]]  # for reading, before the first update
+    read: ProbeEvent[Callable[[str], object]]  # a file of tensors
+    loaded_resume_point: ProbeEvent[Callable[[Any], object]]  # what one of its files held
+    changing_file: ProbeEvent[Callable[[str], object]]  # one that exists
+    file_event: ProbeEvent[Callable[[str], object]]  # the path of each entry in the ledger
+    writing: ProbeEvent[Plain]  # the training thread takes a state, or writes a file
+    may_be_saving: ProbeEvent[Callable[[bool, Model | None], object]]  # whether a state was taken
+    saving: ProbeEvent[Callable[[Model], object]]
+    locating_loop: ProbeEvent[Callable[[Model], object]]
 
     def __init__(self, on_error: OnError) -> None:
         for name in Events.__annotations__:
-            setattr(self, name, Event(on_error))
+            setattr(self, name, ProbeEvent(on_error))
