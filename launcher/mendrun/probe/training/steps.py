@@ -31,6 +31,7 @@ class Steps:
 
     def __init__(self, probe: Probe, models: Models) -> None:
         self._probe, self.models = probe, models
+        self._events = probe.events
         self._first_updates = FirstUpdates(probe, models)
         self._torch: Any = None
         self._readback = device.Readback(self._report)
@@ -120,11 +121,14 @@ class Steps:
             self._send_pending()
         self._saw_backward, self.managed = True, False
         self._batches += 1
-        if self._batches == 1:
-            self._probe.events.backward.fire(root, unscaled is not None)
-        self._probe.events.micro_batch.fire(root)
         loss = root if unscaled is None else unscaled
-        self._probe.events.loss.fire(loss, may_be_loss)
+        events = self._events  # on most steps these have no listener, and a call costs time
+        if events.backward.listeners and self._batches == 1:
+            events.backward.fire(root, unscaled is not None)
+        if events.micro_batch.listeners:
+            events.micro_batch.fire(root)
+        if events.loss.listeners:
+            events.loss.fire(loss, may_be_loss)
         if may_be_loss and root.numel() == 1:
             self._note_loss(root, loss)
         if not self._probe.updates and self._bare_weights is None:
@@ -166,18 +170,21 @@ class Steps:
     def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if not self._saw_backward and _is_dummy(optimizer):
             return
-        if not (kwargs.get("closure") or any(map(callable, args[1:]))):
-            self._probe.events.changing_weights.fire()
+        events = self._events
+        if events.changing_weights.listeners and not _has_closure(args, kwargs):
+            events.changing_weights.fire()
         if not self.managed and (self._lead() is not optimizer or self._probe.link.is_forked):
             self._prepare(optimizer)
         if self._bad_steps % _GRADIENT_CHECK_STEPS == 1 and not self._learns:
             self._learns = device.has_useful_gradients(parameters_of(optimizer))
-        self._probe.events.updating.fire(optimizer)
+        if events.updating.listeners:
+            events.updating.fire(optimizer)
 
     def _after_update(self, optimizer: Any, *_: Any) -> None:
         if not self._saw_backward and _is_dummy(optimizer):
             return
-        self._probe.events.updated.fire(optimizer)
+        if self._events.updated.listeners:
+            self._events.updated.fire(optimizer)
         if self.managed:
             self._applied = True
             # A fused optimizer is always called, and skips the update on the device.
@@ -319,6 +326,10 @@ def _graph_task_by_stack() -> int:
 
 def _no_optimizer() -> None:
     """Stands in for a weak reference to nothing."""
+
+
+def _has_closure(args: Any, kwargs: Any) -> bool:
+    return bool(kwargs.get("closure") or any(map(callable, args[1:])))
 
 
 def _is_dummy(optimizer: Any) -> bool:
