@@ -12,7 +12,8 @@ class Allowance:
         self.refill()
 
     def refill(self) -> None:
-        self._left, self._counted_at = self._most, time.monotonic()
+        self._left = self._most
+        self._counted_at = time.monotonic()
 
     def take(self) -> bool:
         now = time.monotonic()

@@ -53,7 +53,7 @@ class Probe:
 
     @contextmanager
     def own_writes(self) -> Iterator[None]:
-        """What this thread does to files meanwhile is not the job's doing."""
+        """Keeps what this thread does to files meanwhile out of the ledger."""
         self.writing_thread = get_ident()
         try:
             yield
@@ -65,13 +65,13 @@ class Probe:
         return resume is not None and (path + os.sep).startswith(resume.path + os.sep)
 
     def changed(self, what: str, old: Value, new: Value) -> None:
-        """Report an in-process change, once."""
+        """Reports an in-process change, once."""
         if what not in self.announced:
             self.announced.add(what)
             self.link.send(Changed(what, old, new))
 
     def can_read(self, gpu: Any) -> bool:
-        """For the probe's last looks, which must not keep the process from exiting."""
+        """Tells whether a last look at the GPU is safe, which must not keep the process alive."""
         if gpu is not None and not (self.crashed or self._gpu_is_stuck):
             self._gpu_is_stuck = not device.becomes_idle(gpu)
         return not (self.crashed or self._gpu_is_stuck)
@@ -83,7 +83,7 @@ class Probe:
         self.link.send(message)
 
     def setup(self, error: BaseException | None = None) -> Setup:
-        """Each listener fills in the fields that it knows."""
+        """Describes this process, with each listener filling in the fields that it knows."""
         fields: dict[str, Any] = {"rank": distributed_rank()}
         fields["modules"] = running_modules(error) if "torch.nn" in sys.modules else ()
         fields["allocator_variables"] = {k: v for k, v in os.environ.items() if "ALLOC_CONF" in k}
@@ -92,7 +92,8 @@ class Probe:
 
     def say_hello(self) -> None:
         self.pid = os.getpid()
-        args, env = tuple(sys.argv[1:]), dict(os.environ)
+        args = tuple(sys.argv[1:])
+        env = dict(os.environ)
         self.link.send(Hello(self.pid, os.getppid(), _program_name(), args, os.getcwd(), env))
 
     def after_fork(self) -> None:
@@ -101,7 +102,7 @@ class Probe:
         self.events.forked.fire()
 
     def rejoin(self) -> None:
-        """Connect a forked process, once it turns out to train and not just to load data."""
+        """Connects a forked process, once it turns out to train and not just to load data."""
         if self.link.is_forked and self.link.connect():
             self.say_hello()
             self.link.receive()
@@ -109,7 +110,10 @@ class Probe:
 
 
 def distributed_rank() -> int | None:
-    """Workers that a script spawns by itself have no RANK variable."""
+    """Returns torch's own number for this rank, if it has one.
+
+    Workers that a script spawns by itself have no RANK variable.
+    """
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
@@ -117,7 +121,7 @@ def distributed_rank() -> int | None:
 
 
 def _program_name() -> str:
-    """The script's path or the module's name. Until runpy starts, argv[0] is only `-m`."""
+    """Returns the script's path or the module's name. Until runpy starts, argv[0] is only `-m`."""
     if sys.argv[0] == "-m" and hasattr(sys, "orig_argv"):
         return sys.orig_argv[-len(sys.argv)].removeprefix("-m")
     return sys.argv[0]

@@ -80,7 +80,10 @@ class GpuGuard:
         self._has_started = True
 
     def _check_caller(self) -> None:
-        """torch's own queries call it from Python. Making a tensor calls it from C++."""
+        """Gives up unless it is one of torch's queries that starts CUDA.
+
+        torch's own queries call it from Python. Making a tensor calls it from C++.
+        """
         frames = outwards(sys._getframe())
         caller = next(frame for frame in frames if not frame.f_code.co_filename.startswith(PROBE))
         if not caller.f_globals.get("__name__", "").startswith(("torch.cuda", "torch.accelerator")):

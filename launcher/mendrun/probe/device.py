@@ -23,7 +23,10 @@ _cuda_objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictiona
 
 
 def _safe_in_forks(value: Any) -> Any:
-    """Freeing an event or pinned memory calls CUDA, which aborts a forked loader worker."""
+    """Keeps a fork from freeing this object.
+
+    Freeing an event or pinned memory calls CUDA, which aborts a forked loader worker.
+    """
     _cuda_objects[id(value)] = value
     return value
 
@@ -39,13 +42,13 @@ os.register_at_fork(after_in_child=_never_free_cuda_objects)
 
 
 def is_capturing() -> bool:
-    """A CUDA graph must not record the probe's operations."""
+    """Tells whether a CUDA graph is being captured, which must not record the probe's work."""
     cuda = sys.modules["torch"].cuda
     return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 def becomes_idle(gpu: Any) -> bool:
-    """Wait for the GPU, but not for ever: it may be in a collective whose peer has gone."""
+    """Waits for the GPU, but not for ever: it may be in a collective whose peer has gone."""
     with suppress(RuntimeError):
         return have_passed(record_events([gpu]), EXIT_SECONDS)
     return False
@@ -57,21 +60,24 @@ def record_events(gpus: list[Any]) -> list[Any]:
 
 
 def is_idle(gpus: list[Any]) -> bool:
-    """Whether this thread's streams have nothing queued. After a CUDA error they never are."""
+    """Tells whether this thread's streams have nothing queued.
+
+    After a CUDA error they never are.
+    """
     with suppress(RuntimeError):
         return all(sys.modules["torch"].cuda.current_stream(gpu).query() for gpu in gpus)
     return False
 
 
 def is_pending(events: list[Any]) -> bool:
-    """Whether any is still to pass. After a CUDA error none is."""
+    """Tells whether any is still to pass. After a CUDA error none is."""
     with suppress(RuntimeError):
         return not all(event.query() for event in events)
     return False
 
 
 def have_passed(events: list[Any], seconds: float) -> bool:
-    """Whether the work before them ends in that time. After a CUDA error it never does."""
+    """Tells whether the work before them ends in that time. After a CUDA error it never does."""
     end = time.monotonic() + seconds
     with suppress(RuntimeError):
         while not all(event.query() for event in events) and time.monotonic() < end:
@@ -89,18 +95,18 @@ def gpu_count() -> int:
 
 
 def is_fatal(error: BaseException | None) -> bool:
-    """After a CUDA error, or once NCCL has aborted, the GPU's memory may hold anything."""
+    """Tells whether this is CUDA's or NCCL's error, after which memory may hold anything."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
     return not kinds.isdisjoint(("AcceleratorError", "CudaError", "DistBackendError"))
 
 
 def random_state(gpu: Any) -> Any:
-    """It is kept on the host, so reading it waits for nothing."""
+    """Reads the GPU's generator, which is kept on the host and so waits for nothing."""
     return sys.modules["torch"].cuda.default_generators[gpu.index or 0].get_state()
 
 
 def as_bytes(state: Any) -> bytes:
-    """Of a generator's state, which is a tensor on the host."""
+    """Returns the bytes of a generator's state, which is a tensor on the host."""
     import ctypes
 
     return ctypes.string_at(state.data_ptr(), state.numel())
@@ -113,7 +119,7 @@ def set_random_state(state: Any) -> None:
 
 
 def scalar(value: Any, wait: bool = False) -> Any:
-    """A number if it is free to read, else a GPU scalar to read later, else None."""
+    """Returns a number if it is free to read, else a GPU scalar to read later, else None."""
     tensor = sys.modules["torch"].Tensor
     if type(value) is tensor and value.is_cpu and type(number := value.item()) is float:
         return number
@@ -130,7 +136,10 @@ def scalar(value: Any, wait: bool = False) -> Any:
 
 
 def readable(parameters: list[Any]) -> list[Any]:
-    """This rank's plain data. Sharding libraries free a parameter's storage between uses."""
+    """Returns this rank's plain data.
+
+    Sharding libraries free a parameter's storage between uses.
+    """
     torch = sys.modules["torch"]
     floats = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
     tensors = [getattr(parameter, "_local_tensor", parameter).detach() for parameter in parameters]
@@ -146,14 +155,14 @@ def readable(parameters: list[Any]) -> list[Any]:
 
 
 def read(tensors: list[Any], dtype: str) -> list[Any]:
-    """The values of some small tensors, with one wait for all of them."""
+    """Returns the values of some small tensors, with one wait for all of them."""
     torch = sys.modules["torch"]
     flat = [tensor.reshape(-1).to(getattr(torch, dtype)) for tensor in tensors]
     return list(torch.cat([each.to(flat[0].device) for each in flat]).tolist()) if flat else []
 
 
 def are_finite(parameters: list[Any], most: int | None = None) -> list[bool]:
-    """One answer for each readable one, from about its first `most` elements.
+    """Gives one answer for each readable one, from about its first `most` elements.
 
     `max` allocates nothing and passes NaN on. It overlooks -inf, which some layers use.
     """
@@ -163,14 +172,14 @@ def are_finite(parameters: list[Any], most: int | None = None) -> list[bool]:
 
 
 def has_useful_gradients(parameters: list[Any]) -> bool:
-    """Whether all are finite, and some are not zero."""
+    """Tells whether all are finite, and some are not zero."""
     gradients = readable([p.grad for p in parameters if p.grad is not None])
     extremes = read([extreme for g in gradients for extreme in g.aminmax()], "float64")
     return all(map(math.isfinite, extremes)) and any(extremes)
 
 
 def has_finite_gradients(parameters: list[Any]) -> bool:
-    """It waits for the backward pass, as a loss scaler does."""
+    """Checks all gradients, and so waits for the backward pass, as a loss scaler does."""
     gradients = readable([parameter.grad for parameter in parameters])
     largest = sys.modules["torch"]._foreach_norm(gradients, math.inf) if gradients else []
     return all(map(math.isfinite, read(list(largest), "float64")))
@@ -186,7 +195,7 @@ class Readback:
         self.next_copy = 0.0
 
     def put(self, label: Any, values: list[Any], on_gpu: bool) -> bool:
-        """False if the numbers will be delivered later."""
+        """Returns False if the numbers will be delivered later."""
         if not (on_gpu or self.queued or self.copying):
             self.deliver(label, values)
             return True
@@ -202,7 +211,7 @@ class Readback:
         return False
 
     def flush(self) -> None:
-        """Wait for everything. For moments when the job waits for the GPU anyway."""
+        """Waits for everything, at a moment when the job waits for the GPU anyway."""
         if self.queued:
             self.start_copy()
         for done, _, _ in self.copying:
@@ -211,7 +220,7 @@ class Readback:
         self.collect()
 
     def salvage(self) -> None:
-        """After a crash the GPU may be broken or stuck, so take only what it gives soon."""
+        """Takes only what the GPU gives soon, since after a crash it may be broken or stuck."""
         end = time.monotonic() + BATCH_SECONDS
         with suppress(RuntimeError):
             if self.queued:
@@ -222,7 +231,8 @@ class Readback:
 
     def start_copy(self) -> None:
         torch = sys.modules["torch"]
-        items, self.queued = self.queued, []
+        items = self.queued
+        self.queued = []
         snapshots = [snapshot for _, _, snapshot in items if snapshot is not None]
         done = host = None
         if snapshots:
@@ -254,12 +264,13 @@ class LateIntegers:
 
     def __init__(self, scalars: list[Any]) -> None:
         torch = sys.modules["torch"]
-        self._host, self._done = torch.stack(on_one_device(scalars)), None
+        self._host = torch.stack(on_one_device(scalars))
+        self._done = None
         if self._host.is_cuda:
             self._host, self._done = _copy_later(self._host)
 
     def read(self) -> list[int] | None:
-        """None for as long as they are on their way."""
+        """Returns None for as long as they are on their way."""
         return self._host.tolist() if self._done is None or self._done.query() else None
 
 
@@ -293,7 +304,7 @@ class GpuClock(HostClock):
         return event
 
     def since_first(self, marks: list[Any]) -> list[float] | None:
-        """None until the GPU has passed the last of them."""
+        """Returns None until the GPU has passed the last of them."""
         _refuse_capture()
         if not marks[-1].query():
             return None
@@ -306,5 +317,5 @@ def _refuse_capture() -> None:
 
 
 def clock_for(loss: Any) -> HostClock | None:
-    """None on a device whose work cannot be timed."""
+    """Returns None on a device whose work cannot be timed."""
     return GpuClock(loss.device) if loss.is_cuda else HostClock() if loss.is_cpu else None

@@ -33,13 +33,13 @@ def outwards(frame: Any) -> Iterator[Any]:
 
 
 def user_frames() -> list[Any]:
-    """Outermost first."""
+    """Lists the running frames of the user's code, outermost first."""
     frames = outwards(sys._getframe())
     return [frame for frame in frames if not is_library(frame.f_code.co_filename)][::-1]
 
 
 def variables_of(frame: Any) -> dict[str, Any]:
-    """A copy. Before Python 3.13, `f_locals` fills a dict that then keeps tensors alive."""
+    """Copies a frame's variables. Before Python 3.13, `f_locals` would keep tensors alive."""
     if sys.version_info >= (3, 13) or not frame.f_code.co_flags & _IS_FUNCTION:
         return dict(frame.f_locals)
     if frame.f_trace:  # a debugger's changes would be undone
@@ -53,7 +53,7 @@ def variables_of(frame: Any) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=256)
 def _uses_locals(code: Any) -> bool:
-    """Whether it may hold that dict itself. `model.eval()` and `vars(args)` do not."""
+    """Tells whether it may hold that dict itself. `model.eval()` and `vars(args)` do not."""
     import dis
 
     listed = [] if _USES_LOCALS.isdisjoint(code.co_names) else list(dis.get_instructions(code))
@@ -66,8 +66,9 @@ def _uses_locals(code: Any) -> bool:
 
 
 def running_modules(error: BaseException | None) -> tuple[str, ...]:
-    """The classes of the modules in a traceback or on the stack, and of a trainer's `loss`."""
-    frames, trace = [], error and error.__traceback__
+    """Names the classes of the modules in a traceback or on the stack, and of a trainer's loss."""
+    frames = []
+    trace = error and error.__traceback__
     while trace:
         frames.append(trace.tb_frame)
         trace = trace.tb_next
@@ -82,7 +83,7 @@ def running_modules(error: BaseException | None) -> tuple[str, ...]:
 
 
 def locate(frames: list[Line], module: str | None = None) -> CodeLocation:
-    """From frames listed innermost first: the user's line, and a library's line inside it."""
+    """Finds the user's line, and a library's line inside it, in frames listed innermost first."""
     torch = os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep
     library_line = None
     for path, line in frames:
@@ -96,7 +97,7 @@ def locate(frames: list[Line], module: str | None = None) -> CodeLocation:
 
 
 def module_name(frames: list[Any]) -> str | None:
-    """The innermost module that is running, by its name in the outermost one that has it."""
+    """Names the innermost module that is running, by its name in the outermost one that has it."""
     base = sys.modules["torch"].nn.Module
     running = [frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "forward"]
     running = [module for module in running if isinstance(module, base)]
@@ -115,8 +116,9 @@ def traceback_text(error: BaseException) -> str:
 
 
 def _without_probe(text: str) -> str:
-    """Drop the probe's own frames: each is a `File` line and the indented lines under it."""
-    kept, ours = [], False
+    """Drops the probe's own frames: each is a `File` line and the indented lines under it."""
+    kept = []
+    ours = False
     for line in text.splitlines(keepends=True):
         if not line.startswith("    "):
             ours = line.startswith(f'  File "{PROBE}')
@@ -129,7 +131,9 @@ class ForLoop:
     """A `for` loop of the user's code that is running. It keeps no frame alive."""
 
     def __init__(self, frame: Any, offsets: range) -> None:
-        self._frame_id, self._code, self._offsets = id(frame), frame.f_code, offsets
+        self._frame_id = id(frame)
+        self._code = frame.f_code
+        self._offsets = offsets
 
     def is_running(self) -> bool:
         return any(

@@ -23,7 +23,9 @@ class Call:
     __slots__ = ("args", "function", "kwargs")
 
     def __init__(self, function: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+        self.function = function
+        self.args = args
+        self.kwargs = kwargs
 
     def position(self, name: str) -> int | None:
         names = parameter_names(self.function)[: len(self.args)]
@@ -47,7 +49,10 @@ def parameter_names(function: Hook) -> list[str]:
 
 
 def is_from_signal_handler(error: BaseException) -> bool:
-    """A handler of the job's can run in the middle of a hook, and what it raises is the job's."""
+    """Tells whether one of the job's signal handlers raised this.
+
+    A handler of the job's can run in the middle of a hook, and what it raises is the job's.
+    """
     handlers = map(_signal.getsignal, _signal.valid_signals())
     codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
     trace = error.__traceback__
@@ -105,7 +110,7 @@ class Hooks:
         loader.exec_module = exec_module
 
     def guard(self, hook: Hook) -> Hook:
-        """Make a hook that torch.compile does not see, and that retires if it raises."""
+        """Makes a hook that torch.compile does not see, and that retires if it raises."""
         working = [True]
 
         def guarded(*args: Any) -> None:

@@ -16,7 +16,7 @@ _Function = Callable[..., Any]
 
 
 def stand_in(replacement: _Function, original: _Function) -> _Function:
-    """Give the replacement the original's name, signature and places in torch's tables."""
+    """Gives the replacement the original's name, signature and places in torch's tables."""
     functools.update_wrapper(replacement, original)
     # TorchScript would compile the original's source with the probe's globals.
     vars(replacement).setdefault("__prepare_scriptable__", lambda: original)
@@ -25,7 +25,7 @@ def stand_in(replacement: _Function, original: _Function) -> _Function:
 
 
 def name_by_place(replacement: _Function, original: _Function, owner: Any, name: str) -> None:
-    """Let pickle find it where it is put, if the original's name leads somewhere else."""
+    """Lets pickle find it where it is put, if the original's name leads somewhere else."""
     if isinstance(owner, ModuleType):
         replacement.__module__ = owner.__name__
     elif isinstance(owner, type) and not (name in vars(owner) and type(original) is FunctionType):
@@ -34,7 +34,7 @@ def name_by_place(replacement: _Function, original: _Function, owner: Any, name:
 
 
 def share_entries(new: _Function, known: _Function) -> None:
-    """Enter one function wherever another is known."""
+    """Enters one function wherever another is known."""
     for share in (_share_script_builtin, _share_dynamo_rule, _share_override):
         # The module is not imported yet, or this version of torch keeps no such table.
         with suppress(LookupError, AttributeError, TypeError):
@@ -59,5 +59,8 @@ def _share_override(new: _Function, known: _Function) -> None:
 
 
 def _if_built(table: Any) -> Any:
-    """Building a table would cost time, and fix its contents earlier than the job does."""
+    """Returns one of torch's tables, or an empty one if it is not built yet.
+
+    Building a table would cost time, and fix its contents earlier than the job does.
+    """
     return table() if table.cache_info().currsize else {}

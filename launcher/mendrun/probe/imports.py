@@ -37,7 +37,8 @@ class Imports:
     def importing(self, name: str) -> None:
         is_open = self.first_random and "." not in name  # too slow for every submodule
         if is_open and sys.modules["random"].getstate() != self.first_random:
-            self.first_random, self.is_random_used = None, True
+            self.first_random = None
+            self.is_random_used = True
         # The raw mapping compares in a microsecond, and this runs thousands of times.
         streams = (sys.stdout, sys.stderr)
         now = (vars(os.environ)["_data"], sys.path, os.getcwd(), streams, self.is_random_used)
@@ -73,7 +74,7 @@ class Imports:
 
 
 def file_of(name: str) -> str | None:
-    """Read without getattr, which would wake a lazy module."""
+    """Returns a module's file, without the getattr that would wake a lazy module."""
     try:
         file = object.__getattribute__(sys.modules.get(name), "__dict__").get("__file__")
     except AttributeError:
@@ -82,7 +83,7 @@ def file_of(name: str) -> str | None:
 
 
 def stand_ins() -> list[str]:
-    """Top-level modules that no import made, such as a script's stub for a missing library."""
+    """Lists top-level modules that no import made, such as a script's stub for a library."""
 
     def is_imported(module: Any) -> bool:
         has_dict = isinstance(module, type(sys))

@@ -25,7 +25,8 @@ class Link:
         self._fifo: int | None = None
         self._ledger: int | None = None
         # Re-entrant, because a signal handler may save a checkpoint in the middle of a send.
-        self._sending, self._receiving = _thread.RLock(), _thread.RLock()
+        self._sending = _thread.RLock()
+        self._receiving = _thread.RLock()
         self._unread = b""
         self._last_id = 0
         self._last_reply = Reply(0)
@@ -46,9 +47,11 @@ class Link:
         self.socket = None
 
     def leave_to_parent(self) -> None:
-        """After a fork: the parent's connection must end when the parent does."""
-        self._sending, self._receiving = _thread.RLock(), _thread.RLock()
-        self._unread, self.is_forked = b"", True
+        """Closes a forked child's copy of the connection, which must end when the parent does."""
+        self._sending = _thread.RLock()
+        self._receiving = _thread.RLock()
+        self._unread = b""
+        self.is_forked = True
         self.close()
 
     def send(self, message: Message) -> None:
@@ -62,7 +65,7 @@ class Link:
                 self.close()
 
     def offer(self, message: Message) -> None:
-        """Send it unless the supervisor is behind, so that a frequent message never blocks."""
+        """Sends it unless the supervisor is behind, so that a frequent message never blocks."""
         import select
 
         if self.socket is not None:
@@ -94,7 +97,10 @@ class Link:
         return self._last_id
 
     def wait_for_reply(self, request: int, timeout: float | None = None) -> Reply | None:
-        """Replies come in the order of their requests, so one to an earlier id is passed over."""
+        """Returns the Reply, or None after the timeout.
+
+        Replies come in the order of their requests, so one to an earlier id is passed over.
+        """
         end = None if timeout is None else time.monotonic() + timeout
         while self._last_reply.id < request and self.socket is not None:
             left = _POLL_SECONDS if end is None else max(0.0, end - time.monotonic())
@@ -121,7 +127,10 @@ class Link:
             self._ledger = os.open(path, os.O_WRONLY | os.O_APPEND)
 
     def append_to_ledger(self, entry: bytes) -> None:
-        """An entry that cannot be written leaves its file a stranger's, which is safe."""
+        """Appends an entry, or fails in silence.
+
+        An entry that cannot be written leaves its file a stranger's, which is safe.
+        """
         try:
             if self._ledger is not None:
                 os.write(self._ledger, entry)

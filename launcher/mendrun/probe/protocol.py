@@ -805,17 +805,22 @@ _KIND_KEY = "=kind"  # no variable's name has a "="
 
 _STEP = struct.Struct("<iiqddddIB")
 STEP_BYTES = _STEP.size
-HAS_LOSS, SKIPPED, NO_UPDATE, UNREAD, LEARNS = 1, 2, 4, 8, 16
+HAS_LOSS = 1
+SKIPPED = 2
+NO_UPDATE = 4
+UNREAD = 8
+LEARNS = 16
 # Takes pid, model, step, time, loss, loss scale, learning rate, micro-batches and flags.
 pack_step = _STEP.pack
 # A StepTime is a record of the same size. It takes pid, time, its own fields and the flag TIMED.
 _STEP_TIME = struct.Struct("<id7fq4xB")
-TIMED, FETCHED = 128, 129  # with FETCHED, it holds the fields that a FetchTime has
+TIMED = 128
+FETCHED = 129  # with FETCHED, it holds the fields that a FetchTime has
 pack_step_time = _STEP_TIME.pack
 
 
 def unpack_steps(data: bytes) -> list[tuple[int, Step]]:
-    """Each step, with the pid that its process believes it has."""
+    """Returns each step, with the pid that its process believes it has."""
     return [
         (pid, Step(number, time, loss if flags & HAS_LOSS else None, bool(flags & SKIPPED), scale,
                    batches, not flags & NO_UPDATE, not flags & UNREAD, bool(flags & LEARNS), rate,
@@ -826,7 +831,7 @@ def unpack_steps(data: bytes) -> list[tuple[int, Step]]:
 
 
 def unpack_step_times(data: bytes) -> list[tuple[float, int, Message]]:
-    """The other records among the steps, each with its time and its pid."""
+    """Returns the other records among the steps, each with its time and its pid."""
     return [
         (time, pid, StepTime(*own) if flags == TIMED else FetchTime(own[0], own[5], own[6]))
         for pid, time, *own, flags in _STEP_TIME.iter_unpack(data)
@@ -864,7 +869,7 @@ _quoted = json.encoder.encode_basestring_ascii
 def encode_file_event(
     action: str, pid: int, updates: int, time: float, background: bool, path: str, other: str
 ) -> bytes:
-    """By hand, since a job may write thousands of files a second.
+    """Encodes it by hand, since a job may write thousands of files a second.
 
     The line break comes first too, so that a line torn by a full disk spoils no other.
     """
@@ -884,7 +889,7 @@ _TENSOR_SUFFIXES = {"pt", "pth", "ckpt", "bin", "safetensors", "distcp", "metada
 
 
 def has_tensor_suffix(path: str) -> bool:
-    """Any suffix counts, for `model.pth.tar` and `last.pt.tmp`."""
+    """Tells whether any suffix is one for tensors, as in `model.pth.tar` and `last.pt.tmp`."""
     return not _TENSOR_SUFFIXES.isdisjoint(path.rpartition(os.sep)[2].split(".")[1:])
 
 
@@ -901,5 +906,5 @@ def random_file(folder: str, rank: int) -> str:
 
 
 def held_marker(folder: str, stat: os.stat_result) -> str:
-    """The file whose existence says that mendrun holds a hard link to this inode."""
+    """Names the file whose existence says that mendrun holds a hard link to this inode."""
     return os.path.join(folder, f"{stat.st_dev}-{stat.st_ino}")

@@ -45,7 +45,10 @@ def give_up(probe: Probe, reason: str) -> NoReturn:
 
 
 def keep_off_gpus(probe: Probe, cuda_variables: dict[str, str] | None) -> GpuGuard:
-    """A CUDA context would take memory from the running job. With None, CUDA may not even start."""
+    """Keeps this process from making a CUDA context.
+
+    A CUDA context would take memory from the running job. With None, CUDA may not even start.
+    """
     return GpuGuard(probe.patcher, cuda_variables, lambda reason: give_up(probe, reason))
 
 
@@ -53,8 +56,11 @@ class ImportReplay:
     """Imports what a running worker imported, each module in the same surroundings."""
 
     def __init__(self, probe: Probe, recipe: dict[str, Any]) -> None:
-        self.probe, self.recipe = probe, recipe
-        self.env, self.path, self.cwd = dict(os.environ), list(sys.path), os.getcwd()
+        self.probe = probe
+        self.recipe = recipe
+        self.env = dict(os.environ)
+        self.path = list(sys.path)
+        self.cwd = os.getcwd()
         # What the libraries change for themselves must outlast the replay.
         self.their_env: dict[str, str | None] = {}
         self.their_path: list[str] = []
@@ -83,7 +89,7 @@ class ImportReplay:
         self.probe.events.changing_file.remove(self.refuse_change)
 
     def refuse_change(self, path: str) -> None:
-        """The running job may be using that file."""
+        """Gives up, since the running job may be using that file."""
         give_up(self.probe, f"importing its libraries ahead would change {path}")
 
     def enter(self, surroundings: dict[str, Any]) -> None:
@@ -99,7 +105,9 @@ class ImportReplay:
         if surroundings["redirected"] and name.partition(".")[0] not in sys.modules:
             give_up(self.probe, f"the script replaces its stdout or stderr, then imports {name}")
         self.enter(surroundings)
-        env, path, random = dict(os.environ), list(sys.path), random_states()
+        env = dict(os.environ)
+        path = list(sys.path)
+        random = random_states()
         if not (surroundings["random_used"] or "." in name):
             random.pop("random", None)  # the script had set no seed that a draw could follow
         importlib.import_module(name)
@@ -113,7 +121,8 @@ class ImportReplay:
 
 
 def random_states() -> dict[str, Any]:
-    modules, states = sys.modules, {}
+    modules = sys.modules
+    states = {}
     if "random" in modules:
         states["random"] = modules["random"].getstate()
     if "numpy.random" in modules:

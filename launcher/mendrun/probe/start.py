@@ -112,7 +112,7 @@ def _observe(probe: Probe, models: Models) -> None:
 
 
 def _follow(probe: Probe, orders: Orders, models: Models) -> None:
-    """Apply remedies. Their code is imported only by the attempts that need it."""
+    """Applies remedies. Their code is imported only by the attempts that need it."""
     probe.orders = orders
     probe.patcher.start_reporting()
     if orders.ledger:

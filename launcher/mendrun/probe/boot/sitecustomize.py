@@ -7,7 +7,7 @@ BOOT = os.path.dirname(os.path.abspath(__file__))
 
 
 def start_probe() -> None:
-    """Load the probe by its path: the job's Python may not be the one that has mendrun."""
+    """Loads the probe by its path: the job's Python may not be the one that has mendrun."""
     from importlib import import_module
     from importlib.machinery import ModuleSpec
 

@@ -19,7 +19,8 @@ class DeepSpeedHooks:
     """Hooks DeepSpeed's config and its engine."""
 
     def __init__(self, probe: Probe, steps: Steps) -> None:
-        self.probe, self.steps = probe, steps
+        self.probe = probe
+        self.steps = steps
         self.scaler_state: dict[str, Any] = {}
         wrap = probe.patcher.wrap
         wrap(table.DEEPSPEED_CONFIG, before=self.configuring)
@@ -65,6 +66,6 @@ class DeepSpeedHooks:
             self.scaler_state = {name: copy.copy(getattr(optimizer, name)) for name in known}
 
     def after_load(self, call: Call, _: Any) -> None:
-        """ZeRO restores the fp16 loss scaler into a run that has left fp16."""
+        """Undoes ZeRO's restoring of the fp16 loss scaler into a run that has left fp16."""
         for name, value in self.scaler_state.items():
             setattr(call.args[0].optimizer, name, value)

@@ -36,12 +36,12 @@ class MegatronHooks:
             self._steps.begin_managed(parts[0])
 
     def _after_step(self, call: Call, result: Any) -> None:
-        """On an overflow it returns before the optimizer inside it is called."""
+        """Closes the step, which on an overflow returns before the inner optimizer is called."""
         if parts := _parts(call.args[0]):
             self._steps.end_managed(parts[0], not result[0], parts[0].get_loss_scale())
 
     def _freeing(self, call: Call) -> None:
-        """A pipeline frees its outputs before their backward pass, and the loss with them."""
+        """Keeps the loss, which a pipeline frees with its outputs before their backward pass."""
         output = call.args[0]
         if getattr(output, "shape", None) == ():
             output.mendrun_loss = output.detach()
@@ -53,7 +53,10 @@ class MegatronHooks:
 
 
 def _parts(optimizer: Any) -> list[Any]:
-    """Experts have an optimizer of their own, and a rank with nothing to train has a stub."""
+    """Lists the optimizers inside one.
+
+    Experts have an optimizer of their own, and a rank with nothing to train has a stub.
+    """
     chained = getattr(optimizer, "chained_optimizers", None)
     if chained is None:
         return [] if getattr(optimizer, "is_stub_optimizer", False) else [optimizer]

@@ -19,7 +19,10 @@ from ..hooks import Call
 
 Edges = set[tuple[str, int]]  # each end of a row at which one id is repeated, with that id
 
-_MOST_FILES, _MOST_OBJECTS, _MOST_ROWS, _MOST_ITEMS = 256, 2000, 64, 32
+_MOST_FILES = 256
+_MOST_OBJECTS = 2000
+_MOST_ROWS = 64
+_MOST_ITEMS = 32
 
 
 class BatchPadding:
@@ -47,7 +50,8 @@ class BatchPadding:
         return found
 
     def _embedding(self, call: Call) -> None:
-        probe, torch = self._probe, sys.modules["torch"]
+        probe = self._probe
+        torch = sys.modules["torch"]
         if probe.updates and probe.step + 1 < probe.orders.investigated_steps[0]:
             return
         # Tables of positions and of token types are given runs of zeros too.
@@ -79,7 +83,10 @@ def _sides(edges: Edges, pads: set[int]) -> tuple[str, ...]:
 
 
 def edges_of(batch: Any) -> Edges:
-    """It takes two in a row, since a text may begin or end with the token that also pads."""
+    """Finds the ends of rows that repeat an id.
+
+    It takes two in a row, since a text may begin or end with the token that also pads.
+    """
     found = set()
     for row in _rows(batch):
         if len(row) > 2 and row.count(row[0]) < len(row):
@@ -106,7 +113,7 @@ def _head(batch: Any) -> list[list[int]]:
 
 
 def _contents(loaded: Any) -> Iterator[Any]:
-    """Some of the objects inside a data set, found without calling any of its code."""
+    """Gives some of the objects inside a data set, found without calling any of its code."""
     queue = [loaded]
     for each in queue:
         yield each

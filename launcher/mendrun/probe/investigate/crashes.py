@@ -17,7 +17,7 @@ class Crashes:
         probe.events.signalling.listen(self._report_signal)
 
     def _report_signal(self, pid: int, number: int) -> None:
-        """A process that the script ends on purpose has not crashed."""
+        """Reports a signal that the script sends, since a process that it ends has not crashed."""
         if number and pid != self._probe.pid:
             self._probe.link.send(SentSignal(pid))
 

@@ -15,7 +15,7 @@ FUNCTIONS = [row.name for row in table.INDEXING]
 
 
 def inspect_traceback(probe: Probe, trace: Any) -> None:
-    """On a CPU the failed call's arguments are still there to read."""
+    """Reads the failed call's arguments, which on a CPU are still there."""
     frames: list[tuple[Any, int]] = []
     while trace is not None:
         frames.insert(0, (trace.tb_frame, trace.tb_lineno))
@@ -27,7 +27,7 @@ def inspect_traceback(probe: Probe, trace: Any) -> None:
 
 
 def check_indices(probe: Probe) -> None:
-    """A device assert makes every tensor unreadable, so on a GPU look before each call."""
+    """Looks before each call, since a device assert makes every tensor unreadable."""
 
     def before(call: Call) -> None:
         frames = [(frame, frame.f_lineno) for frame in outwards(sys._getframe())]
@@ -44,10 +44,14 @@ def check_indices(probe: Probe) -> None:
 
 def report(probe: Probe, function: str, argument: Any, frames: list[tuple[Any, int]]) -> None:
     if function == "embedding":
-        indices, size, ignored = argument("input"), len(argument("weight")), None
+        indices = argument("input")
+        size = len(argument("weight"))
+        ignored = None
     else:
-        scores, indices = argument("input"), argument("target")
-        size, ignored = scores.shape[min(1, scores.dim() - 1)], argument("ignore_index", -100)
+        scores = argument("input")
+        indices = argument("target")
+        size = scores.shape[min(1, scores.dim() - 1)]
+        ignored = argument("ignore_index", -100)
     if indices.is_floating_point() or indices.is_meta:
         return
     wrong = indices[(indices < 0) | (indices >= size)]

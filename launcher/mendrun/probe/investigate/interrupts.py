@@ -28,7 +28,7 @@ def answer_before_interrupts(probe: Probe) -> None:
 
 
 def _is_debugged(frame: Any) -> bool:
-    """Whether pdb, or a debugger built on it, is at its prompt or has the SIGINT handler."""
+    """Tells whether pdb, or a debugger built on it, is at its prompt or has the SIGINT handler."""
     debugger = getattr(sys.modules.get("bdb"), "Bdb", None)
     if debugger is None:
         return False

@@ -65,7 +65,10 @@ class NanHunt:
             self.probe.hooks.on_import("torch._dynamo", self.run_eagerly)
 
     def run_eagerly(self, dynamo: Any) -> None:
-        """Compiled code hides its operations, and with fullgraph=True it refuses to be watched."""
+        """Turns torch.compile off.
+
+        Compiled code hides its operations, and with fullgraph=True it refuses to be watched.
+        """
         if self.stance is None and self.probe.step < self.last and hasattr(dynamo, "set_stance"):
             self.stance = dynamo.set_stance("force_eager")
 
@@ -74,7 +77,7 @@ class NanHunt:
         self.generates = True
 
     def follow_steps(self) -> None:
-        """Checking every operation is slow, so it is done only around the step that failed."""
+        """Checks operations only around the step that failed, since that is slow."""
         self.in_gradients = None
         if self.probe.step >= self.last:
             self.stop()
@@ -116,7 +119,7 @@ class NanHunt:
             self.mode = self.latest = self.stance = None
 
     def floats(self, values: Any) -> list[Any]:
-        """Of a sharded tensor, this rank's share."""
+        """Lists the float tensors among these, with only this rank's share of a sharded one."""
         plain = (self.torch.Tensor, self.torch.nn.Parameter)
         return [
             value
@@ -170,7 +173,10 @@ class NanHunt:
         return inputs.get("inf") if kind else None
 
     def received(self, op: Any, in_weights: bool) -> NanOrigin:
-        """A collective fills weights and gradients unseen by the dispatcher, so a trail ends."""
+        """Names the origin of a NaN that no watched operation made.
+
+        A collective fills weights and gradients unseen by the dispatcher, so a trail ends.
+        """
         if in_weights and self.latest:
             return self.latest
         return self.in_gradients or self.here(op, "received NaN")._replace(in_weights=in_weights)
@@ -186,7 +192,7 @@ class NanHunt:
         return NanOrigin(self.probe.step + 1, operation, made, locate(lines, module_name(frames)))
 
     def check_weights(self, optimizer: Any) -> None:
-        """A finite loss can still have NaN gradients."""
+        """Reports NaN in the weights, since a finite loss can still have NaN gradients."""
         if self.mode is not None:
             for group in optimizer.param_groups:
                 for parameter in self.floats(group["params"]):

@@ -20,7 +20,8 @@ class SampleMixing:
     """Looks at the graphs of the first step, in an attempt whose micro-batch was made smaller."""
 
     def __init__(self, probe: Probe, micro_batch: int) -> None:
-        self._probe, self._size = probe, micro_batch
+        self._probe = probe
+        self._size = micro_batch
         self._compares = self._has_batch_norm = False
         self._diagonals: list[int] = []  # for each backward pass, the labels that counted 0, 1, 2
         probe.events.micro_batch.listen(self._look)
@@ -34,7 +35,7 @@ class SampleMixing:
         self._diagonals.append(max(map(_diagonal_labels, nodes), default=0))
 
     def _is_product_of_samples(self, node: Any) -> bool:
-        """A matrix product of two activations, with a row and a column for each sample."""
+        """Looks for a product of two activations, with a row and a column for each sample."""
         if not node.name().startswith(_PRODUCTS):
             return False
         shape = node._input_metadata[0].shape
@@ -50,10 +51,15 @@ class SampleMixing:
 
 
 def _takes_data(root: Any) -> bool:
-    """Whether a layer on the way to it was given a batch. A function of weights alone was not."""
-    queue, seen = [root], {root}
+    """Tells whether a layer on the way to it was given a batch.
+
+    A function of weights alone was not.
+    """
+    queue = [root]
+    seen = {root}
     for node in queue:
-        inputs, name = [each for each, _ in node.next_functions], node.name()
+        inputs = [each for each, _ in node.next_functions]
+        name = node.name()
         is_first_layer = name.startswith(("MmBackward", "AddmmBackward")) and None in inputs[-2:]
         if is_first_layer or name.startswith(("Embedding", "Convolution")):
             return True
@@ -63,11 +69,12 @@ def _takes_data(root: Any) -> bool:
 
 
 def _diagonal_labels(node: Any) -> int:
-    """How many labels a cross-entropy has, if each row's is that sample's own column."""
+    """Counts how many labels a cross-entropy has, if each row's is that sample's own column."""
     if not node.name().startswith("NllLossBackward") or node._raw_saved_target.unpack_hook:
         return 0
     labels = node._saved_target
-    count, columns = labels.numel(), node._saved_self.shape[-1]
+    count = labels.numel()
+    columns = node._saved_self.shape[-1]
     if count < 2 or columns % count:
         return 0
     values = device.read([labels], "int64")

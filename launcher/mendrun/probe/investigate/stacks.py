@@ -19,7 +19,8 @@ from ..protocol import Stack
 from ..ranks.collectives import FlightRecorder
 
 MOST_FRAMES = 100
-_TURN_SECONDS, _MOST_TURNS = 0.05, 100
+_TURN_SECONDS = 0.05
+_MOST_TURNS = 100
 
 
 class Stacks:
@@ -53,7 +54,10 @@ class Stacks:
         return Stack(tuple(stack), sum(facts.values()), self.lock, calls, self.waits(calls))
 
     def waits(self, calls: tuple[protocol.Collective, ...]) -> bool:
-        """An NCCL collective returns at once, so the stack of a rank that waits ends elsewhere."""
+        """Tells whether this rank's GPU is held up by a collective.
+
+        An NCCL collective returns at once, so the stack of a rank that waits ends elsewhere.
+        """
         is_pending = any(call.is_pending and call.group.startswith("nccl") for call in calls)
         return is_pending and self.probe.gpu is not None and not device.is_idle([self.probe.gpu])
 
@@ -68,7 +72,7 @@ class Stacks:
         return frames[::-1]
 
     def watch_one_forward(self) -> None:
-        """An evaluation that mostly waits looks stuck, but it still calls its model."""
+        """Counts the next forward pass, since an evaluation that mostly waits looks stuck."""
         if not self.probe.hooks.has_imported("torch") or self.watching_forward:
             return
 
@@ -89,7 +93,7 @@ def register_stack_signal(folder: str) -> None:
 
 
 def flush_output() -> None:
-    """The process is about to be killed, and its last lines may explain why."""
+    """Flushes a process that is about to be killed, since its last lines may explain why."""
     for stream in (sys.__stdout__, sys.__stderr__):
         if stream is not None and not stream.closed:
             stream.flush()

@@ -47,10 +47,16 @@ class LoopDriver:
         return self.training.resumes
 
     def begin(self, loop: TrainingLoop | None, can_resume: bool = True) -> None:
-        """The loop has loaded its checkpoint, if it had one. None is one that is no training."""
+        """Starts to follow a loop that has loaded its checkpoint.
+
+        None is one that is no training.
+        """
         self._probe.events.loop_replaced.fire()
-        self.rescuer, self._loop, self._has_ended = None, loop, False
-        outer, self._updates = OuterObjects(), self._probe.updates
+        self.rescuer = None
+        self._loop = loop
+        self._has_ended = False
+        outer = OuterObjects()
+        self._updates = self._probe.updates
         self._trail.objects = lambda: {**outer.alive(), **(loop.objects() if loop else {})}
         self._trail.lost_by_resume = loop.lost_by_resume if loop else str
         self._probe.events.training_may_begin.fire()
@@ -75,8 +81,9 @@ class LoopDriver:
             self._loop.restore(checkpoint, has_ended)
 
     def _stop_if_ended(self, has_begun: bool) -> bool:
-        """A training that had ended is not trained further, whatever its callbacks forgot."""
-        loop, ends_at = self._loop, self.training.ends_at
+        """Stops a training that had ended, whatever its callbacks forgot."""
+        loop = self._loop
+        ends_at = self.training.ends_at
         is_over = loop is not None and ends_at is not None and loop.step >= ends_at
         if loop and is_over:
             loop.stop(has_begun)
@@ -86,7 +93,7 @@ class LoopDriver:
         self._trail.note_batch(batch)
 
     def before_update(self, *_: Any) -> None:
-        """For an optimizer that is given a closure: that has returned."""
+        """Notes that an optimizer's closure has returned, so that its update begins."""
         if self.rescuer:
             self.rescuer.boundary.before_update()
 
@@ -98,7 +105,7 @@ class LoopDriver:
                 self.rescuer.after_step(is_epoch_end)
 
     def _note_if_stopping(self, *_: Any) -> None:
-        """At once, since the job may die before its loop returns."""
+        """Reports the training's end at once, since the job may die before its loop returns."""
         if self._loop and self._loop.trainer is not None and self._loop.is_stopping:
             self._note_end(self._loop)
 
@@ -121,7 +128,8 @@ class LoopDriver:
     def end(self, error: BaseException | None) -> None:
         if self.training.resumes and error is None and self._updates == self._probe.updates:
             self._trail.send_state()
-        loop, self._loop = self._loop, None
+        loop = self._loop
+        self._loop = None
         self._probe.events.may_be_saving.remove(self._note_if_stopping)
         if loop is not None:
             self._models.end_training()

@@ -73,7 +73,7 @@ class TrainingLoop(ABC):
     @property
     @abstractmethod
     def model(self) -> Any:
-        """With its wrappers, such as DistributedDataParallel."""
+        """Returns the model with its wrappers, such as DistributedDataParallel."""
 
     @property
     @abstractmethod
@@ -82,25 +82,25 @@ class TrainingLoop(ABC):
     @property
     @abstractmethod
     def folder(self) -> str:
-        """Where the framework puts its checkpoints."""
+        """Says where the framework puts its checkpoints."""
 
     @property
     @abstractmethod
     def step(self) -> int:
-        """As the framework counts."""
+        """Returns the step as the framework counts."""
 
     @property
     @abstractmethod
     def is_stopping(self) -> bool:
-        """Whether it will make no further step."""
+        """Tells whether it will make no further step."""
 
     @abstractmethod
     def stop(self, has_begun: bool) -> None:
-        """Have it make no further step, as a callback would."""
+        """Has it make no further step, as a callback would."""
 
     @abstractmethod
     def objects(self) -> dict[str, Any]:
-        """Those of the job's own that may hold state, such as its callbacks."""
+        """Names the job's own objects that may hold state, such as its callbacks."""
 
     def lost_by_resume(self) -> str:
         """Says what the framework's resume has lost that the job goes by, if anything."""
@@ -108,22 +108,22 @@ class TrainingLoop(ABC):
 
     @abstractmethod
     def position(self) -> Any:
-        """The loop's counters. It is called on every step."""
+        """Returns the loop's counters. It is called on every step."""
 
     @abstractmethod
     def has_counted_step(self, since: Any) -> bool:
-        """Whether the counters and the schedulers have followed the update after that position."""
+        """Tells whether the counters and schedulers have followed the update after a position."""
 
     def host_objects(self) -> list[Any] | None:
-        """Those with host state that a checkpoint has, if its Python can run past a collective."""
+        """Lists the objects whose host state is saved, if Python can run past a collective."""
         return None
 
     def only_exits_on(self, handler: Any) -> bool:
-        """Whether a signal's handler is the framework's own, and saves nothing."""
+        """Tells whether a signal's handler is the framework's own, and saves nothing."""
         return False
 
     def is_replicated(self) -> bool:
-        """Whether each rank holds the whole state."""
+        """Tells whether each rank holds the whole state."""
         model = getattr(self.model, "_orig_mod", self.model)
         has_shards = any(hasattr(p, "_local_tensor") for p in model.parameters())
         has_shards |= any(hasattr(innermost(o), "consolidate_state_dict") for o in self.optimizers)
@@ -135,6 +135,6 @@ class TrainingLoop(ABC):
 
 
 def own_objects(candidates: Iterable[Any], frameworks: tuple[str, ...]) -> dict[str, Any]:
-    """Without the framework's own, whose state is in its checkpoints or changes no result."""
+    """Names these objects, without the framework's own, whose state it saves or does not need."""
     own = [each for each in candidates if not type(each).__module__.startswith(frameworks)]
     return {f":{type(each).__name__}": each for each in own}

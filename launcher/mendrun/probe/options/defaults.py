@@ -83,7 +83,7 @@ class Defaults:
 
 
 def _container(config: Any) -> Any:
-    """Unresolved, since a resolver is the user's code, and may do anything."""
+    """Returns a config as plain data, unresolved, since a resolver may do anything."""
     return sys.modules["omegaconf"].OmegaConf.to_container(config, resolve=False)
 
 

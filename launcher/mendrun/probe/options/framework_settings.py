@@ -12,7 +12,7 @@ from .parsers import plain
 
 
 def report_settings(probe: Probe, source: str, values: dict[str, Any]) -> dict[str, Any]:
-    """Report a framework's settings by dotted key, and return those that must change."""
+    """Reports a framework's settings by dotted key, and returns those that must change."""
     edits = probe.orders.settings.get(source, {})
     needed = {key: new for key, new in edits.items() if values.get(key) != new}
     for key, new in needed.items():
@@ -23,7 +23,7 @@ def report_settings(probe: Probe, source: str, values: dict[str, Any]) -> dict[s
 
 
 def expose(probe: Probe, constructor: Patch, source: str, parameter: str) -> None:
-    """Treat one argument of a class's constructor as a setting."""
+    """Treats one argument of a class's constructor as a setting."""
 
     def constructing(call: Call) -> None:
         given = call.get(parameter)
@@ -35,7 +35,10 @@ def expose(probe: Probe, constructor: Patch, source: str, parameter: str) -> Non
 
 
 def announce(probe: Probe, what: str, old: Any, new: Any) -> None:
-    """A front end, such as TRL's, may parse the unedited arguments only to pass them on."""
+    """Reports a change, but in another program only once it trains.
+
+    A front end, such as TRL's, may parse the unedited arguments only to pass them on.
+    """
     if probe.orders.args is not None:
         probe.changed(what, old, new)
     else:
@@ -53,7 +56,7 @@ def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def edited(tree: dict[str, Any], edits: dict[str, Any]) -> dict[str, Any]:
-    """A copy with dotted keys set. The script's own dict stays as it was."""
+    """Returns a copy with dotted keys set. The script's own dict stays as it was."""
     tree = dict(tree)
     for dotted, value in edits.items():
         key, _, rest = dotted.partition(".")

@@ -13,7 +13,7 @@ from ..training.script.source import parse, text_of
 
 
 def global_options(names: Mapping[str, Any], path: str) -> list[ParserOption]:
-    """Those that are set above the statement that reads the arguments, and not again below it."""
+    """Lists the globals that are set above the reading of the arguments, and not again below."""
     body = parse(path).body
     is_given = any(f"--{name}={value}" in sys.argv for name, value in _scalars(names).items())
     at = next((i for i, each in enumerate(body) if _overrides(each, is_given)), 0)
@@ -35,7 +35,10 @@ def _scalars(names: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _overrides(statement: ast.stmt, is_given: bool) -> bool:
-    """nanoGPT has the code for it in another file, which it runs with `exec`."""
+    """Tells whether a statement writes the arguments into the globals.
+
+    nanoGPT has the code for it in another file, which it runs with `exec`.
+    """
     if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
         return False
     text = ast.unparse(statement)

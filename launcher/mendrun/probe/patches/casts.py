@@ -18,7 +18,8 @@ class Casts:
 
     def __init__(self, probe: Probe, old_name: str, new_name: str) -> None:
         self.probe = probe
-        self.old_name, self.new_name = old_name, new_name
+        self.old_name = old_name
+        self.new_name = new_name
         self.converted_weights = False
         probe.hooks.on_import("torch", self.hook_torch)
 
@@ -64,7 +65,7 @@ class Casts:
         wrap(of_modules, replace=lambda _: cast_module)
 
     def is_for_int8_kernel(self) -> bool:
-        """Those of bitsandbytes take float16 only, whatever the model trains in."""
+        """Tells whether bitsandbytes calls, whose kernels take only float16 in any model."""
         if "bitsandbytes" not in sys.modules:
             return False
         if self.probe.hooks.is_compiling():  # the caller cannot be seen
@@ -93,7 +94,7 @@ class Casts:
             self.torch.nn.modules.module.register_module_forward_pre_hook(self.cast_inputs)
 
     def cast_inputs(self, module: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Inputs that were created in the old dtype must follow the weights."""
+        """Has inputs that were created in the old dtype follow the weights."""
         return tuple(a.to(self.new) if getattr(a, "dtype", None) is self.old else a for a in args)
 
     def parameter(self, module: Any, name: str, parameter: Any) -> None:

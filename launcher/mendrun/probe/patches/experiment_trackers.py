@@ -27,11 +27,12 @@ class Runs:
     """The runs that this process starts in one tracker, and those that it may continue."""
 
     def __init__(self, probe: Probe, tracker: str) -> None:
-        self._probe, self._tracker = probe, tracker
+        self._probe = probe
+        self._tracker = tracker
         self._started: dict[str, TrackerRun] = {}
 
     def earlier(self, name: object) -> str | None:
-        """The id of the run of this name, or of the only open one: a name may hold the time."""
+        """Finds the run of this name, or else the only open one: a name may hold the time."""
         own = (self._tracker, _process_name())
         runs = [run for run in self._probe.orders.tracker_runs if run[:2] == own]
         if len(runs) > 1 or self._started or any(run.state == "finished" for run in runs):
@@ -46,7 +47,10 @@ class Runs:
             self._probe.link.send(self._started[run_id])
 
     def note_end(self, run_id: str) -> None:
-        """A run is also ended by an exception that passes through it, and at the exit."""
+        """Reports that the script itself has ended a run.
+
+        A run is also ended by an exception that passes through it, and at the exit.
+        """
         is_by_script = (
             sys.exc_info()[1] is None and sys.modules["threading"].main_thread().is_alive()
         )
@@ -55,7 +59,10 @@ class Runs:
 
 
 def _process_name() -> str:
-    """Ranks that a script spawns have no RANK, and may start a run before they join a group."""
+    """Names this process by its program and its rank.
+
+    Ranks that a script spawns have no RANK, and may start a run before they join a group.
+    """
     rank = os.environ.get("RANK") or distributed_rank()
     multiprocessing = sys.modules.get("multiprocessing")
     if rank is None and multiprocessing and multiprocessing.parent_process():
@@ -72,13 +79,15 @@ class WandbRuns:
     """Hooks `wandb.init`."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._runs = probe, Runs(probe, "wandb")
+        self._probe = probe
+        self._runs = Runs(probe, "wandb")
         self._sees_ends = False
         self._note = probe.hooks.guard(self._note_run)
         probe.patcher.wrap(table.WANDB_INIT, replace=_through(self._init))
 
     def _init(self, call: Call) -> Any:
-        is_ours, run = False, None
+        is_ours = False
+        run = None
         with suppress(Exception):  # as for a run that was deleted: the job gets a new one
             is_ours = not _has_chosen(call)
             if is_ours and (earlier := self._runs.earlier(_wandb_name(call))):
@@ -102,20 +111,26 @@ class WandbRuns:
         self._runs.note_end(call.args[0].id)
 
     def _allow_changes(self) -> None:
-        """A continued run has the config of the last attempt, and would raise at a new value."""
+        """Lets the config change.
+
+        A continued run has the config of the last attempt, and would raise at a new value.
+        """
         self._probe.patcher.wrap(
             table.WANDB_SET_CONFIG, before=lambda call: call.set("allow_val_change", True)
         )
 
 
 def _wandb_name(call: Call) -> object:
-    """Folds often have one name, and a group each."""
+    """Returns what tells this run from the job's others.
+
+    Folds often have one name, and a group each.
+    """
     parts = tuple(map(call.get, ("name", "group", "job_type")))
     return parts if any(parts) else None
 
 
 def _has_chosen(call: Call) -> bool:
-    """Whether the user has said which run to use. Lightning always says `resume="allow"`."""
+    """Tells whether the user has said which run to use. Lightning always says `resume="allow"`."""
     settings = call.get("settings") or {}
     settings = settings if isinstance(settings, dict) else vars(settings)
     given = [*map(call.get, _WANDB_CHOICES)]
@@ -129,7 +144,8 @@ class MlflowRuns:
     """Hooks the client under `start_run` and `MlflowClient`. Given an id, neither creates a run."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._runs = probe, Runs(probe, "mlflow")
+        self._probe = probe
+        self._runs = Runs(probe, "mlflow")
         self._note = probe.hooks.guard(self._note_run)
         self._params: dict[str, dict[str, str]] = {}  # of each continued run, by its id
         wrap = probe.patcher.wrap
@@ -148,7 +164,8 @@ class MlflowRuns:
         return run
 
     def _reopen(self, call: Call) -> Any:
-        client, earlier = call.args[0], self._runs.earlier(_run_name(call))
+        client = call.args[0]
+        earlier = self._runs.earlier(_run_name(call))
         if earlier is None:
             return None
         info = client.get_run(earlier).info
@@ -172,7 +189,10 @@ class MlflowRuns:
             call.set("params", kept)
 
     def _first_value(self, call: Call, key: str, value: Any) -> Any:
-        """MLflow raises if a parameter changes, so its new value goes into a tag."""
+        """Returns the value that the run has already.
+
+        MLflow raises if a parameter changes, so its new value goes into a tag.
+        """
         run_id = call.get("run_id")
         first = self._params.get(run_id, {}).get(key)
         if first is None or first == str(value):

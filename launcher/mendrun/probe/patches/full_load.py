@@ -17,7 +17,8 @@ class FullLoad:
     """Repeats a refused `torch.load`, for the files that this run wrote and verified."""
 
     def __init__(self, probe: Probe, files: Mapping[str, Sequence[int]]) -> None:
-        self._probe, self._files = probe, files
+        self._probe = probe
+        self._files = files
         probe.patcher.wrap(table.REFUSED_LOAD, replace=self._repeating)
 
     def _repeating(self, original: Hook) -> Hook:
@@ -37,7 +38,7 @@ class FullLoad:
         return load
 
     def _is_trusted(self, source: Any) -> bool:
-        """A full load runs code, so it must be the user's very file, as it was verified."""
+        """Tells whether this is the user's very file as it was verified: a full load runs code."""
         with suppress(OSError, TypeError, ValueError):
             status = os.stat(source.fileno() if hasattr(source, "fileno") else source)
             stamp = [status.st_size, status.st_mtime_ns]

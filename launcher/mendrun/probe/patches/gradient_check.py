@@ -66,7 +66,10 @@ class GradientCheck:
         self._zero_verdict = GradientVerdict()
 
     def judge(self, optimizer: Any) -> GradientVerdict:
-        """Must be called before every update, even a skipped one: other ranks may be waiting."""
+        """Judges the gradients.
+
+        It must be called before every update, even a skipped one, since other ranks may be waiting.
+        """
         if self._zero_verdict.is_nonfinite:
             return self._zero_verdict
         fed = self._fed_with(optimizer)
@@ -123,5 +126,5 @@ def _is_in_backward() -> bool:
 
 
 def _has_scaler(zero: Any) -> bool:
-    """Overflows are then routine, and the scaler's to skip."""
+    """Tells whether ZeRO has a loss scaler, whose overflows are routine and its own to skip."""
     return getattr(zero, "torch_autocast_gradscaler", None) is not None

@@ -28,7 +28,10 @@ class Padding:
         probe.events.tokenizers_wanted.listen(lambda found: found.extend(self.tokenizers.values()))
 
     def wanted(self, side: str) -> str:
-        """A job that flips sides while it trains knows what it is doing."""
+        """Returns the side to pad on.
+
+        A job that flips sides while it trains knows what it is doing.
+        """
         new = self.probe.orders.padding_side
         if not new or new == side or self.probe.updates or len(self.assigned) > 1:
             return side

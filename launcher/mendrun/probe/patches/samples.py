@@ -43,14 +43,16 @@ class Samples:
         if each is not None and each.ordered:
             indices = each.ordered.popleft()
             each.given.append(indices if getattr(iterator, "_in_order", True) else None)
-            each.total, each.in_step = each.total + 1, each.in_step + 1
+            each.total = each.total + 1
+            each.in_step = each.in_step + 1
 
     def end_step(self) -> None:
         if self._latest is not None:
-            self._latest.steps, self._latest.in_step = self._latest.steps + 1, 0
+            self._latest.steps = self._latest.steps + 1
+            self._latest.in_step = 0
 
     def of_step(self) -> tuple[str, ...]:
-        """Empty if it cannot be told. A loop that reads ahead has more batches than it has used.
+        """Returns the step's indices, or none if a loop reads too far ahead to tell.
 
         On a pass's first step that does not show, so the next step's may be among them.
         """

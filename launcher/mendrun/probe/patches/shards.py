@@ -65,7 +65,10 @@ class FlatShards:
 
 
 def _weights_of(handle: Any) -> list[Any]:
-    """With `use_orig_params`, the optimizer has the model's own parameters."""
+    """Lists all that an optimizer may have of a handle's weights.
+
+    With `use_orig_params`, the optimizer has the model's own parameters.
+    """
     return [handle.flat_param, *(handle.flat_param._params or ())]
 
 

@@ -25,7 +25,8 @@ from .samples import Samples
 from .shards import mesh_groups
 
 # Where NaN is more common than this, it is a mistake in the program, and must come to light.
-_MOST_DROPPED, _OF_STEPS = 4, 8
+_MOST_DROPPED = 4
+_OF_STEPS = 8
 _MOST_BUFFER_ELEMENTS = 2**20  # a larger one is a mask or a table, which no forward pass changes
 
 
@@ -33,11 +34,11 @@ class SkipSteps:
     """Skips the steps that the orders name, and drops updates whose gradients are not finite."""
 
     def __init__(self, probe: Probe, models: Models) -> None:
-        self._probe, self._models, self._samples = probe, models, Samples(probe)
-        self._named, self._drops_left = (
-            set(probe.orders.skipped_steps),
-            probe.orders.nonfinite_skips,
-        )
+        self._probe = probe
+        self._models = models
+        self._samples = Samples(probe)
+        self._named = set(probe.orders.skipped_steps)
+        self._drops_left = probe.orders.nonfinite_skips
         self._dropped: deque[int] = deque(maxlen=_MOST_DROPPED)  # as `probe.updates` counts
         self._poisoned: NonfiniteWeights | None = None  # dated from the first of too many drops
         self._buffers = StepBuffers(probe)
@@ -77,7 +78,10 @@ class SkipSteps:
         register(before_update)
 
     def _begin_step(self, *_: Any) -> None:
-        self._losses, self._step, self._skip, self._is_reported = [], None, None, False
+        self._losses = []
+        self._step = None
+        self._skip = None
+        self._is_reported = False
         self._done = set()
 
     def _note_loss(self, root: Any) -> None:
@@ -108,7 +112,7 @@ class SkipSteps:
 
     @property
     def _age(self) -> int:
-        """The updates since the oldest drop that it remembers."""
+        """Counts the updates since the oldest drop that it remembers."""
         return self._probe.updates - self._dropped[0] if self._dropped else 0
 
     def _reason_to_skip(
@@ -131,7 +135,7 @@ class SkipSteps:
         return SkippedUpdate(model, step, True, samples, is_source, is_partial=is_partial)
 
     def _after_update(self, optimizer: Any) -> None:
-        """The script gets its gradients back, since it may go on to read them."""
+        """Gives the script its gradients back, since it may go on to read them."""
         record = self._models.records.get(optimizer)
         if record is None or _is_inside_own_step(optimizer):
             return
@@ -156,7 +160,10 @@ class SkipSteps:
 
 
 def _is_inside_own_step(optimizer: Any) -> bool:
-    """A subclass's step may call its parent's, and go on with the weights afterwards."""
+    """Tells whether this step is called by the same optimizer's.
+
+    A subclass's step may call its parent's, and go on with the weights afterwards.
+    """
     steps = (f for f in outwards(sys._getframe()) if f.f_code.co_name == "wrapper")
     own = (f for f in steps if f.f_globals["__name__"] == "torch.optim.optimizer")
     return sum(frame.f_locals.get("self") is optimizer for frame in own) > 1
@@ -187,9 +194,10 @@ class StepBuffers:
             self._hook = None
 
     def _forget(self, _: str) -> None:
-        """A checkpoint may replace them after a first forward pass."""
+        """Drops the copies, since a checkpoint may replace the buffers after a forward pass."""
         if self._hook is not None:
-            self._seen, self._copies = set(), []
+            self._seen = set()
+            self._copies = []
 
     def _note_module(self, called: Any, _: Any) -> None:
         if id(called) in self._seen or not called.training:

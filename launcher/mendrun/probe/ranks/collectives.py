@@ -15,7 +15,9 @@ from ..protocol import Collective
 _DUMPS = ("_dump_nccl_trace", "_dump_fr_trace")
 _NOT_BY_ALL = ("send", "recv", "coalesced")  # the last stands for a batch of the first two
 _MOST_GROUPS = 8
-_MOST_PENDING, _MOST_FINISHED = 4, 4  # of each group
+# Of each group's collectives.
+_MOST_PENDING = 4
+_MOST_FINISHED = 4
 
 
 class FlightRecorder:
@@ -26,11 +28,12 @@ class FlightRecorder:
         self._collectives: tuple[Collective, ...] | None = None
 
     def settled(self) -> tuple[Collective, ...]:
-        """Empty if a collective has begun or ended since the last call."""
+        """Returns the last collectives, or none if one has begun or ended since the last call."""
         with suppress(Exception):  # the recorder is private to torch, and stacks do without it
             counters = [dump.get("pg_status") for dump in _dumps(with_entries=False)]
             if counters != self._counters:
-                self._counters, self._collectives = counters, None
+                self._counters = counters
+                self._collectives = None
             elif self._collectives is None and any(counters):
                 self._collectives = ()
                 self._collectives = last_collectives(_dumps(with_entries=True))
@@ -38,8 +41,12 @@ class FlightRecorder:
 
 
 def _dumps(with_entries: bool) -> list[dict[str, Any]]:
-    """Nothing is imported here: the main thread may be stuck with the import lock."""
-    compiled, pickle = sys.modules.get("torch._C._distributed_c10d"), sys.modules.get("pickle")
+    """Dumps each recorder.
+
+    Nothing is imported here: the main thread may be stuck with the import lock.
+    """
+    compiled = sys.modules.get("torch._C._distributed_c10d")
+    pickle = sys.modules.get("pickle")
     distributed: Any = sys.modules.get("torch.distributed")
     if not (compiled and pickle and distributed.is_initialized()):
         return []
@@ -48,7 +55,7 @@ def _dumps(with_entries: bool) -> list[dict[str, Any]]:
 
 
 def last_collectives(dumps: list[dict[str, Any]]) -> tuple[Collective, ...]:
-    """Of each group, those around its first unfinished one. Groups that wait come first."""
+    """Lists each group's calls around its first unfinished one. Groups that wait come first."""
     groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for dump in dumps:
         for entry in dump.get("entries", ()):
@@ -65,7 +72,8 @@ def _around_pending(group: str, entries: list[dict[str, Any]]) -> list[Collectiv
     usual = {_call_of(entry) for entry in entries[:first]}
     calls = []
     for entry in entries[max(0, first - _MOST_FINISHED) : first + _MOST_PENDING]:
-        call, number = _call_of(entry), entry["collective_seq_id"]
+        call = _call_of(entry)
+        number = entry["collective_seq_id"]
         calls.append(Collective(group, number, *call, _is_pending(entry), call in usual))
     return calls
 
@@ -75,7 +83,7 @@ def _is_pending(entry: dict[str, Any]) -> bool:
 
 
 def _call_of(entry: dict[str, Any]) -> tuple[str, int, str]:
-    """Its operation, its elements and its line."""
+    """Returns its operation, its elements and its line."""
     where = locate([(frame["filename"], frame["line"]) for frame in entry.get("frames", ())])
     operation = entry["profiling_name"].partition(":")[2]
     return (

@@ -17,7 +17,10 @@ class CoreTime:
         self._file = None
 
     def since_last(self) -> tuple[float, float]:
-        """The seconds queued, and those running. Both are 0 where the kernel does not count."""
+        """Returns the seconds queued, and those running.
+
+        Both are 0 where the kernel does not count.
+        """
         try:
             if self._file is None:
                 self._file = -1
@@ -26,5 +29,6 @@ class CoreTime:
         except (OSError, ValueError):
             return 0.0, 0.0
         seconds = (queued - self._queued) / 1e9, (running - self._running) / 1e9
-        self._running, self._queued = running, queued
+        self._running = running
+        self._queued = queued
         return seconds

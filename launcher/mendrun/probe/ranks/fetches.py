@@ -23,7 +23,8 @@ class Fetches:
     """Hooks the fetcher that each worker makes, and reports for the process that trains."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._cores = probe, CoreTime()
+        self._probe = probe
+        self._cores = CoreTime()
         self._began: float | None = None
         self._next_at = 0.0
         probe.patcher.wrap(table.NEW_FETCHER, after=self._made)
@@ -33,9 +34,11 @@ class Fetches:
             self._probe.patcher.wrap(table.FETCH, self._fetching, self._fetched, on=fetcher)
 
     def _fetching(self, _: Any) -> None:
-        now, self._began = time.monotonic(), None
+        now = time.monotonic()
+        self._began = None
         if now >= self._next_at:
-            self._began, self._next_at = now, now + _GAP_SECONDS
+            self._began = now
+            self._next_at = now + _GAP_SECONDS
             self._cores.since_last()
 
     def _fetched(self, *_: Any) -> None:

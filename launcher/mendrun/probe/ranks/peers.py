@@ -35,7 +35,8 @@ class PeerFinder:
         if not self._group:
             own = vars(wrapper)  # DeepSpeed and FSDP pass unknown names on to the model
             group = own.get("process_group") or own.get("data_parallel_group")
-            self._group, self._has_news = group_name(group), True
+            self._group = group_name(group)
+            self._has_news = True
 
     def report(self) -> None:
         if self._has_news:
@@ -45,7 +46,7 @@ class PeerFinder:
 
 
 def group_name(group: Any) -> str:
-    """The same on all of a group's ranks. A group that torch does not know is this rank's own."""
+    """Names a group alike on all its ranks. A group that torch does not know is this rank's own."""
     distributed = sys.modules["torch.distributed"]
     try:
         return digest(distributed.get_process_group_ranks(group or distributed.group.WORLD))

@@ -35,7 +35,8 @@ class Phases:
     """Hooks data loaders, data-parallel wrappers, backward passes and collectives."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._peers = probe, PeerFinder(probe)
+        self._probe = probe
+        self._peers = PeerFinder(probe)
         self._torch: Any = None
         self._clock: device.HostClock | None = None
         self._device: Any = None
@@ -97,7 +98,7 @@ class Phases:
         return self._enter(PASSES, then=SCRIPT)
 
     def _fsdp2_forward(self, call: Call) -> None:
-        """It has no wrapper to return from, so this phase lasts until the backward pass ends."""
+        """Begins the passes, which last until backward ends: FSDP2 has no wrapper to leave."""
         is_root = call.args[0]._is_root and not self._outer
         if is_root and self._torch.is_grad_enabled():
             self._has_wrapper = True
@@ -115,7 +116,10 @@ class Phases:
                 self._root_hook = root.grad_fn.register_prehook(self._backward_began)
 
     def _queue_callback(self, _: Any) -> None:
-        """The wrapper waits for the other ranks in a callback too, which it queues after this."""
+        """Has autograd tell when the gradients are ready.
+
+        The wrapper waits for the other ranks in a callback too, which it queues after this.
+        """
         self._torch.autograd.Variable._execution_engine.queue_callback(self._gradients_ready)
 
     def _begin_waiting(self) -> None:
@@ -150,7 +154,7 @@ class Phases:
     # Steps.
 
     def _stop(self) -> None:
-        """This step is not reported."""
+        """Stops timing this step, which is then not reported."""
         self._hooks.sampled_thread = 0
 
     def _choose_clock(self, root: Any, _: bool) -> None:
@@ -161,10 +165,12 @@ class Phases:
         if root.device != self._device:
             self._stop()
             self._unread.clear()
-            self._device, self._clock = root.device, device.clock_for(root)
+            self._clock = device.clock_for(root)
+            self._device = root.device
 
     def _stepped(self) -> None:
-        clock, now = self._clock, time.monotonic()
+        clock = self._clock
+        now = time.monotonic()
         is_due = now >= self._next_at
         if not (self._hooks.sampled_thread or is_due) or clock is None:
             return
@@ -172,7 +178,8 @@ class Phases:
             self._stop()
             return
         try:
-            mark, on_core = clock.mark(), self._cores.since_last()
+            mark = clock.mark()
+            on_core = self._cores.since_last()
             if self._hooks.sampled_thread:
                 self._unread.append((self._phases, [*self._marks, mark], on_core, self._size))
             self._report(clock)
@@ -182,7 +189,10 @@ class Phases:
         self._hooks.sampled_thread = get_ident() if is_due else 0
         if is_due:
             self._next_at = now + clock.gap
-            self._phases, self._marks, self._outer, self._size = [LEADING], [mark], [], 0
+            self._phases = [LEADING]
+            self._marks = [mark]
+            self._outer = []
+            self._size = 0
 
     def _report(self, clock: device.HostClock) -> None:
         while self._unread and (moments := clock.since_first(self._unread[0][1])):
@@ -199,7 +209,10 @@ class Phases:
 
 
 def size_of(objects: list[Any], tensor: type) -> int:
-    """The elements of the tensors in a batch. A long list counts its items, which is enough."""
+    """Counts the elements of the tensors in a batch.
+
+    A long list counts its items, which is enough.
+    """
     size = 0
     for each in islice(objects, _MOST_OBJECTS):
         if isinstance(each, tensor):
@@ -216,6 +229,6 @@ def size_of(objects: list[Any], tensor: type) -> int:
 
 
 def _compiles_autograd() -> bool:
-    """Compiled autograd would trace the hook on the loss."""
+    """Tells whether compiled autograd is on, which would trace the hook on the loss."""
     module = sys.modules.get("torch._dynamo.compiled_autograd")
     return bool(getattr(module, "compiled_autograd_enabled", False))

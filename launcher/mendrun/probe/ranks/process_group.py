@@ -25,7 +25,8 @@ class ProcessGroup:
         wrap(table.ABORT_GROUP, before=self._ending_group)
 
     def _joining(self, call: Call) -> None:
-        given, variable = call.get("world_size", -1), os.environ.get("WORLD_SIZE", "")
+        given = call.get("world_size", -1)
+        variable = os.environ.get("WORLD_SIZE", "")
         if isinstance(given, int) and given > 0:
             self._probe.link.send(JoinsGroup(given))
         elif variable.isdecimal():
@@ -35,7 +36,10 @@ class ProcessGroup:
         self._probe.events.leaves_group.fire()
 
     def _leaving(self, _: Call) -> None:
-        """In a `finally` block it can deadlock, and the exception is then never printed."""
+        """Reports the exception with which the process leaves its group.
+
+        In a `finally` block it can deadlock, and the exception is then never printed.
+        """
         if isinstance(error := sys.exc_info()[1], (Exception, KeyboardInterrupt)):
             self._probe.link.send(LeavesGroup(traceback_text(error)))
 

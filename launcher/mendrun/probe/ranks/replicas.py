@@ -24,7 +24,9 @@ from ..training.models import Model, Models
 from .peers import group_name
 
 _EARLY_STEPS = 200
-_EARLY_PERIOD, _PERIOD, _LONG_PERIOD = 10, 100, 500
+_EARLY_PERIOD = 10
+_PERIOD = 100
+_LONG_PERIOD = 500
 _CHEAP_SECONDS = 0.001  # a check that takes longer is made only once in the long period
 _MOST_WEIGHTS = 4096
 _MOST_REPLICAS = 16
@@ -52,8 +54,12 @@ class Replica:
         self.unread: tuple[ReplicaChecksums, device.LateIntegers] | None = None
 
     def count_update(self) -> None:
-        """Ranks with different periods still share the longest."""
-        self.was_synced, self.has_synced = self.has_synced, False
+        """Counts an update, and notes whether a check is due.
+
+        Ranks with different periods still share the longest.
+        """
+        self.was_synced = self.has_synced
+        self.has_synced = False
         self.synced += self.was_synced
         self.unsynced += not self.was_synced
         count = self.synced + self.unsynced + 1  # of the step that comes next
@@ -104,27 +110,32 @@ class Replicas:
                 self._send(replica)
 
     def _saving(self, model: Model) -> None:
-        """Where every rank takes part in a save, this compares them right after it."""
+        """Has the ranks compared right after a save, where every rank takes part in it."""
         self._probe.events.backward.listen(self._backward)
         for replica in list(self._replicas.values()):
             replica.is_due |= replica.model is model
 
     def _backward(self, *_: Any) -> None:
-        """Not at the update: a save may swap the weights, and some optimizers share them later."""
+        """Takes the checksums that are due.
+
+        At the update, a save may have swapped the weights, and some optimizers share them only
+        later.
+        """
         self._probe.events.backward.remove(self._backward)
         for replica in list(self._replicas.values()):
-            is_due, replica.is_due = replica.is_due, False
+            is_due = replica.is_due
+            replica.is_due = False
             if is_due and not replica.unread:
                 self._check(replica)
 
     def _watch_collectives(self) -> None:
-        """torch checks the tensor of each all_reduce and broadcast with this function."""
+        """Hooks the function by which torch checks the tensor of each all_reduce and broadcast."""
         if not self._watches_collectives:
             self._watches_collectives = True
             self._probe.patcher.wrap(table.EXCHANGED_TENSOR, after=self._exchanged)
 
     def _exchanged(self, call: Call, _: None) -> None:
-        """A script that syncs no gradients and exchanges whole weights does local SGD."""
+        """Notices local SGD, where a script syncs no gradients and exchanges whole weights."""
         size = call.args[0].numel()
         for replica in list(self._replicas.values()):
             is_weight = size in replica.sizes or size >= replica.total
@@ -135,8 +146,10 @@ class Replicas:
 
     def _check(self, replica: Replica) -> None:
         wrapper: Any = replica.wrapper()
-        link, began = self._probe.link, time.perf_counter()
-        moment, step = (replica.synced, replica.unsynced), self._probe.step
+        link = self._probe.link
+        began = time.perf_counter()
+        moment = (replica.synced, replica.unsynced)
+        step = self._probe.step
         message = ReplicaChecksums(replica.name, moment, step, "", replica.was_synced)
         if replica.is_local or _lets_ranks_differ(wrapper):
             return link.offer(message)
@@ -162,8 +175,12 @@ class Replicas:
 
 
 def _shared_weights(wrapper: Any) -> dict[str, Any]:
-    """An embedding with `max_norm` rescales the rows that each rank happens to look up."""
-    module, ignored = wrapper.module, wrapper.parameters_to_ignore
+    """Names the weights that all ranks keep equal.
+
+    An embedding with `max_norm` rescales the rows that each rank happens to look up.
+    """
+    module = wrapper.module
+    ignored = wrapper.parameters_to_ignore
     rescaling = (each for each in module.modules() if vars(each).get("max_norm") is not None)
     rescaled = {id(weight) for each in rescaling for weight in each.parameters()}
     shared = (
@@ -176,6 +193,9 @@ def _shared_weights(wrapper: Any) -> dict[str, Any]:
 
 
 def _lets_ranks_differ(wrapper: Any) -> bool:
-    """With `join`, a rank that runs out of data stops its updates until the others are done."""
+    """Tells whether the ranks may differ by design.
+
+    With `join`, a rank that runs out of data stops its updates until the others are done.
+    """
     hooks = (getattr(hook, "__module__", "") or "" for hook, _ in wrapper._comm_hooks)
     return wrapper._join_config.enable or not all(h.endswith(_EQUALISING_HOOKS) for h in hooks)

@@ -16,7 +16,8 @@ _COLLECTIVES = (
 
 @contextmanager
 def for_this_thread(owner: Any, name: str, stand_in: Callable[..., Any]) -> Iterator[None]:
-    original, thread = getattr(owner, name), threading.get_ident()
+    original = getattr(owner, name)
+    thread = threading.get_ident()
 
     def either(*args: Any, **kwargs: Any) -> Any:
         return (stand_in if threading.get_ident() == thread else original)(*args, **kwargs)
@@ -30,7 +31,7 @@ def for_this_thread(owner: Any, name: str, stand_in: Callable[..., Any]) -> Iter
 
 @contextmanager
 def without_other_ranks(world_size: int) -> Iterator[None]:
-    """A barrier is passed. Any other collective fails at once, where it would wait for ever."""
+    """Passes barriers, and fails any other collective at once, where it would wait for ever."""
     distributed = sys.modules["torch.distributed"]
     with ExitStack() as stack:
         if world_size > 1:

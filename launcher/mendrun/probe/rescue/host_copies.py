@@ -38,7 +38,10 @@ class HostCopies:
 
     @contextmanager
     def only_copies(self, when_stuck: Callable[[], None]) -> Iterator[None]:
-        """`when_stuck` is called from another thread if a copy does not end."""
+        """Has this thread compute on the host.
+
+        `when_stuck` is called from another thread if a copy does not end.
+        """
         from torch.utils._python_dispatch import TorchDispatchMode
 
         class OnHost(TorchDispatchMode):  # type: ignore[misc]
@@ -84,8 +87,12 @@ class HostCopies:
         return self._run_on_host(op, args, kwargs)
 
     def _run_on_host(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Its new tensors stay on the host. Those that it changes are copied back."""
-        torch, copies = self._torch, dict[int, tuple[Any, Any]]()
+        """Runs an operation on copies.
+
+        Its new tensors stay on the host. Those that it changes are copied back.
+        """
+        torch = self._torch
+        copies = dict[int, tuple[Any, Any]]()
         tree_map = sys.modules["torch.utils._pytree"].tree_map
 
         def on_host(value: Any) -> Any:
@@ -109,7 +116,10 @@ class HostCopies:
 
 
 def _is_empty_shell(op: Any, args: Any) -> bool:
-    """torch copies a storage through a tensor of no size, which it then points at that storage."""
+    """Tells whether an operation makes a tensor of no size.
+
+    torch copies a storage through a tensor of no size, which it then points at that storage.
+    """
     return op.overloadpacket is sys.modules["torch"].ops.aten.empty and not math.prod(args[0])
 
 
@@ -119,7 +129,7 @@ def _is_plain_copy(target: Any, source: Any) -> bool:
 
 
 def _span(tensor: Any) -> Any:
-    """All the memory from its first element to its last, which one plain copy can move."""
+    """Views all the memory from its first element to its last, which one plain copy can move."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))  # noqa: B905
     return tensor.as_strided((last + 1 if tensor.numel() else 0,), (1,))
 

@@ -25,9 +25,11 @@ class HostState:
 
     def __init__(self, optimizers: Iterable[Any], objects: Iterable[Any]) -> None:
         torch = sys.modules["torch"]
-        self._tensor, self._module = torch.Tensor, torch.nn.Module
+        self._tensor = torch.Tensor
+        self._module = torch.nn.Module
         self._plain = {int, float, str, bool, type(None), torch.nn.Parameter}
-        self._left, self._most = math.inf, math.inf
+        self._left = math.inf
+        self._most = math.inf
         self._seen: set[int] = set()
         self._kept = [self._object(each, _OBJECT_LEVELS) for each in optimizers]
         self._most = _MOST_ITEMS
@@ -55,7 +57,8 @@ class HostState:
         return _reference(value)
 
     def _container(self, value: Any, levels: int) -> Any:
-        plain, keep = self._plain, self._keep
+        plain = self._plain
+        keep = self._keep
         self._left -= len(value)
         if len(value) > self._most or self._left < 0:
             return _Length(value)
@@ -78,7 +81,8 @@ class HostState:
             members = {name: v for name, v in members.items() if "_hook" not in name}
             members["_modules"] = members.pop("_modules")  # its own values count first
         self._left -= len(members)
-        plain, keep = self._plain, self._keep
+        plain = self._plain
+        keep = self._keep
         kept = {name: v if type(v) in plain else keep(v, levels) for name, v in members.items()}
         return _Object(value, kept)
 
@@ -116,7 +120,9 @@ class _Value(_Kept):
     __slots__ = ("_put", "_state", "_value")
 
     def __init__(self, value: Any, put: Callable[[Any, Any], Any] | None, state: Any) -> None:
-        self._value, self._put, self._state = value, put, state
+        self._value = value
+        self._put = put
+        self._state = state
 
     def restore(self, live: Any) -> Any:
         if self._put is not None:
@@ -125,7 +131,10 @@ class _Value(_Kept):
 
 
 def _host_tensor(tensor: Any) -> Any:
-    """A large one is left: to follow the GPU, it would have had to wait for it."""
+    """Keeps a small tensor's value.
+
+    A large one is left: to follow the GPU, it would have had to wait for it.
+    """
     if not tensor.is_cpu or tensor.requires_grad or tensor.is_sparse or tensor.is_inference():
         return weakref.ref(tensor)
     if not tensor.dim():
@@ -143,7 +152,7 @@ def _copy(tensor: Any, copy: Any) -> None:
 
 
 def _changed_in_place(value: Any) -> _Value | None:
-    """For a random generator, or a small array."""
+    """Keeps the state of a random generator, or of a small array."""
     kind = type(value)
     name = kind.__module__.partition(".")[0], kind.__name__
     if name == ("random", "Random"):
@@ -165,7 +174,8 @@ class _Dict(_Kept):
     __slots__ = ("_items", "_kind")
 
     def __init__(self, value: Any, items: dict[Any, Any]) -> None:
-        self._kind, self._items = type(value), items
+        self._kind = type(value)
+        self._items = items
 
     def restore(self, live: Any) -> Any:
         if type(live) is not self._kind:
@@ -185,7 +195,8 @@ class _Sequence(_Kept):
     __slots__ = ("_items", "_kind")
 
     def __init__(self, value: Any, items: list[Any]) -> None:
-        self._kind, self._items = type(value), items
+        self._kind = type(value)
+        self._items = items
 
     def restore(self, live: Any) -> Any:
         now = list(live) if type(live) is self._kind else []
@@ -202,7 +213,8 @@ class _Length(_Kept):
     __slots__ = ("_id", "_length")
 
     def __init__(self, value: Any) -> None:
-        self._id, self._length = id(value), len(value)
+        self._id = id(value)
+        self._length = len(value)
 
     def restore(self, live: Any) -> Any:
         if id(live) != self._id or len(live) < self._length:
@@ -216,7 +228,8 @@ class _Object(_Kept):
     __slots__ = ("_members", "_reference")
 
     def __init__(self, value: Any, members: dict[str, Any]) -> None:
-        self._reference, self._members = weakref.ref(value), members
+        self._reference = weakref.ref(value)
+        self._members = members
 
     def restore(self, live: Any) -> Any:
         if (value := self._reference()) is None:

@@ -21,7 +21,10 @@ def from_texts(texts: dict[int, Any]) -> Slots:
 
 
 def keep_states(path: str, slots: Slots) -> None:
-    """A failure only makes a resume inexact, which its replay then shows."""
+    """Writes the states to a file.
+
+    A failure only makes a resume inexact, which its replay then shows.
+    """
     with suppress(OSError):
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(path, "wb") as file:

@@ -26,8 +26,9 @@ _ENDING_MODES = ("1", "3")  # in the others the job goes on, after that sleep
 
 
 def has_nccl_failed() -> bool:
-    """False with a torch that cannot tell."""
-    torch, c10d = sys.modules["torch"], sys.modules.get("torch.distributed.distributed_c10d")
+    """Tells whether any NCCL group has an error. A torch that cannot tell gives False."""
+    torch = sys.modules["torch"]
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
     for group in list(c10d._world.pg_map) if c10d else ():
         with suppress(AttributeError, RuntimeError):  # it has another backend
             backend = group._get_backend(torch.device("cuda"))
@@ -53,7 +54,8 @@ class NcclWatchdog:
         can_rescue &= any(name in sys.modules for name in _RESCUED)
         can_rescue &= hasattr(_nccl_class(), "get_error")
         if can_rescue and _ends_process() and _VARIABLE not in os.environ:
-            os.environ[_VARIABLE], self._is_raised = _LONG_WAIT, True
+            os.environ[_VARIABLE] = _LONG_WAIT
+            self._is_raised = True
             self._probe.events.activity.listen(self._look)
 
     def _lower(self, *_: Any) -> None:
@@ -62,7 +64,7 @@ class NcclWatchdog:
             os.environ.pop(_VARIABLE, None)
 
     def _look(self, _: Any) -> None:
-        """Every few seconds of a pause, in the thread that answers the supervisor."""
+        """Checks for a failure every few seconds of a pause, in the thread that dumps stacks."""
         if has_nccl_failed():
             self._probe.events.activity.remove(self._look)
             threading.Thread(target=self._end_process, daemon=True).start()

@@ -37,7 +37,7 @@ class RandomState(NamedTuple):
     cuda: bytes  # of this rank's GPU; empty without one
 
     def as_text(self) -> tuple[Any, ...]:
-        """`torch.load` refuses bytes, unless it is told to trust the file."""
+        """Encodes it for `torch.load`, which refuses bytes unless it is told to trust the file."""
         return self.python, _with_key(self.numpy, bytes.hex), self.cpu.hex(), self.cuda.hex()
 
     @classmethod
@@ -46,14 +46,14 @@ class RandomState(NamedTuple):
         return cls(python, _with_key(numpy, bytes.fromhex), *map(bytes.fromhex, (cpu, cuda)))
 
     def numpy_state(self) -> Any:
-        """Give what `numpy.random.set_state` takes, in a form that Trainer agrees to load."""
+        """Gives what `numpy.random.set_state` takes, in a form that Trainer agrees to load."""
         if isinstance(self.numpy, str):
             return json.loads(self.numpy)
         frombuffer = sys.modules["numpy"].frombuffer
         return _with_key(self.numpy, lambda key: frombuffer(key, "uint32").copy())
 
     def tensors(self) -> tuple[Any, Any]:
-        """The CPU's, and the GPU's or None."""
+        """Returns the CPU's state, and the GPU's or None."""
         return _as_tensor(self.cpu), _as_tensor(self.cuda) if self.cuda else None
 
     def restore(self) -> None:
@@ -77,7 +77,7 @@ def _with_key(numpy: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _set_numpy_state(state: Any) -> None:
-    """Set the state, also if the script changed its bit generator in the steps that are skipped."""
+    """Sets the state, also if the script changed its bit generator in the skipped steps."""
     numpy = sys.modules["numpy"].random
     kind = state["bit_generator"] if isinstance(state, dict) else state[0]
     if numpy.mtrand._rand._bit_generator.state["bit_generator"] != kind:
@@ -94,7 +94,7 @@ def _numpy_now() -> Any:
 
 
 def loadable_numpy_state() -> Any:
-    """Read numpy's state as `RandomState.numpy_state` gives it."""
+    """Reads numpy's state as `RandomState.numpy_state` gives it."""
     return RandomState(python=None, numpy=_numpy_now(), cpu=b"", cuda=b"").numpy_state()
 
 
@@ -109,7 +109,8 @@ class RandomStateFile:
     def __init__(self, folder: str, rank: int, gpu: Any) -> None:
         import numpy
 
-        self.path, self._gpu = protocol.random_file(folder, rank), gpu
+        self.path = protocol.random_file(folder, rank)
+        self._gpu = gpu
         self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._numpy: Any = numpy.random
         self._generator = sys.modules["torch"].default_generator
@@ -131,7 +132,8 @@ class RandomStateFile:
             self._follow_numpy(bits)
         if not (memory := self._numpy_memory.raw) or memory != self._numpy_seen:
             self._read_numpy(memory)
-        python, numpy = self._python_state, self._numpy_state
+        python = self._python_state
+        numpy = self._numpy_state
         cpu = device.as_bytes(self._generator.get_state())
         cuda = b"" if self._gpu is None else device.as_bytes(device.random_state(self._gpu))
         if (kept := (step, slot, python, numpy, cpu, cuda)) == self._written:
@@ -153,7 +155,10 @@ class RandomStateFile:
         self.keep(0, AT_FIRST_BATCH)
 
     def _follow_numpy(self, bits: Any) -> None:
-        """Only MT19937's memory is known. The others have small states, which are always read."""
+        """Watches another bit generator.
+
+        Only MT19937's memory is known. The others have small states, which are always read.
+        """
         size = _MT19937_BYTES if type(bits) is self._numpy.MT19937 else 0
         self._bits = bits
         self._numpy_memory = _memory(bits.ctypes.state_address, size)
@@ -181,7 +186,7 @@ def _memory(address: int, size: int) -> Any:
 
 
 def read_slots(path: str, step: int) -> Slots:
-    """Empty if the file has no state for that step."""
+    """Reads the states for a step, or none if the file has none for it."""
     slots: Slots = {}
     with suppress(OSError), open(path, "rb") as file:
         for slot in (step % _STEP_SLOTS, AT_ITERATOR, AT_FIRST_BATCH):
@@ -194,7 +199,8 @@ def read_slots(path: str, step: int) -> Slots:
 
 def _parse(data: bytes) -> tuple[int, RandomState] | None:
     step, *sizes = _HEAD.unpack_from(data)
-    parts, start = [], _HEAD.size
+    parts = []
+    start = _HEAD.size
     for size in sizes:
         parts.append(data[start : start + size])
         start += size

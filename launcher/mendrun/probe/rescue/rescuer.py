@@ -45,7 +45,9 @@ class Rescuer:
         self, probe: Probe, models: Models, loop: TrainingLoop, trail: TrailRecorder
     ) -> None:
         self._trail = trail
-        self._probe, self._models, self.loop = probe, models, loop
+        self._probe = probe
+        self._models = models
+        self.loop = loop
         self.boundary = StepBoundary(probe, loop, trail)
         self.random = RandomStateFile(
             probe.link.folder, loop.rank, next(iter(self.boundary.gpus), None)
@@ -54,7 +56,8 @@ class Rescuer:
         self._step_ends = 0
         self._asked: AskOffer | None = None  # the rescue that is under way
         self._order: WriteRescue | None = None
-        self._is_running, self._is_released = True, False
+        self._is_running = True
+        self._is_released = False
         self._is_delivery_due = False
         self._frozen: StepEnd | None = None
         self._busy = threading.Lock()  # while a thread of this class's works
@@ -82,7 +85,8 @@ class Rescuer:
         self._listeners.start()
 
     def _description(self) -> protocol.Rescuable:
-        loop, size = self.loop, 0
+        loop = self.loop
+        size = 0
         for weight in loop.model.parameters():
             each = weight.element_size() + _OPTIMIZER_BYTES * weight.requires_grad
             size += each * getattr(weight, "ds_numel", weight.numel())
@@ -99,12 +103,15 @@ class Rescuer:
     # In the training thread.
 
     def _keep_random_early(self, _: Any) -> None:
-        """Once it has sent its gradients, the others can finish the step without this rank."""
+        """Keeps the random state before the backward pass.
+
+        Once it has sent its gradients, the others can finish the step without this rank.
+        """
         if not self.boundary.has_updated:
             self.random.keep(self._probe.step + 1 if self.boundary.last.step else 1)
 
     def after_step(self, is_epoch_end: bool = False) -> None:
-        """The framework has done all that belongs to a step, or to a part of one."""
+        """Notes that the framework has done all that belongs to a step, or to a part of one."""
         if not (self._is_running and (self.boundary.has_updated or is_epoch_end)):
             return
         if self.boundary.has_updated or self.boundary.last.step:
@@ -117,7 +124,10 @@ class Rescuer:
                 self._write_if_agreed(asked)
 
     def _write_if_agreed(self, asked: AskOffer) -> None:
-        """No rank passes the step that it has offered before it knows the agreed one."""
+        """Writes the rescue if this is the agreed step.
+
+        No rank passes the step that it has offered before it knows the agreed one.
+        """
         self._wait_until(lambda: self._asked is not asked or self._order is not None)
         order = self._order
         if order is not None and order.id == asked.id and order.step_end == self._step_ends:
@@ -131,7 +141,10 @@ class Rescuer:
             self._wait_until(lambda: self._asked is not asked)
 
     def _note_trail(self, *_: Any) -> None:
-        """After a signal, the job has run on as far as its next loss, which the resume repeats."""
+        """Delivers the signals that waited for a trail.
+
+        After a signal, the job has run on as far as its next loss, which the resume repeats.
+        """
         self._probe.events.loss.remove(self._note_trail)
         if self.signals.is_waiting:
             self._trail.end_early()
@@ -151,7 +164,9 @@ class Rescuer:
 
     def after_loop(self, error: BaseException | None = None) -> None:
         with self._changed:
-            was_running, self._is_running, asked = self._is_running, False, self._asked
+            was_running = self._is_running
+            self._is_running = False
+            asked = self._asked
         if not was_running:
             return
         if asked is not None and not asked.at_once:
@@ -176,7 +191,7 @@ class Rescuer:
             self._after_crash(call.args[1])
 
     def _exiting(self, call: Call) -> None:
-        """Hydra and `spawn` print an exception themselves, and then exit."""
+        """Treats a failing exit as a crash, since Hydra and `spawn` print its error themselves."""
         if call.args and call.args[0]:
             self._after_crash(sys.exc_info()[1])
 
@@ -186,7 +201,7 @@ class Rescuer:
             self.wait_for_rescue()
 
     def wait_for_rescue(self) -> None:
-        """The process is about to end."""
+        """Holds back a process that is about to end, until the supervisor lets it."""
         if not self._probe.link.is_forked:
             self._is_released = False
             self._probe.link.send(protocol.WaitsToEnd())
@@ -219,7 +234,8 @@ class Rescuer:
             if isinstance(command, protocol.SignalSent):
                 self.signals.note(command.number)
             elif isinstance(command, AskOffer):
-                self._asked, self._order = command, None
+                self._asked = command
+                self._order = None
                 self._offer(command)
             elif isinstance(command, WriteRescue):
                 self._order = command
@@ -287,9 +303,12 @@ class Rescuer:
         return self.boundary.reading(self._is_running, lambda: self._probe.link.send(refusal))
 
     def _write(self, order: WriteRescue, end: StepEnd) -> Rescued:
-        probe, loop, began = self._probe, self.loop, time.monotonic()
+        probe = self._probe
+        loop = self.loop
+        began = time.monotonic()
         model = self._models.current
-        probe.rescue_folder, probe.rescue_files = order.folder + os.sep, set()
+        probe.rescue_folder = order.folder + os.sep
+        probe.rescue_files = set()
         try:
             if model is None:
                 return Rescued(order.id, problem="it has made no step yet")
@@ -325,7 +344,7 @@ class Rescuer:
             probe.rescue_folder = ""
 
     def random_states_now(self) -> Slots:
-        """For a save of the job's own, in the training thread."""
+        """Reads the random states for a save of the job's own, in the training thread."""
         self.random.keep(self._probe.step)
         return read_slots(self.random.path, self._probe.step)
 
@@ -338,15 +357,16 @@ class Rescuer:
     def _random_states(
         self, order: WriteRescue, end: StepEnd
     ) -> tuple[RankStates, tuple[int, ...]]:
-        """With the ranks whose state is lost. They get this one's, as ranks with one seed have."""
-        own, ranks = self._own_random_states(end.step), range(self.loop.world_size)
+        """Returns each rank's states, and the ranks that lost theirs and so get this one's."""
+        own = self._own_random_states(end.step)
+        ranks = range(self.loop.world_size)
         found = [read_slots(protocol.random_file(order.folder, rank), end.step) for rank in ranks]
         found[self.loop.rank] = own
         return [slots or own for slots in found], tuple(r for r in ranks if not found[r])
 
 
 def _digest(error: BaseException | None) -> str:
-    """The same on ranks that raised at the same place, and so had made the same collectives."""
+    """Digests where an error was raised. Ranks with one digest had made the same collectives."""
     if error is None:
         return ""
     places = [(f.f_code.co_name, line) for f, line in traceback.walk_tb(error.__traceback__)]

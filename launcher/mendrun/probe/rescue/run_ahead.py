@@ -14,7 +14,8 @@ from .. import device
 from .host_state import HostState
 
 _POLL_SECONDS = 0.0002
-_LEAST_SECONDS, _OVERDUE_STEPS = 0.2, 3
+_LEAST_SECONDS = 0.2
+_OVERDUE_STEPS = 3
 
 
 class QueuedUpdate(NamedTuple):
@@ -33,35 +34,42 @@ class RunAhead:
         self._gpus = gpus
         self._host: HostState | None = None  # at the last step's end
         self.queued: QueuedUpdate | None = None
-        self._updated_at, self._step_seconds = time.monotonic(), 0.0
+        self._updated_at = time.monotonic()
+        self._step_seconds = 0.0
 
     def after_step(self, optimizers: list[Any], objects: list[Any]) -> None:
         self._host = HostState(optimizers, objects)
 
     def wait(self) -> None:
-        """It is no sync: that update and the passes after it are still queued when this returns."""
+        """Waits until the GPU has begun the queued update.
+
+        It is no sync: that update and the passes after it are still queued when this returns.
+        """
         queued = self.queued
         while queued and not device.is_capturing() and device.is_pending(queued.began):
             time.sleep(_POLL_SECONDS)
 
     def before_update(self, step: Any, inputs: Any) -> None:
-        """`inputs` is called only if the update has to queue."""
-        now, host = time.monotonic(), self._host
-        self._updated_at, self._step_seconds = now, now - self._updated_at
+        """Records the way back, and calls `inputs`, only if the update has to queue."""
+        now = time.monotonic()
+        host = self._host
+        self._step_seconds = now - self._updated_at
+        self._updated_at = now
         self.queued = None
         if host is not None and not (device.is_capturing() or device.is_idle(self._gpus)):
             self.queued = QueuedUpdate(device.record_events(self._gpus), step, host, inputs())
 
     def stuck_update(self, most_seconds: float) -> QueuedUpdate | None:
         """Waits until the queued update has begun, or is overdue."""
-        queued, usual = self.queued, max(_LEAST_SECONDS, _OVERDUE_STEPS * self._step_seconds)
+        queued = self.queued
+        usual = max(_LEAST_SECONDS, _OVERDUE_STEPS * self._step_seconds)
         seconds = min(most_seconds, self._updated_at + usual - time.monotonic())
         if queued is None or device.have_passed(queued.began, max(seconds, _LEAST_SECONDS)):
             return None
         return queued if has_not_begun(queued) else None
 
     def let_go(self) -> None:
-        """The loop is over, and the records refer to its weights."""
+        """Drops the records at the loop's end, since they refer to its weights."""
         self._host = None
         if self.queued and not has_not_begun(self.queued):
             self.queued = None

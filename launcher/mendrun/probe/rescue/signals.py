@@ -46,13 +46,16 @@ class DeferredSignals:
         return None
 
     def note(self, number: int) -> None:
-        """From the handler, or from the supervisor's word that the signal is on its way."""
+        """Notes a signal, from its handler or from the supervisor's word that it is on its way."""
         if self._is_installed(number) and not self._is_due and number not in self._received:
             self._received.append(number)
             self._probe.link.send(GotSignal(number))
 
     def postpone(self, handlers: dict[int, Any]) -> None:
-        """A framework is about to put these back. Those taken out here are put back by `close`."""
+        """Takes out the handlers that would replace these.
+
+        A framework is about to put these back. Those taken out here are put back by `close`.
+        """
         for number in filter(self._is_installed, self._previous):
             if handlers.get(number) not in (None, self._receive):
                 self._previous[number] = handlers.pop(number)
@@ -67,8 +70,9 @@ class DeferredSignals:
         return () if self._is_due else tuple(filter(self._is_installed, self._previous))
 
     def deliver(self, is_stuck: bool) -> None:
-        """From any thread. A stuck training thread would never run the handler."""
-        received, self._received = self._received[:1], []
+        """Lets the signal take effect, from any thread, since a stuck one would run no handler."""
+        received = self._received[:1]
+        self._received = []
         for number in received:
             self._is_due = True
             is_default = self._previous[number] == signal.SIG_DFL
@@ -90,14 +94,20 @@ class DeferredSignals:
 
 
 def _is_default(number: int) -> bool:
-    """Python does not know of a handler from compiled code, such as faulthandler's."""
+    """Tells whether a signal has no handler at all.
+
+    Python does not know of a handler from compiled code, such as faulthandler's.
+    """
     action = (ctypes.c_void_p * 64)()  # a `struct sigaction`, which begins with the handler
     _LIBC.sigaction(number, None, action)
     return signal.getsignal(number) == signal.SIG_DFL and not action[0]
 
 
 def _spare_loader_workers(probe: Probe, numbers: set[int]) -> Any:
-    """Slurm signals every process, and a loader's dead worker ends its rank. Returns an undo."""
+    """Has the loaders' workers take these signals only from their rank.
+
+    Slurm signals every process, and a loader's dead worker ends its rank. Returns an undo.
+    """
 
     def obey_only_the_rank() -> None:
         while signal.sigwaitinfo(numbers).si_pid != os.getppid():

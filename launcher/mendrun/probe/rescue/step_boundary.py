@@ -1,6 +1,6 @@
 """Knows whether the live training state is that of a finished step, and keeps it so for a rescue.
 
-It is whole from the end of one update to the start of the next.
+That holds from the end of one update to the start of the next.
 """
 
 from __future__ import annotations
@@ -45,7 +45,9 @@ class StepBoundary:
     """Follows the training thread, and can hold it back while another thread saves."""
 
     def __init__(self, probe: Probe, loop: TrainingLoop, trail: TrailRecorder) -> None:
-        self._probe, self._loop, self._trail = probe, loop, trail
+        self._probe = probe
+        self._loop = loop
+        self._trail = trail
         self._training_thread = threading.get_ident()
         self._rescue_thread = 0
         # The training thread takes it for a moment on each step, and a rescue for all its length.
@@ -76,19 +78,19 @@ class StepBoundary:
             probe.events.leaves_group.listen(self._note_abort)
 
     def _after_sync(self, call: Call, _: None) -> None:
-        """DDP sends rank 0's statistics as a step begins, and the job goes on with those."""
+        """Keeps rank 0's statistics, which DDP sends as a step begins and the job goes on with."""
         if self._synced is None and call.args[0] is self._loop.model and not self.has_updated:
             with self._gate:
                 self._statistics.take()
                 self._synced = device.record_events(self.gpus) if self.gpus else []
 
     def has_own_statistics(self, end: StepEnd) -> bool:
-        """Whether BatchNorm's statistics at that moment are this rank's, and not rank 0's."""
+        """Tells whether BatchNorm's statistics at that moment are this rank's, and not rank 0's."""
         is_synced = end.is_over and self._synced is not None and device.have_passed(self._synced, 0)
         return self._has_own_statistics and not is_synced
 
     def _note_abort(self) -> None:
-        """Without its group, an update that is still queued runs on unreduced gradients."""
+        """Notes whether an update is still queued, which would now run on unreduced gradients."""
         self._was_aborted |= device.is_pending(self._events)
 
     def wait_for_queued_update(self) -> None:
@@ -96,7 +98,7 @@ class StepBoundary:
             self._ahead.wait()
 
     def before_update(self) -> None:
-        """In any thread: an update that is made inside backward runs in autograd's."""
+        """Notes an update's start, in any thread: one inside backward runs in autograd's."""
         if self.has_updated or threading.get_ident() == self._rescue_thread:
             return
         self.wait_for_queued_update()
@@ -116,7 +118,8 @@ class StepBoundary:
             self._statistics.take()
             self._synced = None
             self.after_update()
-            self.last, self.has_updated = StepEnd(self._probe.step, self._loop.position()), False
+            self.last = StepEnd(self._probe.step, self._loop.position())
+            self.has_updated = False
             if self._tensors:
                 self._places = self._tensors.now()
             if self._ahead:
@@ -134,7 +137,7 @@ class StepBoundary:
     # In a rescue's thread.
 
     def freeze(self, may_wait: bool) -> StepEnd:
-        """Keep the training thread from its next update, until `thaw`. Raises CannotRescue."""
+        """Keeps the training thread from its next update, until `thaw`. Raises CannotRescue."""
         if self._undone is None:
             self._take_gate(_UPDATE_SECONDS if may_wait else 0)
         found = self._step_end()
@@ -161,8 +164,12 @@ class StepBoundary:
             self._undo(stuck)
 
     def _undo(self, update: QueuedUpdate) -> None:
-        """There is no way forward again, so the job is never let go on, or save."""
-        self._undone, self._stood_at = update, self._training_stack()
+        """Puts the host back to before a stuck update.
+
+        There is no way forward again, so the job is never let go on, or save.
+        """
+        self._stood_at = self._training_stack()
+        self._undone = update
         self._probe.events.writing.listen(self._wait_for_thaw)
         self.last, self._events, self._synced, self._places = update.step
         self.has_updated = False
@@ -199,12 +206,12 @@ class StepBoundary:
 
     @property
     def is_stuck(self) -> bool:
-        """Whether the training thread may never run again."""
+        """Tells whether the training thread may never run again."""
         return self._undone is not None or not device.is_idle(self.gpus)
 
     @contextmanager
     def reading(self, is_running: bool, when_stuck: Callable[[], None]) -> Iterator[None]:
-        """For another thread than the training's. Raises CannotRescue, also at the end."""
+        """Lets another thread read the state. Raises CannotRescue, also at the end."""
         only_copies = self.gpus and self._is_replicated and (is_running or self.is_stuck)
         copies = self._copies
         self._rescue_thread = threading.get_ident()
@@ -219,7 +226,7 @@ class StepBoundary:
             self._rescue_thread = 0
 
     def put_back_statistics(self, end: StepEnd) -> None:
-        """The next forward pass has already moved BatchNorm's."""
+        """Puts back BatchNorm's statistics, which the next forward pass has already moved."""
         if end.is_over:
             self._statistics.put_back()
 

@@ -32,7 +32,8 @@ class LedgerWriter:
     """Hooks Python's own file operations, and the libraries that write from compiled code."""
 
     def __init__(self, probe: Probe, saves: ModelSaves) -> None:
-        self._probe, self._saves = probe, saves
+        self._probe = probe
+        self._saves = saves
         self._reads: set[str] = set()
         self._rewrites: dict[str, int] = {}
         self._copying: str | None = None
@@ -62,13 +63,15 @@ class LedgerWriter:
         sys.addaudithook(audit)
 
     def _record(self, action: FileAction, path: str, other: str = "") -> None:
-        probe, background = self._probe, self._saves.in_background
+        probe = self._probe
+        background = self._saves.in_background
         if probe.rescue_folder and (path + os.sep).startswith(probe.rescue_folder):
             probe.rescue_files.add(other if action == "rename" else path)
             return
         if probe.rescue_folder and other.startswith(probe.rescue_folder):
             probe.rescue_files.add(other)
-            action, other = "remove", ""
+            action = "remove"
+            other = ""
         probe.events.file_event.fire(path)
         probe.link.append_to_ledger(
             protocol.encode_file_event(
@@ -119,7 +122,7 @@ class LedgerWriter:
             self._note_call(path)
 
     def _note_call(self, path: str) -> None:
-        """A call that fails or is cut off may leave no file, or the old one, to show it."""
+        """Notes a call that saves, since one that fails or is cut off may leave no file."""
         updates = self._probe.updates
         count = self._calls[1] + 1 if self._calls[0] == updates else 1
         self._calls = (updates, count)
@@ -177,7 +180,8 @@ class LedgerWriter:
             self._leave_held_copy(path, truncating=False)
 
     def _action_for(self, path: str) -> FileAction:
-        copying, self._copying = self._copying, None
+        copying = self._copying
+        self._copying = None
         return "copy" if path == copying else "tensors" if has_tensor_suffix(path) else "write"
 
     def _writing(self, action: FileAction, path: str, saved: Any = None) -> None:
@@ -199,14 +203,18 @@ class LedgerWriter:
         self._record(action, path)
 
     def _is_rewritten_often(self, path: str) -> bool:
-        """The ledger must not grow with every step. Files that come with a save always count."""
+        """Tells whether to leave this write out of the ledger.
+
+        The ledger must not grow with every step. Files that come with a save always count.
+        """
         if len(self._rewrites) > _MOST_REMEMBERED:
             self._rewrites.clear()
         self._rewrites[path] = count = self._rewrites.get(path, 0) + 1
         return count > _MOST_REWRITES and not self._saves.is_saving
 
     def _renaming(self, source: Any, target: Any, *folders: int) -> None:
-        source, target = _full_path(source), _full_path(target)
+        source = _full_path(source)
+        target = _full_path(target)
         if _is_relative(folders) or "/__pycache__/" in target or not os.path.lexists(source):
             return
         # Compiled code that the probe cannot see may have written it under a temporary name.
@@ -259,7 +267,7 @@ class LedgerWriter:
             self._record("read", path)
 
     def _leave_held_copy(self, path: str, truncating: bool) -> None:
-        """Give the path an inode of its own, or the write would reach mendrun's hard link too."""
+        """Gives the path an inode of its own, or the write would reach mendrun's hard link too."""
         try:
             status = os.stat(path)
             marker = protocol.held_marker(self._probe.orders.held_markers, status)
@@ -270,7 +278,10 @@ class LedgerWriter:
 
 
 def _has_room(path: str, size: int) -> bool:
-    """If not, the job needs the held copy's blocks more than mendrun does."""
+    """Tells whether a second copy fits on the disk.
+
+    If not, the job needs the held copy's blocks more than mendrun does.
+    """
     disk = os.statvfs(path)
     return not disk.f_blocks or disk.f_bavail * disk.f_frsize > size
 
@@ -278,7 +289,8 @@ def _has_room(path: str, size: int) -> bool:
 def _detach(path: str, status: os.stat_result, truncating: bool) -> None:
     import shutil
 
-    (folder, name), mode = os.path.split(path), stat.S_IMODE(status.st_mode)
+    folder, name = os.path.split(path)
+    mode = stat.S_IMODE(status.st_mode)
     # Calls that name a folder by its descriptor stay out of the ledger.
     inside = os.open(folder, os.O_RDONLY)
     spare = f".mendrun-{os.getpid()}"
@@ -300,12 +312,12 @@ def _detach(path: str, status: os.stat_result, truncating: bool) -> None:
 
 
 def _is_relative(folders: tuple[Any, ...]) -> bool:
-    """Whether an audit event's names are relative to a descriptor, as inside `rmtree`."""
+    """Tells whether an audit event's names are relative to a descriptor, as inside `rmtree`."""
     return any(folder not in (-1, None) for folder in folders)
 
 
 def _full_path(file: Any) -> str:
-    """`abspath`, but quick for a path that needs no tidying."""
+    """Does what `abspath` does, but quickly for a path that needs no tidying."""
     path = os.fsdecode(file)
     if "./" in path or "//" in path or path.endswith((".", "/")) or not path:
         return os.path.abspath(path)

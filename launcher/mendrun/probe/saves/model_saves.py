@@ -22,7 +22,8 @@ _HOLD_SECONDS = 2.0
 _MOST_UNHELD = 4096
 _MOST_MODULES = 64
 # A resumed job asks before every write at first, and then only before those of tensors.
-_QUESTIONS, _TENSOR_QUESTIONS = 256, 2048
+_QUESTIONS = 256
+_TENSOR_QUESTIONS = 2048
 _COUNTERS = ("global_step", "step", "iteration", "iter", "iter_num", "epoch")
 
 
@@ -30,7 +31,8 @@ class ModelSaves:
     """Follows each save of this process, from its `state_dict` call until it is held."""
 
     def __init__(self, probe: Probe, models: Models) -> None:
-        self._probe, self._models = probe, models
+        self._probe = probe
+        self._models = models
         self.main_thread = _thread.get_ident()
         self._allowance = Allowance()
         # These are about the time since the last update.
@@ -64,7 +66,9 @@ class ModelSaves:
         return state_dict
 
     def _rejoined(self) -> None:
-        self.main_thread, self._unheld, self._written = _thread.get_ident(), set(), set()
+        self.main_thread = _thread.get_ident()
+        self._unheld = set()
+        self._written = set()
 
     @property
     def in_background(self) -> bool:
@@ -77,18 +81,21 @@ class ModelSaves:
         return bool(self._written) or has_state
 
     def also_wrote(self, path: str) -> None:
-        """A file or folder of the save gets its final name."""
+        """Notes that a file or folder of the save gets its final name."""
         if self._written:
             self._written.add(path)
 
     def _begin(self) -> bool:
-        """Whether this is the training thread, after its first update."""
+        """Tells whether this is the training thread, after its first update."""
         if self.in_background or self._probe.rescue_folder:
             return False
         self._probe.events.writing.fire()
         if self._updates != self._probe.updates:
-            self._updates, self._is_considered = self._probe.updates, False
-            self._modules, self._noted, self._counters = [], [], {}
+            self._updates = self._probe.updates
+            self._is_considered = False
+            self._modules = []
+            self._noted = []
+            self._counters = {}
         return self._updates > 0
 
     def _took_module(self, module: Any) -> None:
@@ -98,13 +105,13 @@ class ModelSaves:
             self._probe.events.may_be_saving.fire(False, None)
 
     def may_be_saving(self) -> None:
-        """The job writes a file, or gives one its name."""
+        """Notes that the job writes a file, or gives one its name."""
         if self._begin():
             model = self._last and self._last.updates == self._updates and self._saved_model
             self._probe.events.may_be_saving.fire(bool(self._noted or self._modules), model or None)
 
     def _took_optimizer(self, call: Call, _: Any) -> None:
-        """Another thread or process may write this state much later, so note it now."""
+        """Notes the optimizer now, since another thread or process may write its state later."""
         record = self._models.records.get(call.args[0]) if self._begin() else None
         if record and record.model and record not in self._noted:
             if self._written or self._allowance.take():
@@ -113,7 +120,10 @@ class ModelSaves:
                 self._modules.append(record.optimizer)
 
     def writing_tensors(self, path: str, saved: Any = None) -> None:
-        """`saved` is the object that is written, where that is known."""
+        """Notes that a file of tensors is written.
+
+        `saved` is the object that is written, where that is known.
+        """
         if not self._begin():
             return
         counters = _counters_in(saved)
@@ -174,7 +184,7 @@ class ModelSaves:
         self._probe.link.append_to_ledger(b"\n" + protocol.encode(entry))
 
     def _note_again(self, *_: Any) -> None:
-        """A job may swap its weights for the save, as for an EMA or a schedule-free optimizer.
+        """Notes the weights again, since a job may swap them for the save, as for an EMA.
 
         A resumed job does the same before its first update, so either form proves the resume.
         """
@@ -184,7 +194,7 @@ class ModelSaves:
             self._append(fingerprints(self._noted))
 
     def _finish(self, *_: Any) -> None:
-        """Training has gone on, so whatever this thread was saving is complete."""
+        """Reports the save as complete, since training has gone on."""
         probe = self._probe
         probe.events.backward.remove(self._finish)
         probe.events.stepped.remove(self._finish)
@@ -196,17 +206,21 @@ class ModelSaves:
             while path not in self._unheld:
                 self._unheld.add(path)
                 path = os.path.dirname(path)
-        self._written, self._hold_request = set(), probe.link.new_id()
+        self._hold_request = probe.link.new_id()
+        self._written = set()
         probe.link.send(SaveFinished(self._hold_request))
 
     def about_to_change(self, path: str) -> None:
-        """The answer has long been there, unless the job saves many times a second."""
+        """Waits until the last save is held, if this path is part of it.
+
+        The answer has long been there, unless the job saves many times a second.
+        """
         if path in self._unheld:
             self._unheld = set()
             self._probe.link.wait_for_reply(self._hold_request, _HOLD_SECONDS)
 
     def ask_before_writing(self, path: str, holds_tensors: bool) -> None:
-        """A resumed job whose loop has started again must not write over its older saves."""
+        """Asks first, since a resumed job that has started over must not overwrite its saves."""
         probe = self._probe
         most = _TENSOR_QUESTIONS if holds_tensors else _QUESTIONS
         is_due = probe.orders.prove and probe.updates and not probe.rescue_folder
@@ -221,7 +235,7 @@ class ModelSaves:
 
 
 def _counters_in(saved: Any) -> dict[str, int]:
-    """At its top, or else one level down, as under "meta"."""
+    """Finds the step and epoch at the top of what is saved, or one level down, as under "meta"."""
     if not isinstance(saved, dict):
         return {}
     for level in (saved, *islice(saved.values(), _MOST_MODULES)):

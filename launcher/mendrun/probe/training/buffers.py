@@ -11,13 +11,13 @@ Buffer = tuple[Any, str]  # a module, and the name of one of its buffers
 
 
 def running_statistics(model: Any) -> list[Buffer]:
-    """Those of BatchNorm and its kin."""
+    """Lists the buffers of BatchNorm and its kin."""
     norms = [module for module in model.modules() if getattr(module, "track_running_stats", False)]
     return [(norm, name) for norm in norms for name, _ in norm.named_buffers(recurse=False)]
 
 
 def differ_by_rank(model: Any) -> bool:
-    """Whether it has running statistics that each rank takes from its own batch."""
+    """Tells whether it has running statistics that each rank takes from its own batch."""
     shared = sys.modules["torch"].nn.SyncBatchNorm
     return any(not isinstance(norm, shared) for norm, _ in running_statistics(model))
 
@@ -40,7 +40,8 @@ class BufferCopies:
     def take(self) -> None:
         if not self._places:
             return
-        live, torch = self._live(), sys.modules["torch"]
+        live = self._live()
+        torch = sys.modules["torch"]
         with torch.no_grad():
             if self._fit(live) and list(map(_kind, live)) == list(map(_kind, self._copies)):
                 for copies, buffers in zip(_by_kind(self._copies), _by_kind(live)):  # noqa: B905
@@ -59,7 +60,10 @@ def _kind(tensor: Any) -> tuple[Any, Any]:
 
 
 def _by_kind(tensors: list[Any]) -> list[list[Any]]:
-    """`_foreach_copy_` launches a kernel for each tensor, unless all are of one kind."""
+    """Groups tensors by device and dtype.
+
+    `_foreach_copy_` launches a kernel for each tensor, unless all are of one kind.
+    """
     groups: dict[tuple[Any, Any], list[Any]] = {}
     for tensor in tensors:
         groups.setdefault(_kind(tensor), []).append(tensor)

@@ -26,9 +26,11 @@ class DataPosition:
         self._updates = 0  # when the latest gave its last batch
 
     def note(self, iterator: Any, batch: Any) -> None:
-        own, updates = self._latest, self._probe.updates
+        own = self._latest
+        updates = self._probe.updates
         if self._updates != updates:
-            self._updates, self._trained_on = updates, own
+            self._updates = updates
+            self._trained_on = own
         if own is None or own.iterator() is not iterator:
             own = self._passes.get(iterator)
         taken = iterator._num_yielded
@@ -39,13 +41,13 @@ class DataPosition:
         self._latest = own
 
     def open_passes(self, only_slow: bool = False) -> tuple[str, ...]:
-        """List each by its first batch and its count. A slow one serves only some of the steps."""
+        """Lists each by its first batch and its count. A slow one serves only some of the steps."""
         passes = [each for each in list(self._passes.values()) if each.is_open]
         passes = [each for each in passes if each.is_slow(self._probe.updates) or not only_slow]
         return tuple(f"{each.first_batch} {each.taken}" for each in passes[:_MOST_PASSES])
 
     def in_step(self) -> DataPass | None:
-        """At a step's backward pass."""
+        """Describes the main pass, at a step's backward pass."""
         return self._latest.described() if self._latest else None
 
     def after_step(self) -> DataPass | None:
@@ -57,8 +59,10 @@ class _Pass:
     """One pass. It keeps neither the loader nor a batch alive."""
 
     def __init__(self, iterator: Any, first_batch: str, updates: int) -> None:
-        torch, sampler = sys.modules["torch"], iterator._index_sampler
-        data, inner = torch.utils.data, getattr(sampler, "sampler", None)
+        torch = sys.modules["torch"]
+        sampler = iterator._index_sampler
+        data = torch.utils.data
+        inner = getattr(sampler, "sampler", None)
         # A sampler of the job's own could take long over its length, or draw random numbers.
         plain = (data.RandomSampler, data.SequentialSampler, data.DistributedSampler)
         is_plain = getattr(type(inner), "__len__", None) in [each.__len__ for each in plain]

@@ -13,7 +13,8 @@ from .. import device
 from .script.variables import bytes_digest, is_plain
 
 _MOST_ELEMENTS = 2048  # of one tensor; a larger one is sampled
-_MOST_TENSORS, _MOST_OBJECTS = 8, 64
+_MOST_TENSORS = 8
+_MOST_OBJECTS = 64
 
 
 class LateValues:
@@ -35,7 +36,7 @@ class LateValues:
         return [each for group in self._groups.values() for each in group if each.is_cuda]
 
     def read(self, wait: bool = False) -> dict[str, list[int]] | None:
-        """None while some are on their way."""
+        """Returns None while some are on their way."""
         on_gpu = self._on_gpu()
         if wait or not on_gpu:
             copied: list[int] | None = device.read(on_gpu, "int64")
@@ -64,19 +65,19 @@ def as_floats(values: Sequence[int]) -> tuple[float, ...]:
 
 
 def digest_now(tensors: Sequence[Any]) -> str:
-    """It waits for the GPU, so it is only for the start of a training."""
+    """Digests tensors at once. It waits for the GPU, so it is only for the start of a training."""
     return as_digest(device.read([_checksum(tensor) for tensor in tensors], "int64"))
 
 
 def spread(items: Sequence[Any], most: int = _MOST_TENSORS) -> list[Any]:
-    """The first, the last and evenly between."""
+    """Picks the first, the last and evenly between."""
     if len(items) <= most:
         return list(items)
     return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]
 
 
 def sample(tensor: Any, most: int) -> Any:
-    """At most that many elements from all over it, without a copy of the whole."""
+    """Takes at most that many elements from all over it, without a copy of the whole."""
     tensor = tensor.detach()
     while tensor.numel() > most and not tensor.is_contiguous() and max(tensor.shape) > 1:
         longest = max(range(tensor.dim()), key=tensor.size)
@@ -87,8 +88,12 @@ def sample(tensor: Any, most: int) -> Any:
 
 
 def _checksum(tensor: Any) -> Any:
-    """A sum of integers is exact in any order, and the factors make their places count."""
-    torch, values = sys.modules["torch"], sample(tensor, _MOST_ELEMENTS)
+    """Sums a sample of a tensor's bits.
+
+    A sum of integers is exact in any order, and the factors make their places count.
+    """
+    torch = sys.modules["torch"]
+    values = sample(tensor, _MOST_ELEMENTS)
     bits = values.view(getattr(torch, f"int{8 * values.element_size()}")).to(torch.int64)
     return (bits * torch.arange(1, 2 * len(bits), 2, device=bits.device)).sum()
 
@@ -103,7 +108,7 @@ class Inputs:
         return bool(self._tensors)
 
     def unchanged(self) -> dict[str, Any]:
-        """By their places and dtypes. One that the job has since changed in place is left out."""
+        """Names the tensors by place and dtype, without any that were since changed in place."""
         return {
             f"{place}:{tensor.dtype}": tensor
             for place, (tensor, version) in enumerate(self._tensors)
@@ -111,7 +116,7 @@ class Inputs:
         }
 
     def samples(self) -> dict[str, Any]:
-        """All that the trail's digests read: of each tensor, and of its first sample."""
+        """Returns all that the trail's digests read: of each tensor, and of its first sample."""
         found = {}
         for name, tensor in self.unchanged().items():
             found[f"input {name}"] = sample(tensor, _MOST_ELEMENTS)
@@ -120,7 +125,8 @@ class Inputs:
 
 
 def _tensors(batch: Any) -> Iterator[Any]:
-    tensor, queue = sys.modules["torch"].Tensor, [batch]
+    tensor = sys.modules["torch"].Tensor
+    queue = [batch]
     for each in islice(queue, _MOST_OBJECTS):
         kind = type(each)
         if kind is tensor:

@@ -84,7 +84,7 @@ def names(dtypes: list[Any]) -> set[str]:
 
 
 def graph_nodes(tensor: Any, most: int) -> Iterator[Any]:
-    """The autograd graph behind a tensor, nearest first."""
+    """Walks the autograd graph behind a tensor, nearest first."""
     queue = [tensor.grad_fn] if tensor.grad_fn is not None else []
     seen = set(queue)
     for node in queue:

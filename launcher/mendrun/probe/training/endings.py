@@ -19,7 +19,8 @@ class Endings:
     """A script that tests its loss before the backward pass shows the NaN only in a variable."""
 
     def __init__(self, probe: Probe, models: Models) -> None:
-        self._probe, self._models = probe, models
+        self._probe = probe
+        self._models = models
         self._losses: set[str] = set()  # the variables that held a loss at a backward pass
         self._is_told = False
         self._checks = NanChecks(probe)

@@ -16,7 +16,8 @@ class EngineCalls:
     """Stands in for the engine. It leaves at the first update, unless it was of use."""
 
     def __init__(self, probe: Probe, on_backward: Callable[[Any], None]) -> None:
-        self._probe, self._on_backward = probe, on_backward
+        self._probe = probe
+        self._on_backward = on_backward
         self._is_needed = False
         probe.patcher.use(table.ENGINE_OWNER, self._replace_engine)
 

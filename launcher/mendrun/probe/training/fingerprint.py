@@ -14,11 +14,12 @@ from .models import OptimizerRecord, parameters_of
 
 _VALUES = 512
 _SAMPLED_TENSORS = 128
-_LEADING_TENSORS, _LEADING_VALUES = 8, 4
+_LEADING_TENSORS = 8
+_LEADING_VALUES = 4
 
 
 def fingerprints(records: list[OptimizerRecord]) -> tuple[Fingerprint, ...]:
-    """Of those that are alive, and whose weights can be read."""
+    """Takes the fingerprints of those optimizers that are alive, and whose weights can be read."""
     found = (_fingerprint(record.number, record.optimizer()) for record in records)
     return tuple(fingerprint for fingerprint in found if fingerprint is not None)
 
@@ -50,12 +51,15 @@ def _fingerprint(number: int, optimizer: Any) -> Fingerprint | None:
 
 
 def _row(tensor: Any) -> Any:
-    """All of it where that takes no copy."""
+    """Returns one row of a tensor, or all of it where that takes no copy."""
     return tensor.view(-1) if tensor.is_contiguous() else tensor[(0,) * (tensor.dim() - 1)]
 
 
 def sum_of_bits(tensor: Any) -> Any:
-    """A sum of integers that wraps round is exact, in any order, and allocates nothing."""
+    """Sums a tensor's bits.
+
+    A sum of integers that wraps round is exact, in any order, and allocates nothing.
+    """
     integer = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
     return tensor.view(integer).sum(dtype=integer)
 
@@ -69,7 +73,7 @@ def _is_filled(state: Any) -> bool:
 
 
 def updates_of(optimizer: Any) -> int:
-    """Parameters differ in their counts if some had no gradient, so take the first one's."""
+    """Returns the first parameter's count, since counts differ if some had no gradient."""
     state = getattr(optimizer, "state", {})
     for parameter in parameters_of(optimizer):
         own = state.get(parameter)

@@ -33,7 +33,8 @@ class FirstInput:
             self._hook = modules.register_module_forward_pre_hook(self._note)
 
     def take(self) -> Inputs | None:
-        found, self._found = self._found, None
+        found = self._found
+        self._found = None
         self._unhook()
         return found
 
@@ -53,6 +54,7 @@ class FirstInput:
         self.take()
 
     def _unhook(self) -> None:
-        hook, self._hook = self._hook, None
+        hook = self._hook
+        self._hook = None
         if hook is not None:
             hook.remove()

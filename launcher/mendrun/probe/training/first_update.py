@@ -20,7 +20,8 @@ class FirstUpdates:
     """Looks at a model just before its first update, and reports just after it."""
 
     def __init__(self, probe: Probe, models: Models) -> None:
-        self._probe, self._models = probe, models
+        self._probe = probe
+        self._models = models
         self._allowance = Allowance()
         self._last_read: str | None = None
         self._gave_empty_state = False  # since the last file was read
@@ -32,7 +33,8 @@ class FirstUpdates:
         probe.events.read.listen(self._note_read)
 
     def _note_read(self, path: str) -> None:
-        self._last_read, self._gave_empty_state = path, False
+        self._last_read = path
+        self._gave_empty_state = False
         if self._probe.orders.resume and not self._probe.updates:
             self._probe.events.backward.listen(self._look_early)
 
@@ -43,10 +45,11 @@ class FirstUpdates:
         # accelerate moves a new optimizer to the device by handing it its own state back.
         if not (self._gave_empty_state and not call.args[0].state):
             record = self._models.record_of(call.args[0])
-            record.is_loaded, record.loaded_from = True, self._last_read
+            record.is_loaded = True
+            record.loaded_from = self._last_read
 
     def _look_early(self, *_: Any) -> None:
-        """A compiled update runs no hook, so it is seen only after it has changed the weights."""
+        """Takes the fingerprints now, since a compiled update is seen only after it has run."""
         self._probe.events.backward.remove(self._look_early)
         self._at_backward = fingerprints(list(self._models.records.values()))
 
@@ -59,7 +62,8 @@ class FirstUpdates:
         if not in_loop:  # a loop over folds or trials is not one of epochs
             model.update_stack = [(f.f_code.co_filename, f.f_lineno) for f in user_frames()]
         records = list(self._models.records.values())
-        early, self._at_backward = self._at_backward, ()
+        early = self._at_backward
+        self._at_backward = ()
         if not is_late:
             own = [each for each in records if each.model is model or _may_join(each, record)]
             early = fingerprints(own) if self._allowance.take() else ()
@@ -88,7 +92,7 @@ class FirstUpdates:
         return loop_start(stack, self._probe.option_names)
 
     def report(self, record: OptimizerRecord, batches: int) -> None:
-        """Wait where the supervisor has something to check: a job that fails it must not save."""
+        """Reports the update, and waits for any check: a job that fails it must not save."""
         probe = self._probe
         self.look(record, is_late=True)
         assert record.model is not None
@@ -106,5 +110,8 @@ class FirstUpdates:
 
 
 def _may_join(other: OptimizerRecord, first: OptimizerRecord) -> bool:
-    """One that was loaded, unlike the first, is left from a fold that was resumed at its end."""
+    """Tells whether another optimizer may belong to the first one's model.
+
+    One that was loaded, unlike the first, is left from a fold that was resumed at its end.
+    """
     return other.model is None and (first.is_loaded or not other.is_loaded)

@@ -18,15 +18,19 @@ from .layout import layout_of
 from .script.source_loops import loop_variables
 from .script.variables import bytes_digest, number_text
 
-_MOST_ITEMS, _MOST_DEPTH = 32, 2
+_MOST_ITEMS = 32
+_MOST_DEPTH = 2
 
 
 def describe_training(
     probe: Probe, parameters: list[Any], settings: Mapping[str, Any], folder: str = ""
 ) -> Identity:
-    calls, lines, variables = [], [], {}
+    calls = []
+    lines = []
+    variables = {}
     for frame in user_frames():
-        code, values = frame.f_code, variables_of(frame)
+        code = frame.f_code
+        values = variables_of(frame)
         bound = loop_variables(code, frame.f_lineno)
         calls.append((code.co_name, [_plain_text(values.get(name)) for name in bound]))
         lines.append(linecache.getline(code.co_filename, frame.f_lineno).strip())
@@ -73,7 +77,10 @@ def announce_training(
     fingerprints: tuple[Fingerprint, ...] = (),
     by_framework: bool = False,
 ) -> Reply:
-    """`number` stands unless the run has seen trainings before, which this may be one of."""
+    """Reports a training, and returns its number in the run.
+
+    `number` stands unless the run has seen trainings before, which this may be one of.
+    """
     request = probe.link.new_id() if probe.orders.prove else None
     probe.link.send(TrainingBegins(request, number, identity, fingerprints, by_framework))
     reply = None if request is None else probe.link.wait_for_reply(request)
@@ -81,7 +88,7 @@ def announce_training(
 
 
 def _setting_text(value: Any) -> str:
-    """Numbers and choices. Free text is left out: it names runs and folders, often by the time."""
+    """Describes numbers and choices. Free text often names a run by the time, and is left out."""
     if type(value) in (list, tuple) and 0 < len(value) <= _MOST_ITEMS:
         items = list(map(_setting_text, value))
         return f"({', '.join(items)})" if all(items) else ""
@@ -91,7 +98,7 @@ def _setting_text(value: Any) -> str:
 
 
 def _plain_text(value: Any, depth: int = _MOST_DEPTH) -> str:
-    """A loop variable as it would be in any launch, so without an object's address."""
+    """Describes a loop variable as it would be in any launch, so without an object's address."""
     kind = type(value)
     if kind in (str, bytes) or issubclass(kind, (os.PathLike, enum.Enum)):
         return str(value)

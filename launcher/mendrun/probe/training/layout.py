@@ -9,13 +9,19 @@ from .script.variables import bytes_digest
 
 
 def layout_of(parameters: list[Any]) -> str:
-    """A DTensor has the shape of the whole weight, while its bits are only this rank's."""
+    """Digests which part of each weight this rank holds.
+
+    A DTensor has the shape of the whole weight, while its bits are only this rank's.
+    """
     parts = [_part_of(parameter) for parameter in parameters]
     return bytes_digest(repr(parts).encode()) if any(part is not None for part in parts) else ""
 
 
 def _part_of(parameter: Any) -> object:
-    """The number of replicas is left out, since it changes nothing that a rank holds."""
+    """Describes this rank's part of one weight.
+
+    The number of replicas is left out, since it changes nothing that a rank holds.
+    """
     if hasattr(parameter, "_local_tensor"):
         mesh = parameter.device_mesh
         splits = zip(parameter.placements, mesh.shape, mesh.get_coordinate() or ())  # noqa: B905

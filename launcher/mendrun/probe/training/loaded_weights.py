@@ -10,7 +10,9 @@ from .. import device
 from ..context import Probe
 from .digests import sample, spread
 
-_MOST_OBJECTS, _MOST_CHECKED, _VALUES = 100_000, 256, 8
+_MOST_OBJECTS = 100_000
+_MOST_CHECKED = 256
+_VALUES = 8
 
 
 class LoadedWeights:
@@ -29,7 +31,7 @@ class LoadedWeights:
 
 
 def _keys(tensors: list[Any]) -> Iterator[tuple[Any, ...]]:
-    """As floats, so that weights which were saved in half precision are found after their cast."""
+    """Samples tensors as floats, so that weights saved in half precision are found after a cast."""
     rows = [sample(tensor[(0,) * (tensor.dim() - 1)].contiguous(), _VALUES) for tensor in tensors]
     values = iter(device.read(rows, "float64"))
     for tensor, row in zip(tensors, rows):  # noqa: B905
@@ -37,7 +39,8 @@ def _keys(tensors: list[Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def _tensors(loaded: Any) -> Iterator[Any]:
-    torch, queue = sys.modules["torch"], [loaded]
+    torch = sys.modules["torch"]
+    queue = [loaded]
     for each in queue:
         if isinstance(each, torch.Tensor):
             yield each

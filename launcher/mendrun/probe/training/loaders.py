@@ -34,7 +34,8 @@ class Loaders:
         probe.events.exit.listen(self.close_pass)
 
     def limit_workers(self, call: Call) -> None:
-        most, asked = self.probe.orders.loader_workers, call.get("num_workers", 0)
+        most = self.probe.orders.loader_workers
+        asked = call.get("num_workers", 0)
         if most is None or asked <= most:
             return
         self.probe.changed("DataLoader num_workers", asked, most)

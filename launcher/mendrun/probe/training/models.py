@@ -92,7 +92,7 @@ class Models:
             self._probe.link.send(OptimizerCreated())
 
     def _describe(self, record: OptimizerRecord) -> None:
-        """Now, since a resume will write over its weights and its settings."""
+        """Describes the training now, since a resume will overwrite its weights and settings."""
         optimizer: Any = record.optimizer()
         settings = {"the optimizer": type(optimizer), **optimizer.defaults}
         for index, group in enumerate(optimizer.param_groups[:_MOST_GROUPS]):
@@ -104,7 +104,7 @@ class Models:
         self._probe.events.training_may_begin.fire()
 
     def announce(self, record: OptimizerRecord, fingerprints: tuple[Fingerprint, ...]) -> None:
-        """Before the first update of its model."""
+        """Announces the record's training, before the first update of its model."""
         model = record.model
         if model is not None and not model.is_announced:
             model.outer_loops = record.outer_loops
@@ -113,7 +113,7 @@ class Models:
             )
 
     def begin_training(self, module: Any, settings: dict[str, Any], folder: str) -> Reply:
-        """A framework's loop is called. That is a new training, whatever it trains."""
+        """Begins a new training, since a framework's loop is called, whatever it trains."""
         model = self._new_model()
         parameters = list(module.parameters()) if hasattr(module, "parameters") else []
         storages = weak_storages(parameters).keys() if self.current else {}.keys()
@@ -131,12 +131,15 @@ class Models:
 
     def _take_number(self, model: Model, reply: Reply) -> None:
         assert reply.training is not None
-        model.number, model.is_announced = reply.training, True
+        model.number = reply.training
+        model.is_announced = True
         self._next_number = max(self._next_number, model.number + 1)
 
     def _forget_models(self) -> None:
-        """A forked child that trains does not go on with its parent's models."""
-        self.current, self._storages, self._next_number = None, {}, 0
+        """Starts a forked child afresh, since it does not go on with its parent's models."""
+        self.current = None
+        self._storages = {}
+        self._next_number = 0
         for record in self.records.values():
             record.model = None
 
@@ -151,7 +154,7 @@ class Models:
         return [record for record in list(self.records.values()) if record.model is model]
 
     def assign(self, optimizer: Any) -> OptimizerRecord:
-        """Called before each update. The record that it returns has a model."""
+        """Returns the optimizer's record, with a model. It is called before each update."""
         record = self.record_of(optimizer)
         if record.model is None:
             record.storages = weak_storages(parameters_of(optimizer))
@@ -159,10 +162,13 @@ class Models:
         return record
 
     def _model_for(self, record: OptimizerRecord) -> Model:
-        current, awaited, self._awaited = self.current, self._awaited, None
+        current = self.current
+        awaited = self._awaited
+        self._awaited = None
         if awaited:
             awaited.made_before = self._optimizers_made
-            self.current, self._storages = awaited, record.storages
+            self.current = awaited
+            self._storages = record.storages
             return awaited
         if current and not self._storages.keys().isdisjoint(record.storages):
             return current
@@ -186,7 +192,7 @@ class Models:
         self._probe.events.optimizer_joined.fire(record)
 
     def leads(self, record: OptimizerRecord) -> bool:
-        """Called after each update: whether it counts as a step of the record's model."""
+        """Tells, after each update, whether it counts as a step of the record's model."""
         model = record.model
         assert model is not None
         lead = model.lead()
@@ -201,21 +207,22 @@ class Models:
                     model.made_before = 0
                 return False
         if self.current is not model or lead is not record or not model.step:
-            self.current, self._storages = model, record.storages
+            self.current = model
+            self._storages = record.storages
         return True
 
     def _replaces(self, record: OptimizerRecord, lead: OptimizerRecord) -> bool:
         return record.turns > 1 and not lead.storages.keys().isdisjoint(record.storages)
 
     def training(self, modules: Iterable[Any]) -> list[OptimizerRecord]:
-        """The optimizers that have updated a parameter of these modules."""
+        """Lists the optimizers that have updated a parameter of these modules."""
         storages = weak_storages(p for module in modules for p in module.parameters()).keys()
         records = list(self.records.values())
         return [r for r in records if r.model and not storages.isdisjoint(r.storages)]
 
 
 def innermost(optimizer: Any) -> Any:
-    """DeepSpeed, accelerate and Lightning each wrap the optimizer that holds the state."""
+    """Finds the optimizer with the state, which DeepSpeed, accelerate and Lightning each wrap."""
     while (inner := getattr(optimizer, "optimizer", None)) is not None and inner is not optimizer:
         optimizer = inner
     return optimizer
@@ -227,7 +234,7 @@ def parameters_of(optimizer: Any) -> list[Any]:
 
 
 def weak_storages(parameters: Iterable[Any]) -> dict[int, Any]:
-    """By address, which a weak reference keeps from being reused.
+    """Returns their storages by address, which a weak reference keeps from being reused.
 
     A weak reference to the parameter itself would make torch refuse to swap its contents.
     """

@@ -19,10 +19,12 @@ from ..hooks import Call
 State = dict[str, Any]
 
 _NO_EFFECT = ("_step_count", "_get_lr_called_within_step", "_is_initial", "verbose")
-_NEXT_STEPS, _STEPS_AT_JUMP = 200, 4
+_NEXT_STEPS = 200
+_STEPS_AT_JUMP = 4
 _JUMPS = sorted({int(_NEXT_STEPS * 1.3**power) for power in range(42)})
 _MOST_ITEMS = 256
-_INNER, _INPUTS = "_schedulers", "=inputs"
+_INNER = "_schedulers"
+_INPUTS = "=inputs"
 
 
 class Schedules:
@@ -38,7 +40,7 @@ class Schedules:
         self._made = [*others, weakref.ref(call.args[0])]
 
     def _of(self, optimizers: list[Any]) -> list[Any]:
-        """Without those that another one steps."""
+        """Lists these optimizers' schedulers, without those that another one steps."""
         alive = [scheduler for each in self._made if (scheduler := each()) is not None]
         inner = {id(each) for scheduler in alive for each in vars(scheduler).get(_INNER, ())}
         groups = {id(group) for optimizer in optimizers for group in optimizer.param_groups}
@@ -53,7 +55,10 @@ class Schedules:
         return [each for each in self._of(optimizers) if _is_by_count(each)]
 
     def by_metric(self, optimizers: list[Any]) -> dict[str, Any]:
-        """Their rates cannot be foreseen, so they are compared as the job's variables are."""
+        """Names the schedulers that go by a metric.
+
+        Their rates cannot be foreseen, so they are compared as the job's variables are.
+        """
         found = [each for each in self._of(optimizers) if not _is_by_count(each)]
         return {f":{type(each).__name__}": each for each in found}
 
@@ -65,11 +70,12 @@ class Schedules:
         return marshal.dumps(states, 2).hex() if states else ""
 
     def difference(self, optimizers: list[Any], recorded: str, may_lag: bool) -> str:
-        """It runs copies of the schedulers, so it is only for a job that has resumed.
+        """Says how they differ from the recorded ones. It runs copies, so it is only for a resume.
 
         With `may_lag`, the recorded ones may have had one more step to make.
         """
-        live, states = self._by_count(optimizers), marshal.loads(bytes.fromhex(recorded))
+        live = self._by_count(optimizers)
+        states = marshal.loads(bytes.fromhex(recorded))
         for scheduler, state in zip(live, states if len(states) == len(live) else ()):  # noqa: B905
             own = _state_of(scheduler)
             # Another function cannot be given the recorded position, so only its rates can tell.
@@ -84,7 +90,7 @@ class Schedules:
 
 
 def _is_by_count(scheduler: Any) -> bool:
-    """Whether it goes by its steps, and not by a metric."""
+    """Tells whether it goes by its steps, and not by a metric."""
     return all(kind.__name__ != "ReduceLROnPlateau" for kind in type(scheduler).__mro__)
 
 
@@ -113,7 +119,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _numbers_of(function: Any) -> list[Any]:
-    """The numbers that a LambdaLR's function takes from its surroundings."""
+    """Lists the numbers that a LambdaLR's function takes from its surroundings."""
     if isinstance(function, functools.partial):
         values = [*function.args, *function.keywords.values()]
     elif isinstance(function, FunctionType):
@@ -148,7 +154,10 @@ def _differs(scheduler: Any, state: State, lag: int) -> bool:
 
 
 def _is_close(one: float, other: float) -> bool:
-    """A rate that was worked out anew differs in its last digits from one that was stepped to."""
+    """Compares two rates.
+
+    A rate that was worked out anew differs in its last digits from one that was stepped to.
+    """
     return math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-15)
 
 
@@ -162,7 +171,7 @@ def _turning_points(state: State) -> Iterator[int]:
 
 
 def _copy_of(scheduler: Any, state: State | None, optimizer: Any = None) -> Any:
-    """With `state`, as it was then. It steps an optimizer of its own."""
+    """Copies a scheduler, as it was then if `state` is given, onto an optimizer of its own."""
     if optimizer is None:
         groups = [{**group, "params": []} for group in scheduler.optimizer.param_groups]
         rates = (state or {}).get("_last_lr", ())
@@ -183,7 +192,7 @@ def _copy_of(scheduler: Any, state: State | None, optimizer: Any = None) -> Any:
 
 
 def _rates(scheduler: Any, jump: int, steps: int) -> list[list[float]]:
-    """Fewer where the schedule ends, as OneCycleLR's does with an error."""
+    """Lists the next rates, and fewer where the schedule ends with an error, as OneCycleLR's."""
     found = []
     try:
         for each in (scheduler, *scheduler._schedulers):

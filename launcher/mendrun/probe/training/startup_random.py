@@ -8,7 +8,7 @@ from ..context import Probe
 
 
 def seed_generators(probe: Probe, seed: int) -> None:
-    """Each is seeded as it is imported, so a seed of the script's own always comes later.
+    """Seeds each generator as it is imported, so a seed of the script's own always comes later.
 
     A standby worker does this before its imports, since a library may draw as it is imported.
     """

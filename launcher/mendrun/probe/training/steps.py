@@ -30,7 +30,8 @@ class Steps:
     """Hooks backward passes, optimizers and loss scalers."""
 
     def __init__(self, probe: Probe, models: Models) -> None:
-        self._probe, self.models = probe, models
+        self._probe = probe
+        self.models = models
         self._events = probe.events
         self._first_updates = FirstUpdates(probe, models)
         self._torch: Any = None
@@ -84,8 +85,9 @@ class Steps:
         patcher.use(table.SKIP_CODE, lambda skip_code: skip_code(post_hook.__code__))
 
     def _catch_up(self) -> None:
-        """Count an update that was compiled, and so ran no hook."""
-        optimizer, self._unseen_update = self._unseen_update, None
+        """Counts an update that was compiled, and so ran no hook."""
+        optimizer = self._unseen_update
+        self._unseen_update = None
         if optimizer is not None:
             self._after_update(optimizer)
 
@@ -104,14 +106,18 @@ class Steps:
         self._count_backward(call.args[0] if call.args else call.kwargs["tensors"])
 
     def _engine_backward(self, roots: Any) -> None:
-        """A pipeline replaces each output, the loss too, by one element of uninitialised memory."""
+        """Counts a backward pass that called the engine directly.
+
+        A pipeline replaces each output, the loss too, by one element of uninitialised memory.
+        """
         self._count_backward(roots, self._unscaled is not None or roots[0].shape == ())
 
     def _count_backward(self, root: Any, may_be_loss: bool = True) -> None:
         if self._graph_task() != -1:
             return  # reentrant activation checkpointing
         root = root[0] if isinstance(root, (list, tuple)) and root else root
-        unscaled, self._unscaled = self._unscaled, None
+        unscaled = self._unscaled
+        self._unscaled = None
         if not isinstance(root, self._torch.Tensor) or root.is_meta or device.is_capturing():
             return
         if self._unseen_update is not None:
@@ -119,7 +125,8 @@ class Steps:
         # A script may leave its optimizer out after an overflow, on every step from then on.
         if self._batches >= (2 * self._usual_batches or _MOST_PENDING):
             self._send_pending()
-        self._saw_backward, self.managed = True, False
+        self._saw_backward = True
+        self.managed = False
         self._batches += 1
         loss = root if unscaled is None else unscaled
         events = self._events  # on most steps these have no listener, and a call costs time
@@ -137,7 +144,7 @@ class Steps:
             self._count_bare_step(root)
 
     def _count_bare_step(self, root: Any) -> None:
-        """Without an optimizer, each backward pass is a step."""
+        """Counts each backward pass as a step, in a job without an optimizer."""
         updates = self._probe.updates
         if self._bare_weights is None or (updates and updates & (updates - 1) == 0):
             self._bare_weights = _trained_by(root)  # the script may have moved on to other weights
@@ -153,7 +160,9 @@ class Steps:
             return
         else:
             # The next replay of a CUDA graph writes its own loss to the same place.
-            self._on_gpu, self._probe.gpu, value = True, value.device, value.clone()
+            value = value.clone()
+            self._on_gpu = True
+            self._probe.gpu = value.device
         self._losses.append(value)
 
     # Updates.
@@ -193,8 +202,9 @@ class Steps:
             self._close_step(self.models.assign(optimizer), 0.0, 0.0)
 
     def _note_dropped(self) -> None:
-        """It counts as a step that a loss scaler has skipped."""
-        self._is_dropped, self._lead = True, _no_optimizer
+        """Has the step count as one that a loss scaler has skipped."""
+        self._is_dropped = True
+        self._lead = _no_optimizer
 
     def _before_scaler_step(self, call: Call) -> None:
         if call.args[0].is_enabled() and not self.managed:
@@ -208,27 +218,34 @@ class Steps:
             self.end_managed(optimizer, self._overflow if self._applied else 1.0, scaler._scale)
 
     def begin_managed(self, optimizer: Any) -> None:
-        self.managed, self._applied, self._overflow = True, False, 0.0
+        self.managed = True
+        self._applied = False
+        self._overflow = 0.0
         self._managed_by = None
         self._prepare(innermost(optimizer))
         self._probe.events.about_to_update.fire()
 
     def end_managed(self, optimizer: Any, skipped: Any, scale: Any) -> None:
-        self.managed, self._managed_by = False, None
+        self.managed = False
+        self._managed_by = None
         self._close_step(self.models.assign(innermost(optimizer)), skipped, scale)
 
     def _close_plain_step(self, optimizer: Any) -> bool:
-        """The commonest step, made quick: one finite loss that is known already."""
-        probe, model, losses = self._probe, self.models.current, self._losses
+        """Closes the commonest step quickly: it has one finite loss, which is known already."""
+        probe = self._probe
+        model = self.models.current
+        losses = self._losses
         is_waiting = self._on_gpu or self._readback.queued or self._readback.copying
         if is_waiting or self._bad_steps or self._batches != 1 or len(losses) != 1:
             return False
         if model is None or not math.isfinite(loss := losses[0]):
             return False
-        self._losses, self._batches = [], 0
+        self._losses = []
+        self._batches = 0
         probe.updates += 1
         probe.step = model.step = step = model.step + 1
-        rate, flags = _rate_of(optimizer), protocol.HAS_LOSS
+        rate = _rate_of(optimizer)
+        flags = protocol.HAS_LOSS
         probe.link.send_step(
             protocol.pack_step(probe.pid, model.number, step, time.time(), loss, 0, rate, 1, flags)
         )
@@ -236,14 +253,18 @@ class Steps:
         return True
 
     def _close_step(self, record: OptimizerRecord, skipped: Any, scale: Any) -> None:
-        model, probe = record.model, self._probe
+        model = record.model
+        probe = self._probe
         assert model is not None
         self._lead = _no_optimizer
-        skipped, self._is_dropped = 1.0 if self._is_dropped else skipped, False
+        skipped = 1.0 if self._is_dropped else skipped
+        self._is_dropped = False
         if (self._saw_backward and not self._batches) or device.is_capturing():
             return
         if not self.models.leads(record):
-            self._losses, self._batches = [], 0  # they are not on the scale of the lead's
+            # Its losses are not on the scale of the lead's.
+            self._losses = []
+            self._batches = 0
             return
         if not model.is_reported:
             model.is_reported = True
@@ -252,7 +273,8 @@ class Steps:
                 self._bare_weights = None
         probe.updates += 1
         probe.step = model.step = model.step + 1
-        self._lead, self._usual_batches = record.optimizer, max(self._usual_batches, self._batches)
+        self._lead = record.optimizer
+        self._usual_batches = max(self._usual_batches, self._batches)
         self._send(model.number, _rate_of(record.optimizer()), 0, skipped, scale)
         probe.events.stepped.fire()
 
@@ -268,17 +290,20 @@ class Steps:
         self, model: int, rate: float, flags: int, skipped: Any = 0.0, scale: Any = 0.0
     ) -> None:
         values = [self._number(skipped), self._number(scale), *self._losses]
-        step, now = self._probe.step, time.time()
+        step = self._probe.step
+        now = time.time()
         label = (model, step, now, rate, self._batches, flags)
-        on_gpu, self._on_gpu = self._on_gpu, False
-        self._losses, self._batches = [], 0
+        on_gpu = self._on_gpu
+        self._on_gpu = False
+        self._losses = []
+        self._batches = 0
         if not self._readback.put(label, values, on_gpu):
             # Which step failed must not depend on how far the GPU had got.
             unread = (model, step, now, 0.0, 0.0, rate, 0, protocol.UNREAD)
             self._probe.link.send_step(protocol.pack_step(self._probe.pid, *unread))
 
     def _number(self, value: Any) -> Any:
-        """A flag or a loss scale, which is 0 where it cannot be read."""
+        """Reads a flag or a loss scale, which is 0 where it cannot be read."""
         if type(value) is float:
             return value
         number = device.scalar(value)
@@ -333,7 +358,10 @@ def _has_closure(args: Any, kwargs: Any) -> bool:
 
 
 def _is_dummy(optimizer: Any) -> bool:
-    """Checkpoint loaders create an optimizer's state with an update that changes nothing."""
+    """Tells whether every rate is zero.
+
+    Checkpoint loaders create an optimizer's state with an update that changes nothing.
+    """
     return not any(group.get("lr", 1) for group in optimizer.param_groups)
 
 
@@ -343,7 +371,7 @@ def _trained_by(loss: Any) -> BareWeights:
 
 
 def _rate_of(optimizer: Any) -> float:
-    """NaN where reading it would take a sync."""
+    """Returns the first group's rate, or NaN where reading it would take a sync."""
     groups = getattr(optimizer, "param_groups", None)
     rate = groups[0].get("lr") if groups else None
     return rate if isinstance(rate, float) else math.nan

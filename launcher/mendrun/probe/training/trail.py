@@ -26,7 +26,9 @@ from .script.call_stack import CallStack, current_stack
 from .script.steering import copies_for_later, steering_names
 from .script.variables import Variables, global_generators
 
-_MOST_LOSSES, _MOST_RATES, _GRADIENT_VALUES = 512, 16, 8
+_MOST_LOSSES = 512
+_MOST_RATES = 16
+_GRADIENT_VALUES = 8
 _MOST_THROWAWAY_STEPS = 100
 
 
@@ -118,7 +120,7 @@ class TrailRecorder:
     # One step.
 
     def note_batch(self, batch: Any) -> None:
-        """From a framework, on every step: any may be the one under way at a failure."""
+        """Keeps a framework's batch on every step, since any may be under way at a failure."""
         if self._batch is None or self._batch[0] != self._probe.updates:
             self._batch = (self._probe.updates, Inputs(batch))
 
@@ -126,7 +128,7 @@ class TrailRecorder:
         self._batch = None
 
     def batch_samples(self) -> dict[str, Any]:
-        """Of the step under way."""
+        """Samples the batch of the step under way."""
         batch = self._first_input.take()
         if self._batch and self._batch[0] == self._probe.updates:
             batch = self._batch[1]
@@ -149,7 +151,7 @@ class TrailRecorder:
                 draft.values.add_floats("losses", readable)
 
     def _look(self, draft: TrailDraft) -> None:
-        """Note the variables and the random state."""
+        """Notes the variables and the random state."""
         stack = current_stack() if self.objects is None else CallStack([], self.objects())
         optimizers = _optimizers(self._models.records.values())
         named = {**stack.variables, **self._schedules.by_metric(optimizers)}
@@ -183,7 +185,9 @@ class TrailRecorder:
             draft.values.add_floats("gradients", sample(gradient, _GRADIENT_VALUES))
 
     def _end_step(self) -> None:
-        model, draft, self._draft = self._models.current, self._draft, TrailDraft()
+        model = self._models.current
+        draft = self._draft
+        self._draft = TrailDraft()
         assert model is not None
         follows_write = model.step <= self._until.get(model, 0)
         if draft.passes and (follows_write or model.step <= TRAIL_STEPS):
@@ -208,7 +212,8 @@ class TrailRecorder:
         return any(now.get(name) != state for name, state in self._random_at_start.items())
 
     def _complete(self, draft: TrailDraft, model: Model, step: int, **fields: Any) -> None:
-        probe, loops = self._probe, draft.stack.loops(model.outer_loops)
+        probe = self._probe
+        loops = draft.stack.loops(model.outer_loops)
         optimizers = _optimizers(self._models.of(model))
         if loops:
             model.loop = model.loop if fields.get("is_write") else loops[0]
@@ -234,9 +239,10 @@ class TrailRecorder:
         self._unread.append(draft)
 
     def _begin_replay(self, model: Model, recorded: Reply | None) -> None:
-        """Judge what only this process can. Source is slow to read, so only for what differs."""
+        """Judges what only this process can. Source is slow to read, so only for what differs."""
         draft = self._draft
-        now, before = draft.fields.get("variables", {}), recorded.variables if recorded else {}
+        now = draft.fields.get("variables", {})
+        before = recorded.variables if recorded else {}
         names = [n for n in now if now[n] != before.get(n) and (n in before or now[n] == NONE)]
         names = names if recorded else list(now)
         draft.fields["steering"] = steering_names(names, draft.stack, draft.owners)
@@ -251,7 +257,7 @@ class TrailRecorder:
     # Writes and rescues.
 
     def note_write(self, is_save: bool, model: Model | None = None) -> None:
-        """Note the state now, in case no step follows, and record those that do."""
+        """Notes the state now, in case no step follows, and records those that do."""
         model = model or self._models.current
         if model is None and is_save and self._probe.has_read_resume_point:
             self.send_state()
@@ -269,7 +275,8 @@ class TrailRecorder:
             self._listen()
 
     def _mark(self, model: Model, step: int) -> None:
-        draft, lead = TrailDraft(), model.lead()
+        draft = TrailDraft()
+        lead = model.lead()
         self._look(draft)
         parameters = parameters_of(lead and lead.optimizer())
         draft.values.add_digest("weights", sampled_weights(parameters))
@@ -277,9 +284,10 @@ class TrailRecorder:
         self._complete(draft, model, step, is_write=True)
 
     def send_state(self) -> None:
-        """For a training that was resumed at its end, and so has no step to replay."""
+        """Sends the state of a training that was resumed at its end, with no step to replay."""
         if self._probe.orders.prove and not self._has_sent_state:
-            self._has_sent_state, draft = True, TrailDraft()
+            self._has_sent_state = True
+            draft = TrailDraft()
             self._look(draft)
             draft.fields.update(pid=self._probe.pid, rank=self._probe.rank, time=time.time())
             draft.fields.update(
@@ -289,11 +297,12 @@ class TrailRecorder:
                 self._probe.link.send(state)
 
     def note_failure(self, step: int, samples: dict[str, Any] | None) -> None:
-        """For a rescue of that step, from another thread. The next step's batch is its trail.
+        """Records the trail for a rescue of that step, from another thread: the next step's batch.
 
         Its `samples` are given if the job has gone past that step.
         """
-        model, draft = self._models.current, TrailDraft()
+        model = self._models.current
+        draft = TrailDraft()
         if model is None:
             return
         # The GPU will never compute what later steps have recorded.
@@ -307,8 +316,10 @@ class TrailRecorder:
         self._send_finished(wait=True)
 
     def end_early(self) -> None:
-        """The process is about to end, in a step that is being recorded."""
-        model, draft, self._draft = self._models.current, self._draft, TrailDraft()
+        """Records what there is of the step in which the process is about to end."""
+        model = self._models.current
+        draft = self._draft
+        self._draft = TrailDraft()
         if model is not None and draft.passes:
             self._complete(draft, model, model.step + 1, is_partial=True)
             self._send_finished(wait=True)
@@ -316,7 +327,7 @@ class TrailRecorder:
     # Sending.
 
     def _send_replay(self) -> None:
-        """The job is about to write, and must not before its replay has been judged."""
+        """Sends the replay, which must be judged before the job writes."""
         if any(self._is_replay(draft) for draft in self._unread):
             self._send_finished(wait=True)
 
@@ -326,7 +337,9 @@ class TrailRecorder:
         return self._probe.orders.prove and is_whole_step and fields["step"] <= TRAIL_STEPS
 
     def _send_finished(self, wait: bool = False) -> None:
-        probe, drafts, self._unread = self._probe, self._unread, []
+        probe = self._probe
+        drafts = self._unread
+        self._unread = []
         with suppress(RuntimeError):  # after a CUDA error there is nothing to read
             while drafts and (step := drafts[0].finished(wait)):
                 probe.link.append_to_ledger(b"\n" + protocol.encode(step))

@@ -21,7 +21,8 @@ class Weights:
     """Reports NaN in a model's weights: after bad steps, at a save, and at its end."""
 
     def __init__(self, probe: Probe, models: Models) -> None:
-        self._probe, self._models = probe, models
+        self._probe = probe
+        self._models = models
         self._trained: weakref.WeakSet[TrainedWeights] = weakref.WeakSet()
         self._with_buffers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         probe.patcher.use(table.NEW_BUFFERS, lambda add: add(probe.hooks.guard(self._note_buffer)))
@@ -46,7 +47,7 @@ class Weights:
             optimizer.mendrun_weights = trained
 
     def _buffers_of(self, record: OptimizerRecord) -> list[tuple[Any, str]]:
-        """Those that are finite now, beside a trained parameter or as a first model's norm."""
+        """Lists the finite buffers beside a trained parameter, or in a first model's norm."""
         found = []
         for module in list(self._with_buffers.values()):
             own = weak_storages(module.parameters(recurse=False))
@@ -76,7 +77,10 @@ class Weights:
 
 
 def _without_fake_tensors() -> AbstractContextManager[Any]:
-    """An optimizer may be collected at any moment, also while DTensor works out a shape."""
+    """Leaves torch's fake mode for a moment.
+
+    An optimizer may be collected at any moment, also while DTensor works out a shape.
+    """
     fake = sys.modules.get("torch._subclasses.fake_tensor")
     return getattr(fake, "unset_fake_temporarily", nullcontext)()
 
@@ -88,7 +92,8 @@ class TrainedWeights:
         self, probe: Probe, model: Model, optimizer: Any, buffers: list[tuple[Any, str]]
     ) -> None:
         self.model = model
-        self._probe, self._buffers = probe, buffers
+        self._probe = probe
+        self._buffers = buffers
         self._optimizer = weakref.ref(optimizer)
         parameters = parameters_of(optimizer)
         # Those with no gradient are not updated, and may hold uninitialised memory.
@@ -96,7 +101,7 @@ class TrainedWeights:
         self._report = probe.hooks.guard(TrainedWeights._report_final)
 
     def __call__(self, optimizer: Any) -> None:
-        """As a hook, do nothing."""
+        """Does nothing, as a hook."""
 
     def is_finite(self, most: int | None) -> bool:
         # DeepSpeed shows its optimizer one group at a time, and a script may add groups.
@@ -108,7 +113,8 @@ class TrainedWeights:
         return all(device.are_finite(tensors, most))
 
     def drop(self) -> None:
-        self._parameters, self._buffers = [], []
+        self._parameters = []
+        self._buffers = []
         self._optimizer = weakref.ref(set())
 
     def check_in_full(self) -> None:

@@ -46,11 +46,15 @@ class ComposerHooks:
             call.kwargs.update(_FULL_RESUME)
 
     def _fitting(self, call: Call) -> None:
-        """A `duration` counts from where a trainer is, so a resumed one would train for longer."""
+        """Rules out a resume of a `fit` with a `duration` of its own.
+
+        A `duration` counts from where a trainer is, so a resumed one would train for longer.
+        """
         self._is_resumable &= not (call.get("duration") or call.get("reset_time"))
 
     def _begin(self, call: Call) -> None:
-        is_resumable, self._is_resumable = self._is_resumable, False
+        is_resumable = self._is_resumable
+        self._is_resumable = False
         self._driver.begin(ComposerLoop(call.args[0]) if is_resumable else None)
         self._driver.restore()
 

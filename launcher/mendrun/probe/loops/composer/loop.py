@@ -14,7 +14,8 @@ _FILE_NAME = "ep{epoch}-ba{batch}-rank{rank}.pt"
 class ComposerLoop(TrainingLoop):
     """A call of `Trainer.fit`."""
 
-    name, resume_parameter = "Composer's Trainer", "load_path"
+    name = "Composer's Trainer"
+    resume_parameter = "load_path"
 
     @property
     def model(self) -> Any:
@@ -30,10 +31,8 @@ class ComposerLoop(TrainingLoop):
         return "." if saver is None or saver.remote_uploader else self._filled_in(saver.folder)
 
     def _filled_in(self, name: str) -> str:
-        state, fill = (
-            self.trainer.state,
-            sys.modules["composer.utils"].format_name_with_dist_and_time,
-        )
+        state = self.trainer.state
+        fill = sys.modules["composer.utils"].format_name_with_dist_and_time
         return str(fill(str(name).replace("{rank}", "0"), state.run_name, state.timestamp))
 
     @property
@@ -77,7 +76,8 @@ class ComposerLoop(TrainingLoop):
     def _save(self, folder: str, random: list[Any] | None) -> str:
         from composer.utils import checkpoint, reproducibility
 
-        state, saver = self.trainer.state, self.trainer._checkpoint_saver
+        state = self.trainer.state
+        saver = self.trainer._checkpoint_saver
         if state.fsdp_sharded_state_dict_enabled:
             file = checkpoint.get_save_filename(state, os.path.join(folder, _FILE_NAME))
             checkpoint._save_checkpoint(state, file)

@@ -20,12 +20,13 @@ class BestCheckpoints:
         probe.patcher.wrap(table.LOAD_BEST_SCORE, before=self._loading)
 
     def note_fit(self, trainer: Any, resumes: bool) -> None:
-        """Before Lightning chooses a folder for those that have none."""
+        """Notes which callbacks have a folder, before Lightning chooses one for the others."""
         callbacks = trainer.checkpoint_callbacks if resumes else ()
         self._has_own_folder = {id(each): bool(getattr(each, "dirpath", "")) for each in callbacks}
 
     def _loading(self, call: Call) -> None:
-        callback, state = call.args[0], call.get("state_dict")
+        callback = call.args[0]
+        state = call.get("state_dict")
         has_own_folder = self._has_own_folder.pop(id(callback), None)
         if has_own_folder:  # the script may look there
             call.set("state_dict", {**state, "dirpath": callback.dirpath})

@@ -56,7 +56,8 @@ class LightningHooks:
         wrap(table.KILL_RANKS, before=driver.wait_for_rescue)
 
     def _fit(self, call: Call) -> None:
-        trainer, model = call.args[0], call.get("model")
+        trainer = call.args[0]
+        model = call.get("model")
         self._resume = None  # the last one may have had no epoch left
         settings = {name: getattr(trainer, name, None) for name in _SETTINGS}
         settings.update(vars(model).get("_hparams") or {})
@@ -67,7 +68,10 @@ class LightningHooks:
         self._is_stage_due = call.args[0].state.fn == "fit"
 
     def _begin(self, call: Call) -> None:
-        """A search for the learning rate or the batch size runs this loop too, by itself."""
+        """Tells the driver of the loop.
+
+        A search for the learning rate or the batch size runs this loop too, by itself.
+        """
         from .loop import LightningLoop
 
         fit_loop = call.args[0]
@@ -78,7 +82,7 @@ class LightningHooks:
             self._resume.before_loop(fit_loop)
 
     def _restoring_handlers(self, call: Call) -> None:
-        """After an exception too, when the launcher's SIGTERM would cut the rescue short."""
+        """Keeps signals put off after an exception, since SIGTERM would cut the rescue short."""
         if self._driver.rescuer:
             self._driver.rescuer.signals.postpone(call.args[0]._original_handlers)
 
@@ -117,8 +121,9 @@ class LightningHooks:
             self._note_first_batch()
 
     def _saving(self, call: Call) -> None:
-        """Lightning saves no random state, so each rank keeps its own beside the run's record."""
-        trainer, rescuer = call.args[0], self._driver.rescuer
+        """Keeps this rank's random state beside the run's record, since Lightning saves none."""
+        trainer = call.args[0]
+        rescuer = self._driver.rescuer
         if rescuer and rescuer.loop.trainer is trainer:
             from ...rescue.kept_states import keep_states
 
@@ -127,7 +132,10 @@ class LightningHooks:
                 keep_states(self._states_file(trainer, counters), rescuer.random_states_now())
 
     def _states_file(self, trainer: Any, counters: dict[str, Any]) -> str:
-        """The counters tell a save at a batch's end from one at the epoch's, of the same step."""
+        """Names the file with the random states for one save.
+
+        The counters tell a save at a batch's end from one at the epoch's, of the same step.
+        """
         batches = counters["epoch_loop.batch_progress"]["total"]
         epochs = counters["epoch_progress"]["total"]["processed"]
         name = f"{self._driver.training.training}-{batches['processed']}-{epochs}"

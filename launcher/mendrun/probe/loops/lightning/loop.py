@@ -19,7 +19,8 @@ _EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
 class LightningLoop(TrainingLoop):
     """A call of `Trainer.fit`. Its position is a copy of each of its progress counters."""
 
-    name, resume_parameter = "Lightning's Trainer", "ckpt_path"
+    name = "Lightning's Trainer"
+    resume_parameter = "ckpt_path"
 
     def __init__(self, trainer: Any, resume: LightningResume | None) -> None:
         super().__init__(trainer)
@@ -64,7 +65,10 @@ class LightningLoop(TrainingLoop):
         return own_objects(candidates, ("lightning.", "pytorch_lightning."))
 
     def lost_by_resume(self) -> str:
-        """No checkpoint of Lightning's holds the running means of an epoch."""
+        """Names a monitored mean that the resume has cut short.
+
+        No checkpoint of Lightning's holds the running means of an epoch.
+        """
         trainer = self.trainer
         if trainer is None or self._batches_before_resume in (0, trainer.num_training_batches):
             return ""
@@ -91,10 +95,11 @@ class LightningLoop(TrainingLoop):
         return bool(is_counted and schedulers.ready == schedulers.completed)
 
     def _leaves_out(self, end: StepEnd) -> str:
-        """A validation that has begun is begun again."""
+        """Names the work that a resume will not do. A validation that has begun is begun again."""
         if self._is_in_epoch_end:
             return "the work at the epoch's end"
-        trainer, is_open = self.trainer, self._batches.completed < self._batches.processed
+        trainer = self.trainer
+        is_open = self._batches.completed < self._batches.processed
         batches = trainer.fit_loop.epoch_loop.batch_progress.current.processed
         is_due = trainer.enable_validation and not batches % trainer.val_check_batch
         return "the validation" if is_open and is_due and not end.is_over else ""
@@ -141,8 +146,9 @@ class LightningLoop(TrainingLoop):
         return gathered
 
     def _put_back(self, checkpoint: dict[str, Any], position: Any) -> None:
-        """The live counters may have gone on into the next step."""
-        loops, saved = checkpoint["loops"]["fit_loop"], iter(position[2])
+        """Writes that position into the checkpoint, since the live counters may have gone on."""
+        loops = checkpoint["loops"]["fit_loop"]
+        saved = iter(position[2])
         for key, progress in copy.deepcopy(self._progress).items():
             for part, counters in zip(_parts_of(progress), saved):  # noqa: B905
                 vars(part).update({k: v for k, v in counters.items() if isinstance(v, int)})
@@ -160,7 +166,7 @@ class LightningLoop(TrainingLoop):
 
 
 def _progress_of(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Under the keys that a checkpoint has for them."""
+    """Gives the loop's counters, under the keys that a checkpoint has for them."""
     for name, value in vars(loop).items():
         if hasattr(value, "on_save_checkpoint") and hasattr(value, "restarting"):
             yield from _progress_of(value, f"{prefix}{name}.")

@@ -122,13 +122,14 @@ def close_batch(counters: dict[str, Any]) -> bool:
     """Returns whether it was open. Lightning would resume that without the end of its epoch."""
     total, current = (counters["epoch_loop.batch_progress"][key] for key in ("total", "current"))
     is_open = total["completed"] < total["processed"]
-    total["completed"], current["completed"] = total["processed"], current["processed"]
+    total["completed"] = total["processed"]
+    current["completed"] = current["processed"]
     counters["epoch_loop.state_dict"]["_batches_that_stepped"] += is_open
     return bool(is_open)
 
 
 def _generators_of(fetcher: Any) -> list[Any]:
-    """Those that its loaders, or their data sets, have for themselves."""
+    """Lists the generators that its loaders, or their data sets, have for themselves."""
     loaders = fetcher.combined_loader.flattened
     owners = [*loaders, *(getattr(each, "dataset", None) for each in loaders)]
     members = (value for each in owners for value in getattr(each, "__dict__", {}).values())

@@ -72,7 +72,8 @@ class TrainerHooks:
         trainer = call.args[0]
         settings = {k: v for k, v in vars(trainer.args).items() if not _NOT_TRAINING.search(k)}
         self.driver.called(call, trainer.model, settings, str(trainer.args.output_dir))
-        self.starting, self.is_trial = trainer, call.get("trial") is not None
+        self.starting = trainer
+        self.is_trial = call.get("trial") is not None
         if self.probe.orders.resume and not self.is_resume_prepared:
             self.is_resume_prepared = True
             self.probe.patcher.wrap(table.RESTORE_LOCATION, before=plain_cpu)
@@ -114,7 +115,7 @@ class TrainerHooks:
             self.probe.link.send(SavingCallback(type(caller.f_locals["callback"]).__name__))
 
     def end_step(self, call: Call, _: None) -> None:
-        """Trainer calls it after each step, and once more after each epoch."""
+        """Runs after each step, and once more after each epoch."""
         self.driver.after_step(call.args[0], is_epoch_end=True)
 
     def returned(self, *_: Any) -> None:
@@ -124,13 +125,14 @@ class TrainerHooks:
         self.end_loop(error)
 
     def end_loop(self, error: BaseException | None) -> None:
-        trainer, self.starting = self.starting, None
+        trainer = self.starting
+        self.starting = None
         if trainer is not None and vars(trainer).get("get_batch_samples") is no_batches:
             del trainer.get_batch_samples
         self.driver.end(error)
 
     def accepting_loaded_adapter(self, original: Hook) -> Hook:
-        """Trainer cannot load an adapter into a model that is wrapped, as for a value head.
+        """Forgives Trainer's failure to load an adapter into a wrapped model, as for a value head.
 
         The script may have loaded it already. The weights' fingerprint shows whether it has.
         """
@@ -148,18 +150,21 @@ class TrainerHooks:
         return load
 
     def skip_saved_scaler(self, call: Call) -> None:
-        """An fp16 checkpoint's scaler.pt crashes a run that has no scaler."""
+        """Passes over an fp16 checkpoint's scaler.pt, which crashes a run that has no scaler."""
         if self.probe.orders.precision and call.args[0].accelerator.scaler is None:
             call.set("checkpoint", None)
 
     def forget_saved_batch_size(self, call: Call, state: Any) -> None:
-        """Many releases let the saved batch size beat the argument."""
+        """Drops the saved batch size, which in many releases beats the argument."""
         size = self.probe.orders.settings.get("TrainingArguments", {})
         if "per_device_train_batch_size" in size:
             state.train_batch_size = None
 
 
 def plain_cpu(call: Call) -> None:
-    """With several CPU ranks, Trainer loads its optimizer onto `cpu:0`, which torch refuses."""
+    """Has torch load onto plain `cpu`.
+
+    With several CPU ranks, Trainer loads its optimizer onto `cpu:0`, which torch refuses.
+    """
     if str(call.get("location")).startswith("cpu:"):
         call.set("location", "cpu")

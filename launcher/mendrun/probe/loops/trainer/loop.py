@@ -22,11 +22,13 @@ from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own
 class TrainerLoop(TrainingLoop):
     """A call of `Trainer.train`."""
 
-    name, resume_parameter = "Trainer", "resume_from_checkpoint"
+    name = "Trainer"
+    resume_parameter = "resume_from_checkpoint"
 
     def __init__(self, trainer: Any, probe: Probe) -> None:
         super().__init__(trainer)
-        self._probe, self._step = probe, -1
+        self._probe = probe
+        self._step = -1
 
     @property
     def model(self) -> Any:
@@ -73,7 +75,7 @@ class TrainerLoop(TrainingLoop):
             self.trainer._load_rng_state(checkpoint)
 
     def _restore_callbacks(self) -> None:
-        """A checkpoint has early stopping's count, which Trainer by default does not load."""
+        """Loads early stopping's count, which a checkpoint has and Trainer by default ignores."""
         saved = self.trainer.state.stateful_callbacks or {}
         for callback in self.trainer.callback_handler.callbacks:
             state = saved.get(type(callback).__name__)
@@ -81,15 +83,18 @@ class TrainerLoop(TrainingLoop):
                 vars(callback).update(state.get("attributes", {}))
 
     def position(self) -> tuple[int, bool]:
-        """Its step, and whether it is there for the second time, as after an epoch."""
-        before, self._step = self._step, self.trainer.state.global_step
+        """Returns its step, and whether it is there for the second time, as after an epoch."""
+        before = self._step
+        self._step = self.trainer.state.global_step
         return self._step, self._step == before
 
     def has_counted_step(self, since: tuple[int, bool]) -> bool:
         return bool(self.trainer.state.global_step > since[0])
 
     def _leaves_out(self, end: StepEnd) -> str:
-        args, control, epoch = self.trainer.args, self.trainer.control, self.trainer.state.epoch
+        args = self.trainer.args
+        control = self.trainer.control
+        epoch = self.trainer.state.epoch
         ends_epoch = epoch and epoch == int(epoch) and not (end.is_over and end.position[1])
         strategy = getattr(args, "eval_strategy", None)
         if (control.should_evaluate and not end.is_over) or (ends_epoch and strategy == "epoch"):
@@ -127,7 +132,10 @@ class TrainerLoop(TrainingLoop):
             self._save(trainer, callbacks)
 
     def _save(self, trainer: Any, callbacks: tuple[str, ...]) -> None:
-        """Of the `on_save` callbacks, only those that add to a checkpoint. Others may upload it."""
+        """Saves, and calls the `on_save` callbacks that add to a checkpoint.
+
+        Others may upload it.
+        """
         from ...rescue.random_states import loadable_numpy_state
 
         def get_state(legacy: bool = True) -> Any:
@@ -151,8 +159,12 @@ class TrainerLoop(TrainingLoop):
 
     @contextmanager
     def _moving_strays(self, home: str, checkpoint: str) -> Iterator[None]:
-        """Save code may know its folder by itself. What it made there would pass for a save."""
-        thread, made = threading.get_ident(), dict[str, None]()
+        """Moves into the rescue what is written to the job's own folder.
+
+        Save code may know its folder by itself. What it made there would pass for a save.
+        """
+        thread = threading.get_ident()
+        made = dict[str, None]()
 
         def note(path: str) -> None:
             is_inside = (path + os.sep).startswith(home + os.sep)
@@ -186,12 +198,16 @@ class _Discarded:
 
 
 def _copy_that_saves_in(original: Any, folder: str) -> Any:
-    """It shares the model and the optimizer, and neither rotates nor uploads anything."""
+    """Copies a trainer.
+
+    It shares the model and the optimizer, and neither rotates nor uploads anything.
+    """
     trainer = object.__new__(type(original))
     for name, value in list(vars(original).items()):
         is_bound = isinstance(value, MethodType) and value.__self__ is original
         vars(trainer)[name] = MethodType(value.__func__, trainer) if is_bound else value
-    trainer.args, trainer.state = copy.copy(original.args), copy.copy(original.state)
+    trainer.args = copy.copy(original.args)
+    trainer.state = copy.copy(original.state)
     trainer.state.stateful_callbacks = copy.deepcopy(original.state.stateful_callbacks)
     vars(trainer.args).update(
         output_dir=folder, push_to_hub=False, save_only_model=False, save_total_limit=None

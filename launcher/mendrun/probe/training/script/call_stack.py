@@ -31,13 +31,16 @@ class CallStack(NamedTuple):
     variables: dict[str, Any]  # by `function:name`
 
     def loops(self, outside: Iterable[SourceLoop] = ()) -> list[SourceLoop]:
-        """`outside` has those over folds or trials, in which the training was made."""
+        """Lists the running loops.
+
+        `outside` has those over folds or trials, in which the training was made.
+        """
         known = {id(loop.node) for loop in outside}
         found = (loop for code, line in self.places for loop in loops_at(code, line))
         return [loop for loop in found if id(loop.node) not in known]
 
     def name_of(self, loop: SourceLoop) -> str:
-        """The same for one call of that loop in any launch."""
+        """Names one call of that loop, alike in any launch."""
         lines = []
         for code, line in self.places:
             if any(each.node is loop.node for each in loops_at(code, line)):
@@ -79,8 +82,12 @@ def stack_of(error: BaseException) -> CallStack:
 
 
 def _may_train(code: Any) -> bool:
-    """A library's loop counts too, as ultralytics' does."""
-    path, torch = code.co_filename, os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep
+    """Tells whether this code may hold a training loop.
+
+    A library's loop counts too, as ultralytics' does.
+    """
+    path = code.co_filename
+    torch = os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep
     is_standard = path.startswith(STANDARD_LIBRARY) and "-packages/" not in path
     is_ours = path.startswith((torch, PROBE, "<frozen")) or os.path.dirname(path) == COMMANDS
     return not (is_standard or is_ours)

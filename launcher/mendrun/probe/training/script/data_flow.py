@@ -51,7 +51,7 @@ class DataFlow:
         self._words = {name.rpartition(":")[2].lstrip(".?") for name in self._all}
 
     def steers(self, name: str) -> bool:
-        """For a variable such as `main:best`, or a member such as `main:stopper.best`."""
+        """Tells whether a variable (`main:best`) or a member (`main:stopper.best`) steers."""
         owner, _, member = name.rpartition(".")
         if not owner:
             return name in self._all and name not in self._caches
@@ -148,7 +148,10 @@ class DataFlow:
 
 
 def _names(root: ast.AST, scope: Scope, with_rhythms: bool = True) -> Iterator[str]:
-    """Those that an expression reads. A test such as `step % 100 == 0` mostly paces a log."""
+    """Gives the names that an expression reads.
+
+    A test such as `step % 100 == 0` mostly paces a log.
+    """
     is_rhythm = isinstance(root, ast.BinOp) and isinstance(root.op, ast.Mod)
     if is_rhythm and not with_rhythms:
         return
@@ -186,7 +189,10 @@ def _compared(root: ast.AST, scope: Scope) -> Iterator[str]:
 
 
 def _caches_in(branch: ast.If | ast.While, scope: Scope) -> Iterator[str]:
-    """A cache is filled again as it is used: `if key not in cache: cache[key] = ...`."""
+    """Gives the name of the cache that a branch fills.
+
+    A cache is filled again as it is used: `if key not in cache: cache[key] = ...`.
+    """
     test = branch.test
     if isinstance(test, ast.Compare) and isinstance(test.ops[0], (ast.In, ast.NotIn)):
         name = _name_of(test.comparators[0], scope)
@@ -212,7 +218,10 @@ def _blocks_of(statement: ast.AST) -> Iterator[ast.AST]:
 
 
 def _ends_work(body: Sequence[ast.AST], scope: Scope) -> bool:
-    """A logger's early `return` does not, while `return True` may tell a loop to stop."""
+    """Tells whether a branch ends some of the training's work.
+
+    A logger's early `return` does not, while `return True` may tell a loop to stop.
+    """
     returns = [node for node in walk(body) if isinstance(node, ast.Return)]
     if scope.can_be_left or not returns:
         return leaves(body)

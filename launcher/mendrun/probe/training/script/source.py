@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def text_of(path: str) -> str:
-    """Empty for a file that cannot be read."""
+    """Returns a file's text, which is empty if it cannot be read."""
     import linecache
 
     return "".join(linecache.getlines(path))
@@ -18,7 +18,7 @@ def text_of(path: str) -> str:
 
 @functools.lru_cache(maxsize=4)
 def parse(path: str) -> ast.Module:
-    """Empty for a file that is not Python, or that the user is editing."""
+    """Parses a file. One that is not Python, or that the user is editing, counts as empty."""
     import ast
     import warnings
 

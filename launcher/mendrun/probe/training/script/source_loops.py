@@ -22,13 +22,13 @@ class SourceLoop(NamedTuple):
 
     @property
     def counters(self) -> list[str]:
-        """The names that it binds, or that its condition tests."""
+        """Lists the names that it binds, or that its condition tests."""
         node = self.node
         head = node.target if isinstance(node, ast.For) else node.test
         return [f"{self.function}:{name}" for name in _dotted_names(head)]
 
     def bounds(self, variables: Mapping[str, Any]) -> str:
-        """For `range(...)` of names and constants, also inside `tqdm`."""
+        """Gives the bounds of a `range(...)` of names and constants, also inside `tqdm`."""
         head = getattr(self.node, "iter", None)
         while isinstance(head, ast.Call) and last_name(head.func) == "tqdm" and head.args:
             head = head.args[0]
@@ -56,7 +56,7 @@ class SourceLoop(NamedTuple):
 
     @property
     def lines_to_nan_test(self) -> range:
-        """From its head to its last test that leaves it at a NaN; empty if it has none."""
+        """Gives the lines from its head to its last test that leaves it at a NaN, if it has one."""
         branches = (node for node in ast.walk(self.node) if isinstance(node, ast.If))
         tests = (b.test for b in branches if leaves(b.body))
         ends = [test.end_lineno or 0 for test in tests if _NAN_TEST.search(ast.unparse(test))]
@@ -64,7 +64,7 @@ class SourceLoop(NamedTuple):
 
 
 def loops_at(code: Any, line: int) -> list[SourceLoop]:
-    """Outermost first. A file is parsed only if the bytecode shows a loop around that line."""
+    """Lists the loops around a line, outermost first. It parses only if the bytecode shows one."""
     if not any(line in lines for lines in _repeated_lines(code)):
         return []
     is_module = code.co_name == "<module>"
@@ -77,7 +77,7 @@ def loops_at(code: Any, line: int) -> list[SourceLoop]:
 
 
 def loop_variables(code: Any, line: int) -> list[str]:
-    """Those of the `for` loops and comprehensions around that line."""
+    """Lists the variables of the `for` loops and comprehensions around that line."""
     if not any(line in lines for lines in _repeated_lines(code)):
         return []
     targets = [loop.node.target for loop in loops_at(code, line) if isinstance(loop.node, ast.For)]
@@ -94,7 +94,7 @@ def _comprehensions_in(path: str) -> list[Any]:
 
 @functools.lru_cache(maxsize=256)
 def _repeated_lines(code: Any) -> list[range]:
-    """The lines between each backward jump and its target."""
+    """Lists the lines between each backward jump and its target."""
     import dis
 
     starts = [(offset, line) for offset, line in dis.findlinestarts(code) if line]
@@ -126,7 +126,7 @@ def walk(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def last_name(node: ast.AST) -> str:
-    """`best` for `best`, `self.best` and `state["best"]`."""
+    """Gives `best` for `best`, `self.best` and `state["best"]`."""
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
         return str(node.slice.value)
     return getattr(node, "id", "") or getattr(node, "attr", "")

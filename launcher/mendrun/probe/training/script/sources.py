@@ -37,7 +37,7 @@ class SourceFiles:
             self._inputs[os.path.abspath(path)] = None
 
     def _report_soon(self) -> None:
-        """A relaunch leaves the search of all modules until its first step is done."""
+        """Reports the files, but in a relaunch only once its first step is done."""
         self._probe.events.read.remove(self._note)
         self._probe.events.opened.remove(self._note)
         if self._probe.orders.prove:

@@ -26,7 +26,10 @@ class _LoopAtDepth(NamedTuple):
 
 
 def loop_start(at_update: list[Line], options: Collection[str]) -> LoopStart | None:
-    """`at_update` is the user's stack at the first update, outermost first."""
+    """Finds where the running loop is.
+
+    `at_update` is the user's stack at the first update, outermost first.
+    """
     frames = user_frames()
     here = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
     training = _loops(at_update)
@@ -46,7 +49,7 @@ def loop_start(at_update: list[Line], options: Collection[str]) -> LoopStart | N
 
 
 def _start_of(loop: ast.For) -> re.Match[str] | None:
-    """Of a range that counts in ones, perhaps inside a progress bar."""
+    """Matches the start of a range that counts in ones, perhaps inside a progress bar."""
     for call in ast.walk(loop.iter):
         if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("range"):
             return _START.fullmatch(ast.unparse(call.args[0])) if len(call.args) == 2 else None
@@ -54,7 +57,7 @@ def _start_of(loop: ast.For) -> re.Match[str] | None:
 
 
 def _loops(stack: list[Line]) -> list[_LoopAtDepth]:
-    """Outermost first."""
+    """Lists the loops around a stack's lines, outermost first."""
     return [
         _LoopAtDepth(depth, node)
         for depth, (path, line) in enumerate(stack)

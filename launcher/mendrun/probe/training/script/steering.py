@@ -35,7 +35,7 @@ def steering_names(
 
 
 def _is_overwritten(name: str, stack: CallStack) -> bool:
-    """Whether the loop sets this variable anew before it reads it, as it does a score."""
+    """Tells whether the loop sets this variable anew before it reads it, as it does a score."""
     function, _, word = name.partition(":")
     for code, line in stack.places:
         loops = loops_at(code, line) if code.co_name == function else []
@@ -45,7 +45,10 @@ def _is_overwritten(name: str, stack: CallStack) -> bool:
 
 
 def _is_set_before_use(word: str, loop: ast.For | ast.While, line: int, file: ast.Module) -> bool:
-    """A block must set it and then hold all of its uses, with the step's `line` not in between."""
+    """Tells whether each round sets the variable before it uses it.
+
+    A block must set it and then hold all of its uses, with the step's `line` not in between.
+    """
     for block in (each.body for each in ast.walk(loop) if isinstance(each, _BLOCKS)):
         is_sure = block is loop.body  # or else the code after the loop may get an older value
         uses = _uses(word, [loop] if is_sure else [file], after=loop.lineno)
@@ -80,7 +83,7 @@ def _last_part(name: str) -> str:
 
 
 def _files_of(name: str, stack: CallStack, owners: Mapping[str, type]) -> Iterator[str]:
-    """That of its function, and those of its owner's classes."""
+    """Gives the file of a variable's function, and those of its owner's classes."""
     kinds = owners[name].__mro__ if name in owners else ()
     modules = [kind.__module__ for kind in kinds]
     if "torch.optim.lr_scheduler" in modules and "ReduceLROnPlateau" not in str(kinds):
@@ -95,7 +98,7 @@ def _files_of(name: str, stack: CallStack, owners: Mapping[str, type]) -> Iterat
 
 @functools.lru_cache(maxsize=64)
 def _loaded_names(path: str) -> frozenset[str]:
-    """Without those that are saved, which may be no more than a checkpoint's own copy."""
+    """Names what a file loads or returns, without what it saves: that may be a mere copy."""
     nodes = list(ast.walk(parse(path)))
     loaded = _names(arg for call in _calls(nodes, "load_state_dict") for arg in call.args)
     returned = _names(node for node in nodes if isinstance(node, ast.Return))

@@ -22,7 +22,9 @@ from ... import device
 from ...frames import is_library, variables_of
 from ...protocol import NONE
 
-_MOST_NUMBERS, _MOST_INSIDE, _MOST_COPIES = 400, 100, 8
+_MOST_NUMBERS = 400
+_MOST_INSIDE = 100
+_MOST_COPIES = 8
 _MOST_TENSORS = 16
 _METER_SIZE = 4  # up to this, a tensor is taken to add up losses for a log
 _OPAQUE = (type, ModuleType, FunctionType)
@@ -34,7 +36,10 @@ class Variables:
     """What one look found, by names such as `main:stopper.best`."""
 
     def __init__(self, named: Mapping[str, Any], trained: Collection[Any] = ()) -> None:
-        """Other tensors that are shaped as the `trained` weights count as a copy of them."""
+        """Reads the named values.
+
+        Other tensors that are shaped as the `trained` weights count as a copy of them.
+        """
         self._torch = sys.modules["torch"]
         self._trained = set(map(id, trained))
         self._shapes = {each.shape for each in trained}
@@ -70,7 +75,8 @@ class Variables:
 
     def _take(self, name: str, value: Any) -> bool:
         """Returns whether its members are worth a look."""
-        kind, torch = type(value), self._torch
+        kind = type(value)
+        torch = self._torch
         if issubclass(kind, _OPAQUE) or kind is str or value is None:
             return False
         if kind is torch.Tensor and value.requires_grad and not value.dim():
@@ -90,13 +96,17 @@ class Variables:
         return False
 
     def _take_other(self, name: str, value: Any) -> None:
-        """For a model it is BatchNorm's count, which unlike its statistics has no GPU's noise."""
+        """Keeps a tensor that may hold state.
+
+        For a model it is BatchNorm's count, which unlike its statistics has no GPU's noise.
+        """
         module = self._torch.nn.Module
         if not self._shapes or len(self.others) >= _MOST_TENSORS:
             return
         if issubclass(type(value), module):
             counts = (each._buffers.get("num_batches_tracked") for each in module.modules(value))
-            name, value = f"{name}.buffers()", next((n for n in counts if n is not None), None)
+            name = f"{name}.buffers()"
+            value = next((n for n in counts if n is not None), None)
         elif type(value) is not self._torch.Tensor or value.numel() <= _METER_SIZE:
             return
         if value is not None and not value.requires_grad and is_plain(value):
@@ -105,10 +115,12 @@ class Variables:
     def _take_copy(self, name: str, value: Any) -> None:
         if not self._shapes or len(self.copies) >= _MOST_COPIES:
             return
-        kind, torch = type(value), self._torch
+        kind = type(value)
+        torch = self._torch
         ends: list[Any] = []
         if kind is list and value and issubclass(type(value[-1]), dict):  # snapshots to average
-            kind, value = type(value[-1]), value[-1]
+            kind = type(value[-1])
+            value = value[-1]
         if issubclass(kind, torch.nn.Module):
             ends = list(torch.nn.Module.parameters(value))
         elif issubclass(kind, dict) and dict.__len__(value) >= len(self._trained):
@@ -139,7 +151,7 @@ def _members(owner: Any) -> Iterator[tuple[str, Any]]:
 
 @functools.cache
 def _module_fields() -> frozenset[str]:
-    """Those that every torch module has, such as its dicts of hooks."""
+    """Names the fields that every torch module has, such as its dicts of hooks."""
     return frozenset(sys.modules["torch"].nn.Module.__annotations__)
 
 
@@ -147,7 +159,8 @@ def _holder_text(value: Any) -> str:
     """Gives `[3] 1a2b3c4d` for a container: its length, and a digest of its first numbers."""
     if value is None:
         return NONE
-    kind, numpy = type(value), sys.modules.get("numpy")
+    kind = type(value)
+    numpy = sys.modules.get("numpy")
     if numpy and kind is numpy.ndarray and value.size and not value.dtype.hasobject:
         sampled = value.flat[:: max(1, value.size // _MOST_NUMBERS) | 1]
         return f"[{value.size}] {bytes_digest(sampled.tobytes())}"
@@ -160,7 +173,7 @@ def _holder_text(value: Any) -> str:
 
 
 def number_text(value: Any) -> str | None:
-    """None for anything but a number that is free to read."""
+    """Returns None for anything but a number that is free to read."""
     kind = type(value)
     if kind is bool or (kind is int and abs(value) < 2**63):
         return repr(value)
@@ -172,8 +185,9 @@ def number_text(value: Any) -> str | None:
 
 
 def generator_state(value: Any) -> str:
-    """A digest of a random generator's state; empty for any other object."""
-    kind, numpy = type(value), sys.modules.get("numpy.random")
+    """Returns a digest of a random generator's state; empty for any other object."""
+    kind = type(value)
+    numpy = sys.modules.get("numpy.random")
     if kind is sys.modules["torch"].Generator:
         return bytes_digest(device.as_bytes(value.get_state()))
     if issubclass(kind, _random.Random):
@@ -186,7 +200,7 @@ def generator_state(value: Any) -> str:
 
 
 def _position_of(value: Any) -> Any:
-    """Give numbers that change as an iterator is drawn from; None for any other object."""
+    """Gives numbers that change as an iterator is drawn from; None for any other object."""
     kind = type(value)
     if kind in _SEQUENCE_ITERATORS:
         return value.__length_hint__()
@@ -219,7 +233,7 @@ def bytes_digest(data: bytes) -> str:
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether a digest can be taken of it."""
+    """Tells whether a digest can be taken of it."""
     torch = sys.modules["torch"]
     is_wrapped = getattr(getattr(torch._C, "_functorch", None), "is_functorch_wrapped_tensor", None)
     return bool(
