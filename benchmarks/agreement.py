@@ -38,7 +38,7 @@ from mendrun.cluster.multi_node import MultiNode
 from mendrun.cluster.rendezvous import Rendezvous
 from mendrun.cluster.wire import SharedSettings
 from mendrun.diagnosis.diagnosis import Diagnosis
-from mendrun.policy.decide import Choice
+from mendrun.policy.ladders import Choice
 from mendrun.process.helper import Helper
 from mendrun.recovery.types import AttemptResult, Ruling
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from launching import BIN, spread
 
-from mendrun.monitor.comparison import Comparer, NodeReport
-from mendrun.monitor.paces import CoreUse, Pace, Split, Spread, Workload
+from mendrun.monitor.ranks.comparison import Comparer, NodeReport
+from mendrun.monitor.ranks.paces import CoreUse, Pace, Split, Spread, Workload
 from mendrun.record.folder import RunFolder
 from mendrun.record.journal import Journal
 from mendrun.record.live import Checkpoint, LiveStatus, RankRow, Slow, to_json

@@ -17,7 +17,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verifier import Verifier
+from mendrun.checkpoints.verifying.verifier import Verifier
 from mendrun.process.helper import Helper
 
 TENSOR_BYTES = 10_000_000

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from mendrun.checkpoints.verifier import Verifier
+from mendrun.checkpoints.verifying.verifier import Verifier
 from mendrun.process.helper import Helper
 
 MIB, SECONDS, ROUNDS = 2**20, 5, 3

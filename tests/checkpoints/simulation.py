@@ -17,9 +17,9 @@ from mendrun.checkpoints.collect import Timeline
 from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
+from mendrun.checkpoints.manager import CheckpointTracker
 from mendrun.checkpoints.restore import restore
-from mendrun.checkpoints.tracker import CheckpointTracker
-from mendrun.checkpoints.verify import verify
+from mendrun.checkpoints.verifying.verify import verify
 from mendrun.job.spellings import Vocabulary
 from mendrun.probe import protocol
 from mendrun.recovery.state import RunState

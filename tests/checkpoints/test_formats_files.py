@@ -10,7 +10,7 @@ import pytest
 from checkpoints import samples
 from checkpoints.samples import copy, halve
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verify import verify
+from mendrun.checkpoints.verifying.verify import verify
 
 files = samples.files
 
@@ -101,7 +101,7 @@ def test_a_missing_storage_is_broken(files, tmp_path):
 
 def test_neither_torch_nor_pickled_code_runs(files):
     script = (
-        "import sys, pathlib; from mendrun.checkpoints.verify import verify;"
+        "import sys, pathlib; from mendrun.checkpoints.verifying.verify import verify;"
         "print(verify(pathlib.Path('sound/payload.pt')).state.value, 'torch' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=files, text=True)

@@ -9,8 +9,8 @@ import pytest
 from checkpoints import samples
 from checkpoints.samples import copy, halve
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verifier import Verifier
-from mendrun.checkpoints.verify import verify
+from mendrun.checkpoints.verifying.verifier import Verifier
+from mendrun.checkpoints.verifying.verify import verify
 from mendrun.process.helper import Helper
 
 pytestmark = pytest.mark.trains

@@ -16,7 +16,7 @@ from mendrun.checkpoints.formats import pickles
 from mendrun.checkpoints.formats.reading import Meter, opened
 from mendrun.checkpoints.formats.tensors import Storage, Tensor, Worst, holds
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verify import verify
+from mendrun.checkpoints.verifying.verify import verify
 
 files, shards = samples.files, samples.shards
 

@@ -12,7 +12,7 @@ from checkpoints.simulation import OPTIMIZER, WEIGHTS, Run, contents, put, tenso
 from harness import wait_for
 from mendrun.checkpoints.restore import NotChanged
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verifier import Verifier
+from mendrun.checkpoints.verifying.verifier import Verifier
 from mendrun.process.helper import Helper
 
 

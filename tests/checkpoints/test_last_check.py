@@ -9,9 +9,9 @@ import pytest
 from checkpoints.simulation import WEIGHTS, tensors
 from checkpoints.test_side_files import saved, write
 from mendrun.checkpoints.choose import close_saves
-from mendrun.checkpoints.last_check import unusable_files
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verify import verify
+from mendrun.checkpoints.verifying.last_check import unusable_files
+from mendrun.checkpoints.verifying.verify import verify
 
 CONTENT = {"weights": np.ones(300), "name": "a.b"}
 FORMATS = {"torch": saved({"step": 1}), "safetensors": tensors(1), "pickle": pickle.dumps(CONTENT)}

@@ -5,7 +5,7 @@ import pytest
 from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import part_at
 from mendrun.checkpoints.ledger import Ledger
-from mendrun.checkpoints.rescues import Rescues, move_home
+from mendrun.checkpoints.rescue_folders import Rescues, move_home
 from mendrun.checkpoints.save import Part, Rescue, Save
 from mendrun.checkpoints.verdict import State, Verdict
 

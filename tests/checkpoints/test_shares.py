@@ -10,9 +10,9 @@ import torch.distributed.checkpoint as dcp
 from mendrun.checkpoints.formats.sharing import Share
 from mendrun.checkpoints.layout import part_at
 from mendrun.checkpoints.save import Save
-from mendrun.checkpoints.shares import files_found_sound, take_on_the_rest
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verify import verify
+from mendrun.checkpoints.verifying.shares import files_found_sound, take_on_the_rest
+from mendrun.checkpoints.verifying.verify import verify
 
 NODES = 8
 

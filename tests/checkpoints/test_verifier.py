@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from mendrun.checkpoints.verdict import State
-from mendrun.checkpoints.verifier import Verifier
-from mendrun.checkpoints.verify import verify
+from mendrun.checkpoints.verifying.verifier import Verifier
+from mendrun.checkpoints.verifying.verify import verify
 from mendrun.process.helper import Helper
 
 
@@ -137,7 +137,7 @@ def test_modules_in_the_working_directory_are_ignored(verifier, small, monkeypat
 
 PARENT = """
 import pathlib, sys, time
-from mendrun.checkpoints.verifier import Verifier
+from mendrun.checkpoints.verifying.verifier import Verifier
 from mendrun.process.helper import Helper
 verifier = Verifier(Helper)
 verifier.submit(pathlib.Path(sys.argv[1]))

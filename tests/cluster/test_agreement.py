@@ -21,13 +21,13 @@ from mendrun.cluster.wire import checked, plain
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.errors import UsageError
 from mendrun.job.launchers import parse_launch
-from mendrun.policy.decide import Choice
+from mendrun.policy.ladders import Choice
 from mendrun.policy.load import load_policy
 from mendrun.record.folder import open_run_folder
 from mendrun.recovery.decide import is_known
 from mendrun.recovery.types import AttemptResult
-from mendrun.supervisor.proposals import job_folders, outside_job
-from mendrun.supervisor.resume_point import note_output_folders
+from mendrun.supervisor.outcome.proposals import job_folders, outside_job
+from mendrun.supervisor.outcome.resume_point import note_output_folders
 
 POLICY = load_policy()
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from mendrun.cluster.rescue import NOTHING_NEW, Offer, RescueOrder, RescueReport, next_order
 from mendrun.cluster.wire import checked, plain
+from mendrun.rescue.leader import NOTHING_NEW, Offer, RescueOrder, RescueReport, next_order
 
 
 def asked(wish):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mendrun.job.arguments import edit_arguments, read_arguments
-from mendrun.job.discovery import config_names
+from mendrun.job.configs.discovery import config_names
 from mendrun.job.program import Option, Program
 from mendrun.job.settings import Setting, matching
 

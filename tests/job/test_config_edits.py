@@ -9,8 +9,8 @@ import yaml
 from omegaconf import OmegaConf
 
 from mendrun.errors import CannotApply
-from mendrun.job import config_yaml
-from mendrun.job.configs import write_copy
+from mendrun.job.configs import yaml_files
+from mendrun.job.configs.files import write_copy
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_an_edit_that_does_not_fit_is_refused(edit, key):
 
 
 def test_a_copy_that_would_mean_something_else_is_refused(edit, monkeypatch):
-    monkeypatch.setattr(config_yaml, "dumps", lambda *_: ["a: &n 1\nb: *n", "a: &n 2\nb: *n"])
+    monkeypatch.setattr(yaml_files, "dumps", lambda *_: ["a: &n 1\nb: *n", "a: &n 2\nb: *n"])
     with pytest.raises(CannotApply, match="cannot be edited safely"):
         edit("a: &n 1\nb: *n", {"a": 2})
 

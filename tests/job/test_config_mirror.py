@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mendrun.job.configs import copy_path, read_config, write_copy
+from mendrun.job.configs.files import copy_path, read_config, write_copy
 
 FILES = {
     "my conf/exp/run.yaml": "_base_: ../base.yaml\ninclude: [parts/a.yaml]\nout: new\nx: 1\n",

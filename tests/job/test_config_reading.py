@@ -1,7 +1,7 @@
 import pytest
 
 from mendrun.errors import UsageError
-from mendrun.job.configs import read_config
+from mendrun.job.configs.files import read_config
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from mendrun.job.configs.discovery import with_configs
 from mendrun.job.digest import job_digest
-from mendrun.job.discovery import with_configs
 from mendrun.job.program import Program
 
 FILES = {

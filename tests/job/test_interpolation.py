@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from mendrun.job.batches import find_batch
-from mendrun.job.copies import write_copies
-from mendrun.job.discovery import with_configs
+from mendrun.job.configs.copies import write_copies
+from mendrun.job.configs.discovery import with_configs
 from mendrun.job.job import Job
 from mendrun.job.launchers import parse_launch
 from mendrun.job.program import Program
@@ -91,7 +91,8 @@ def test_a_plain_config_loads_no_library_that_it_does_not_need():
     Path("plain.yaml").write_text("a: 1")
     Path("plain.json").write_text('{"a": 1}')
     code = (
-        "import sys; from mendrun.job import copies, discovery, find_settings, program;"
+        "import sys; from mendrun.job import find_settings, program;"
+        "from mendrun.job.configs import copies, discovery;"
         "found = discovery.with_configs(program.Program('t.py', ('plain.yaml', 'plain.json')));"
         "print(len(find_settings.given_settings(found)),"
         " {'ruamel.yaml', 'hjson', 'omegaconf'} & set(sys.modules))"

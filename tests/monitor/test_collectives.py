@@ -2,7 +2,7 @@
 
 import pytest
 
-from mendrun.monitor.collectives import RankCollectives, Standstill, explain_standstill
+from mendrun.monitor.ranks.collectives import RankCollectives, Standstill, explain_standstill
 from mendrun.probe.protocol import Collective
 from monitor.test_hangs import pause, two_ranks
 

@@ -1,7 +1,7 @@
 """Replicas whose checksums differ."""
 
-from mendrun.monitor.comparison import Comparer, NodeReport
-from mendrun.monitor.drift import UNSYNCED_PATIENCE
+from mendrun.monitor.ranks.comparison import Comparer, NodeReport
+from mendrun.monitor.ranks.drift import UNSYNCED_PATIENCE
 from mendrun.probe.protocol import ReplicaChecksums, ReplicaWeights
 from monitor.history import History
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mendrun.monitor.comparison import Comparer, NodeReport
+from mendrun.monitor.ranks.comparison import Comparer, NodeReport
 from mendrun.probe.protocol import FetchTime, Peers, StepTime
 from monitor.history import History
 

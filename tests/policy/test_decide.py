@@ -4,7 +4,7 @@ from typing import get_args
 import pytest
 
 from mendrun.causes import Cause
-from mendrun.policy.decide import Choice, Facts, History, decide, log_patterns
+from mendrun.policy.ladders import Choice, Facts, History, decide, log_patterns
 from mendrun.policy.load import load_policy
 
 OVERFLOW = Facts(cause="nonfinite", precision="fp16")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fake_nvml.fake_machine import H100, V100, FakeMachine
-from mendrun.policy.decide import Facts, History, decide
+from mendrun.policy.ladders import Facts, History, decide
 from mendrun.policy.load import load_policy
 
 EXAMPLES = Path(__file__).parents[2] / "configs/policies"

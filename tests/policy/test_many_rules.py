@@ -3,7 +3,7 @@
 import sys
 
 from mendrun.cli import policies
-from mendrun.policy.decide import Facts, History, decide, log_patterns
+from mendrun.policy.ladders import Facts, History, decide, log_patterns
 from mendrun.policy.load import load_policy
 
 

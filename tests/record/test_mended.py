@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mendrun.cli.launch import job_of
-from mendrun.job.configs import read_config
+from mendrun.job.configs.files import read_config
 from mendrun.job.job import Resume
 from mendrun.job.launchers import parse_launch
 from mendrun.job.settings import Setting

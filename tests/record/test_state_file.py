@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 from mendrun.checkpoints.collect import Timeline
+from mendrun.checkpoints.manager import TrackerState
 from mendrun.checkpoints.save import Baseline, Part, Save
-from mendrun.checkpoints.tracker import TrackerState
 from mendrun.checkpoints.trainings import Trainings
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.job.job import InProcessChanges, Observed, Remedies
 from mendrun.job.program import Option
 from mendrun.job.settings import Setting
-from mendrun.policy.decide import Choice, History
+from mendrun.policy.ladders import Choice, History
 from mendrun.probe.protocol import Fingerprint
 from mendrun.recovery.state import RunState
 from mendrun.supervisor.state_file import KEYS, StoredJob, read_state, state_text

@@ -6,7 +6,7 @@ import pytest
 
 from mendrun.probe.patches.experiment_trackers import Runs
 from mendrun.probe.protocol import Orders, TrackerRun
-from mendrun.supervisor.tracker_runs import TrackerRuns, runs_to_continue
+from mendrun.supervisor.launch.tracker_runs import TrackerRuns, runs_to_continue
 from monitor.history import History, policy
 
 

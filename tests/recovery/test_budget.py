@@ -2,7 +2,7 @@
 
 import pytest
 
-from mendrun.policy.decide import Choice
+from mendrun.policy.ladders import Choice
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import Restart, Stop
 from recovery.failures import Run, failure, saved

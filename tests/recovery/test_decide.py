@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from mendrun.policy.decide import Choice
+from mendrun.policy.ladders import Choice
 from mendrun.recovery.decide import failed_step, failure_name
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Restart, ResumeOptions

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mendrun.policy.decide import Choice
+from mendrun.policy.ladders import Choice
 from mendrun.recovery.types import Ruling
 from mendrun.remedies.types import Machine
 from recovery.failures import Run, failure

@@ -2,8 +2,13 @@
 
 import pytest
 
-from mendrun.policy.decide import Choice
-from mendrun.recovery.launch import Forecast, decide_at_launch, has_launch_rule, with_missed_rungs
+from mendrun.policy.ladders import Choice
+from mendrun.recovery.launch_rules import (
+    Forecast,
+    decide_at_launch,
+    has_launch_rule,
+    with_missed_rungs,
+)
 from mendrun.recovery.types import Restart
 from monitor.history import policy
 from recovery.failures import JOB, MACHINE

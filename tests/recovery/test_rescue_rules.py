@@ -4,7 +4,7 @@ import pytest
 
 from mendrun.errors import UsageError
 from mendrun.policy.load import load_policy
-from mendrun.recovery.interval import SHORTEST_SECONDS, best_interval
+from mendrun.rescue.schedule import SHORTEST_SECONDS, best_interval
 from mendrun.text import number_ranges
 
 HOUR = 3600

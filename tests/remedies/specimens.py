@@ -8,8 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from mendrun.job.copies import write_copies
-from mendrun.job.discovery import with_configs
+from mendrun.job.configs.copies import write_copies
+from mendrun.job.configs.discovery import with_configs
 from mendrun.job.job import Job, Observed
 from mendrun.job.launchers import parse_launch
 from mendrun.job.program import Option, Program

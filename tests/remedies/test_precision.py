@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from mendrun.errors import CannotApply
-from mendrun.job.discovery import with_configs
+from mendrun.job.configs.discovery import with_configs
 from mendrun.job.launchers import parse_launch
 from mendrun.remedies.precision import current_precision, set_precision
 from remedies.specimens import HF, NEGATABLE, SWITCH, Relaunch, job, parser_of, trainer

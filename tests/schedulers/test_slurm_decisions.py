@@ -2,8 +2,8 @@ import pytest
 
 from mendrun.job.launchers import parse_launch
 from mendrun.policy.load import load_policy
-from mendrun.schedulers.slurm.decide import UnfinishedRun, decide_requeue
 from mendrun.schedulers.slurm.requeue import job_name
+from mendrun.schedulers.slurm.requeue_rules import UnfinishedRun, decide_requeue
 from mendrun.schedulers.slurm.scontrol import read_fields
 from mendrun.schedulers.slurm.step import current_step, first_host, with_rendezvous
 

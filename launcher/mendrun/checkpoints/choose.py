@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
+from mendrun.checkpoints.manager import CheckpointTracker
 from mendrun.checkpoints.save import Part, Save, series, shape, stamp_of_file
 from mendrun.checkpoints.side_files import kind_of
-from mendrun.checkpoints.tracker import CheckpointTracker
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.probe.protocol import has_tensor_suffix
 

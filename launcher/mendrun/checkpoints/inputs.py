@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mendrun.checkpoints.choose import Wait
 from mendrun.checkpoints.layout import part_at
+from mendrun.checkpoints.manager import CheckpointTracker
 from mendrun.checkpoints.save import Part, Save, series
-from mendrun.checkpoints.tracker import CheckpointTracker
 from mendrun.checkpoints.verdict import State
 from mendrun.probe.protocol import has_tensor_suffix
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mendrun.checkpoints.choose import NO_WHOLE_STATE, CheckpointChoice
+from mendrun.checkpoints.manager import CheckpointTracker
 from mendrun.checkpoints.pointers import (
     name_in,
     names,
@@ -18,7 +19,6 @@ from mendrun.checkpoints.pointers import (
 from mendrun.checkpoints.save import Part, Save, series, stamp_of_file
 from mendrun.checkpoints.side_files import kind_of
 from mendrun.checkpoints.side_plan import SideChange, plan_side_files
-from mendrun.checkpoints.tracker import CheckpointTracker
 from mendrun.probe.protocol import has_tensor_suffix
 
 _MOST_POINTERS = 2000

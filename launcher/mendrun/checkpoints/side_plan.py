@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mendrun.checkpoints.choose import CheckpointChoice
+from mendrun.checkpoints.manager import CheckpointTracker
 from mendrun.checkpoints.save import Save, series
 from mendrun.checkpoints.side_files import SideVersion
-from mendrun.checkpoints.tracker import CheckpointTracker
 
 _LATER = "it was written after the checkpoint that the job goes back to"
 

@@ -10,7 +10,7 @@ from mendrun.cli.options import MendOptions
 from mendrun.errors import UsageError
 from mendrun.hardware.gpus import find_gpus
 from mendrun.hardware.types import Hardware
-from mendrun.job.discovery import with_configs
+from mendrun.job.configs.discovery import with_configs
 from mendrun.job.job import Job
 from mendrun.job.launchers import Launch, parse_launch
 from mendrun.job.program import Program

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
-from mendrun.cluster.rescue import RescueOrder, RescueReport, next_order
-from mendrun.monitor.comparison import Findings, NodeReport
+from mendrun.monitor.ranks.comparison import Findings, NodeReport
+from mendrun.rescue.leader import RescueOrder, RescueReport, next_order
 
 T = TypeVar("T")
 Merge = Callable[[list[T]], T]

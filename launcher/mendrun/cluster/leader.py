@@ -6,9 +6,9 @@ from typing import Any
 
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
-from mendrun.cluster.rescue import next_order
 from mendrun.cluster.wire import ClusterState, NodeStatus, RoundResult, checked, plain
-from mendrun.monitor.comparison import NodeReport
+from mendrun.monitor.ranks.comparison import NodeReport
+from mendrun.rescue.leader import next_order
 
 LEADER_ID = 0
 # A scheduler may be about to signal the other nodes itself, and each should get the signal once.

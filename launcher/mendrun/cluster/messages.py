@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from mendrun.policy.decide import Choice, History
-from mendrun.recovery.launch import Forecast
+from mendrun.policy.ladders import Choice, History
+from mendrun.recovery.launch_rules import Forecast
 from mendrun.recovery.types import AttemptResult, Stop
 
 # When another node's failure ends a rank, its own error may read as one of these.

@@ -23,7 +23,6 @@ from mendrun.cluster.news import (
     StoreNews,
 )
 from mendrun.cluster.rendezvous import Rendezvous
-from mendrun.cluster.rescue import RescueOrder, RescueReport
 from mendrun.cluster.store_process import StoreProcess
 from mendrun.cluster.wire import (
     ClusterState,
@@ -35,8 +34,9 @@ from mendrun.cluster.wire import (
     plain,
 )
 from mendrun.interfaces import StartHelper
-from mendrun.monitor.comparison import Findings, NodeReport
+from mendrun.monitor.ranks.comparison import Findings, NodeReport
 from mendrun.policy.units import duration_text
+from mendrun.rescue.leader import RescueOrder, RescueReport
 
 _TICK = 0.1
 _CLOSE_SECONDS = 3.0  # how long the leader keeps the store open for the others to leave

@@ -11,8 +11,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter
 
 from mendrun.cluster.checkpoints import Candidate
-from mendrun.cluster.rescue import RescueOrder, RescueReport
-from mendrun.monitor.comparison import Findings, NodeReport
+from mendrun.monitor.ranks.comparison import Findings, NodeReport
+from mendrun.rescue.leader import RescueOrder, RescueReport
 
 T = TypeVar("T")
 MOST_BYTES = 2**20

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from mendrun.diagnosis.diagnosis import Diagnosis
-from mendrun.policy.decide import Facts, same_failure
+from mendrun.policy.ladders import Facts, same_failure
 from mendrun.policy.schema import Rule, When
 
 

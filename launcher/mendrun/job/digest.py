@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from mendrun.job.discovery import config_names, deepspeed_names
+from mendrun.job.configs.discovery import config_names, deepspeed_names
 from mendrun.job.program import Program
 
 # Fixed by the run folders that exist, which were made when no other configs were read.

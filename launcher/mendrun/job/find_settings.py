@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from mendrun.job.arguments import long_flag, option_setting, read_arguments
-from mendrun.job.interpolation import resolved_config
+from mendrun.job.configs.interpolation import resolved_config
 from mendrun.job.launchers import Launch
 from mendrun.job.program import Program, Scalar
 from mendrun.job.settings import ARGUMENT_KINDS, Setting, normal

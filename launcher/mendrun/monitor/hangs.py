@@ -15,8 +15,8 @@ from mendrun.monitor.actions import (
     ShowStacks,
     Usage,
 )
-from mendrun.monitor.collectives import Standstill
-from mendrun.monitor.stacks import describe_stacks, is_waiting
+from mendrun.monitor.ranks.collectives import Standstill
+from mendrun.monitor.ranks.stacks import describe_stacks, is_waiting
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.units import duration_text
 from mendrun.probe.protocol import DumpStack, Message, Stack, Step

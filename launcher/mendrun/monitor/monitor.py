@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from mendrun.job.job import Job
 from mendrun.monitor.actions import Action, Detector, Usage, Warn
-from mendrun.monitor.comparison import RankWatch
 from mendrun.monitor.data import DataDetector
 from mendrun.monitor.hangs import AUTO_TIMEOUT, HangDetector
 from mendrun.monitor.logs import LogDetector
 from mendrun.monitor.numerics import NumericsDetector
 from mendrun.monitor.progress import ProgressDetector
+from mendrun.monitor.ranks.comparison import RankWatch
 from mendrun.monitor.remedy_check import RemedyCheck
 from mendrun.monitor.skips import SkipDetector
 from mendrun.monitor.starts import KnownSaves

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mendrun.errors import UsageError
-from mendrun.job.configs import read_config
-from mendrun.job.discovery import config_names, deepspeed_names
+from mendrun.job.configs.discovery import config_names, deepspeed_names
+from mendrun.job.configs.files import read_config
 from mendrun.job.job import Job
 from mendrun.job.program import Program
 from mendrun.job.settings import matching

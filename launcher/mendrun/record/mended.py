@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mendrun.documents import read_text
 from mendrun.errors import CannotApply, UsageError
-from mendrun.job.configs import edited_text
-from mendrun.job.copies import Rewrite
+from mendrun.job.configs.copies import Rewrite
+from mendrun.job.configs.files import edited_text
 from mendrun.job.job import Job
 from mendrun.job.launchers import Launch
 from mendrun.text import display_path

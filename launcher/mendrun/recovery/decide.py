@@ -8,8 +8,8 @@ from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.diagnosis.findings import NUMERIC
 from mendrun.errors import CannotApply
 from mendrun.job.job import Job
-from mendrun.policy import decide as rules
-from mendrun.policy.decide import Choice, Facts
+from mendrun.policy import ladders as rules
+from mendrun.policy.ladders import Choice, Facts
 from mendrun.policy.schema import Policy, Rung
 from mendrun.recovery.resume import after_progress, check_resumable, resume_run, resuming
 from mendrun.recovery.revert import correct_guess

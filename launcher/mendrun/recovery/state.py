@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from mendrun.diagnosis.findings import NUMERIC
 from mendrun.job.job import Job
-from mendrun.policy.decide import Choice, History
+from mendrun.policy.ladders import Choice, History
 from mendrun.policy.schema import Policy
 
 Position = tuple[int, int]  # a model's number, such as a fold's, and its step

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.exits import RETRY_ELSEWHERE, Outcome
 from mendrun.job.job import Job
-from mendrun.policy.decide import Choice
+from mendrun.policy.ladders import Choice
 from mendrun.recovery.state import RunState
 from mendrun.remedies.resume import ResumePoint
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mendrun import exits
 from mendrun.checkpoints.restore import Move, NotChanged, PutBack, SetAside
-from mendrun.job.copies import Rewrite
+from mendrun.job.configs.copies import Rewrite
 from mendrun.job.job import Job
 from mendrun.job.launchers import Launch
 from mendrun.monitor.actions import Exactness, Skipped

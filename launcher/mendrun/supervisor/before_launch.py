@@ -2,7 +2,7 @@
 
 from mendrun.job.job import Job
 from mendrun.preflight.checks import Finding, run_checks
-from mendrun.recovery.launch import Forecast, decide_at_launch, has_launch_rule
+from mendrun.recovery.launch_rules import Forecast, decide_at_launch, has_launch_rule
 from mendrun.recovery.types import Decision, Restart
 from mendrun.supervisor.rounds import agree_on_forecast
 from mendrun.supervisor.services import Services

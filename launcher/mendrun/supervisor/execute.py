@@ -7,14 +7,14 @@ from pathlib import Path
 
 from mendrun.checkpoints.choose import CheckpointChoice
 from mendrun.checkpoints.layout import part_at
+from mendrun.checkpoints.manager import CheckpointTracker
 from mendrun.checkpoints.restore import SetAside, restore
 from mendrun.checkpoints.save import Save
-from mendrun.checkpoints.tracker import CheckpointTracker
 from mendrun.policy.units import duration_text
 from mendrun.recovery.types import Decision, Restart
 from mendrun.supervisor import announce
-from mendrun.supervisor.rescue_choice import adopt_rescue
-from mendrun.supervisor.resume_point import AgreedChoice
+from mendrun.supervisor.outcome.rescues import adopt_rescue
+from mendrun.supervisor.outcome.resume_point import AgreedChoice
 from mendrun.supervisor.rounds import wait_for_all
 from mendrun.supervisor.services import Services
 from mendrun.text import display_path

@@ -9,13 +9,13 @@ from mendrun.cluster.messages import JoinRequest, RunProgress
 from mendrun.job.job import Job
 from mendrun.record.summary import AttemptSummary, Summary
 from mendrun.recovery.decide import interruption
-from mendrun.recovery.launch import with_missed_rungs
+from mendrun.recovery.launch_rules import with_missed_rungs
 from mendrun.recovery.resume import resume_run
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Decision, Restart, Stop
 from mendrun.supervisor import before_launch
 from mendrun.supervisor.execute import execute
-from mendrun.supervisor.resume_point import note_output_folders, waiter
+from mendrun.supervisor.outcome.resume_point import note_output_folders, waiter
 from mendrun.supervisor.rounds import agree_on_checkpoint, ask_to_join, wait_for_all
 from mendrun.supervisor.services import Services
 from mendrun.text import display_path

@@ -8,12 +8,12 @@ from mendrun.recovery.state import RunState
 from mendrun.recovery.types import Decision, Restart, Stop
 from mendrun.supervisor import announce, join
 from mendrun.supervisor.afresh import start_afresh
-from mendrun.supervisor.attempt import Attempt, run_attempt
-from mendrun.supervisor.evidence import stale_padding
+from mendrun.supervisor.attempt.attempt import Attempt, run_attempt
+from mendrun.supervisor.attempt.learn import learn
 from mendrun.supervisor.execute import execute
-from mendrun.supervisor.learn import learn
-from mendrun.supervisor.rescue_choice import with_rescue_in_place
-from mendrun.supervisor.result import result_of, success, unwatched_end
+from mendrun.supervisor.outcome.evidence import stale_padding
+from mendrun.supervisor.outcome.rescues import with_rescue_in_place
+from mendrun.supervisor.outcome.result import result_of, success, unwatched_end
 from mendrun.supervisor.rounds import (
     agree_on_checkpoint,
     agree_on_decision,

@@ -11,7 +11,7 @@ from operator import itemgetter
 from mendrun import exits
 from mendrun.checkpoints.choose import choose
 from mendrun.checkpoints.save import Save
-from mendrun.checkpoints.shares import files_found_sound, take_on_the_rest
+from mendrun.checkpoints.verifying.shares import files_found_sound, take_on_the_rest
 from mendrun.cluster.checkpoints import (
     Approval,
     FilesRead,
@@ -35,23 +35,23 @@ from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Job
 from mendrun.process.ports import free_port
 from mendrun.recovery.decide import decide, interruption, is_numeric
-from mendrun.recovery.launch import Forecast
+from mendrun.recovery.launch_rules import Forecast
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Decision, Restart, Ruling, Stop
 from mendrun.supervisor import announce
-from mendrun.supervisor.proposals import (
+from mendrun.supervisor.outcome.proposals import (
     adopt_saves_of_lost_nodes,
     agreed_choice,
     candidate_of,
     proposal_of,
 )
-from mendrun.supervisor.rescue_choice import (
+from mendrun.supervisor.outcome.rescues import (
     as_seen_here,
     give_up_rescues,
     refuse_own_save,
     usable_rescues,
 )
-from mendrun.supervisor.resume_point import AgreedChoice, gather_saves, waiter
+from mendrun.supervisor.outcome.resume_point import AgreedChoice, gather_saves, waiter
 from mendrun.supervisor.services import Services
 
 _ALONE = (

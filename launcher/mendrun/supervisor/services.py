@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mendrun.checkpoints.tracker import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointTracker
 from mendrun.cluster.cluster import Cluster
 from mendrun.diagnosis.catalogue import Catalogue
 from mendrun.hardware.health import HealthWatch
@@ -18,7 +18,7 @@ from mendrun.record.journal import Journal
 from mendrun.recovery.state import RunState
 from mendrun.remedies.types import Machine
 from mendrun.schedulers.tasks import Task
-from mendrun.supervisor.standby import Standby
+from mendrun.supervisor.launch.standby import Standby
 from mendrun.supervisor.state_file import StateFile
 
 

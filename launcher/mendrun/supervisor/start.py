@@ -15,9 +15,9 @@ from pydantic import TypeAdapter
 from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
-from mendrun.checkpoints.rescues import merit
-from mendrun.checkpoints.tracker import CheckpointTracker, TrackerState
-from mendrun.checkpoints.verifier import Verifier
+from mendrun.checkpoints.manager import CheckpointTracker, TrackerState
+from mendrun.checkpoints.rescue_folders import merit
+from mendrun.checkpoints.verifying.verifier import Verifier
 from mendrun.cluster.cluster import Cluster, RendezvousError
 from mendrun.cluster.rendezvous import Rendezvous, rendezvous_of
 from mendrun.diagnosis.catalogue import Catalogue
@@ -27,7 +27,7 @@ from mendrun.job.digest import job_digest
 from mendrun.job.job import Changes, Job
 from mendrun.job.launchers import Launch
 from mendrun.notify.connect import add_receivers, connect, speaks_for_job
-from mendrun.policy.decide import History, log_patterns
+from mendrun.policy.ladders import History, log_patterns
 from mendrun.policy.schema import Policy
 from mendrun.process.head_start import HeadStart
 from mendrun.process.helper import Helper
@@ -43,10 +43,10 @@ from mendrun.schedulers.scheduler import FinishedRun
 from mendrun.schedulers.table import hand_over
 from mendrun.schedulers.tasks import Task, task_of
 from mendrun.supervisor import announce
+from mendrun.supervisor.launch.standby import Standby
 from mendrun.supervisor.loop import supervise
 from mendrun.supervisor.nodes import connect_nodes, connect_tasks
 from mendrun.supervisor.services import Services
-from mendrun.supervisor.standby import Standby
 from mendrun.supervisor.state_file import StateFile, StoredJob, read_state, with_stored
 
 

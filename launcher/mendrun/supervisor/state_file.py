@@ -13,16 +13,16 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from mendrun.checkpoints.collect import Timeline
+from mendrun.checkpoints.manager import CheckpointTracker, TrackerState
 from mendrun.checkpoints.save import Baseline, Part, Rescue, Save
 from mendrun.checkpoints.side_files import SideVersion
-from mendrun.checkpoints.tracker import CheckpointTracker, TrackerState
 from mendrun.checkpoints.trainings import KnownTraining, Trail, Trainings
 from mendrun.checkpoints.verdict import Verdict
-from mendrun.job.discovery import with_configs
+from mendrun.job.configs.discovery import with_configs
 from mendrun.job.job import InProcessChanges, Job, Observed, Remedies
 from mendrun.job.program import Option
 from mendrun.job.settings import Setting
-from mendrun.policy.decide import Choice, History
+from mendrun.policy.ladders import Choice, History
 from mendrun.probe.protocol import DataPass, Fingerprint, Identity, TrailStep
 from mendrun.record.journal import Journal
 from mendrun.recovery.state import Position, RunState

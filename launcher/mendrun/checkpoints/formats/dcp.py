@@ -9,6 +9,7 @@ from typing import Any
 
 from mendrun.checkpoints.formats import pickles, safetensors, torch_save
 from mendrun.checkpoints.formats.contents import MAX_DEPTH, Contents
+from mendrun.checkpoints.formats.frameworks.sharded import is_inside
 from mendrun.checkpoints.formats.listing import Listing
 from mendrun.checkpoints.formats.parts import combine
 from mendrun.checkpoints.formats.reading import (
@@ -23,7 +24,6 @@ from mendrun.checkpoints.formats.reading import (
 )
 from mendrun.checkpoints.formats.roles import Location, place_under
 from mendrun.checkpoints.formats.scan import scan
-from mendrun.checkpoints.formats.sharded import is_inside
 from mendrun.checkpoints.verdict import State, Verdict
 
 _METADATA = re.compile(r"(__\d+)?\.metadata")

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from mendrun.checkpoints.formats import accelerate, dcp, deepspeed, file, peft, sharded, trainer
+from mendrun.checkpoints.formats import dcp, file
+from mendrun.checkpoints.formats.frameworks import accelerate, deepspeed, peft, sharded, trainer
 from mendrun.checkpoints.formats.listing import Listing
 from mendrun.checkpoints.formats.parts import combine
 from mendrun.checkpoints.formats.reading import Meter

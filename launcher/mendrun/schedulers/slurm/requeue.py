@@ -11,7 +11,12 @@ from collections.abc import Mapping
 
 from mendrun import exits
 from mendrun.schedulers.scheduler import FinishedRun
-from mendrun.schedulers.slurm.decide import UnfinishedRun, decide_requeue, is_requeued, is_running
+from mendrun.schedulers.slurm.requeue_rules import (
+    UnfinishedRun,
+    decide_requeue,
+    is_requeued,
+    is_running,
+)
 from mendrun.schedulers.slurm.scontrol import SlurmError, scontrol, show
 from mendrun.schedulers.slurm.step import current_step
 

@@ -1,0 +1,7 @@
+"""Follows a running attempt, until none of its processes is left.
+
+`attempt.py` polls all the other parts. `connections.py` reads the probes' messages, and
+`dispatch.py` gives them to the monitor and does what it asks. `saves.py` follows the job's saves,
+`forwarding.py` passes signals on, and `cluster_monitor.py` keeps in step with the other nodes.
+`rescue_driver.py` does what the rules in `mendrun.rescue` decide.
+"""

@@ -1,0 +1,250 @@
+"""The next attempt, launched early and parked, so that a failure costs a kill and a release."""
+
+import json
+import os
+import select
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from mendrun.cluster.cluster import Cluster
+from mendrun.cluster.messages import JoinRequest
+from mendrun.hardware.memory import available_memory, memory_limit
+from mendrun.hardware.types import Hardware
+from mendrun.job.configs.copies import Rewrite
+from mendrun.job.job import Job
+from mendrun.job.launchers import Launch, is_launcher_program
+from mendrun.monitor.workers import Workers
+from mendrun.probe import protocol
+from mendrun.probe.protocol import CannotPark, Hello, Orders, Park, Parked
+from mendrun.process.channel import Peer
+from mendrun.process.head_start import HeadStart
+from mendrun.process.launched_job import LaunchedJob
+from mendrun.process.ports import free_port
+from mendrun.process.priority import background_policy, set_priority
+from mendrun.process.signals import Signals
+from mendrun.record.journal import Journal
+from mendrun.supervisor.launch.plan import Plan, variables_of, with_launcher_changes
+
+_GIB = 2**30
+_MEMORY_FOR_EACH = _GIB  # a process with CUDA's torch and Trainer imported, generously
+_START_DELAY = 1.0  # after the first step, so that a job of a few seconds never pays for one
+_TOO_EARLY = "the attempt ended in its first steps, before one is started"
+
+
+class Standby:
+    """Keeps a parked launch beside the running one, and gives each attempt its launch."""
+
+    def __init__(
+        self,
+        is_wanted: bool,
+        hardware: Hardware,
+        journal: Journal,
+        cluster: Cluster,
+        signals: Signals,
+        head_start: HeadStart,
+    ) -> None:
+        self._is_wanted, self._hardware, self._journal = is_wanted, hardware, journal
+        self._cluster, self._signals, self._head_start = cluster, signals, head_start
+        self._recipes: dict[str, bytes] = {}  # what each rank imported, as compressed JSON
+        self._recorded_at = 0.0
+        self._parked: LaunchedJob | None = None
+        self._basis: tuple[Launch, dict[str, str | None]] | None = None
+        self._seed_of: Callable[[Hello], int] = lambda hello: 0
+        self._started_at = 0.0
+        self._ready_workers = 0
+        self._why_none: str | None = None
+        self._next_check = 0.0
+        self._has_launched = False
+        self._cold_launch_at: float | None = None  # if the running attempt was launched cold
+        self._cold_seconds = 0.0  # from the last cold launch to its first step
+
+    def poll(self, plan: Plan, workers: Workers) -> None:
+        """Called while an attempt runs: start the standby when it is time, and keep it."""
+        if self._parked:
+            self._serve(self._parked)
+        if time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + _START_DELAY
+        if self._parked and _spare_memory() < 0:
+            self.drop("host memory ran short")
+        elif not self._parked and self._why_none in (None, _TOO_EARLY) and self._is_eligible(plan):
+            self._consider(plan, workers)
+
+    def _is_eligible(self, plan: Plan) -> bool:
+        """Only where every worker is sure to meet the probe before any of the user's code."""
+        launch, rendezvous = plan.job.launch, self._cluster.rendezvous
+        is_odd = launch.option("no_python") or launch.option("run_path")
+        is_agreed = rendezvous and not rendezvous.is_elastic and launch.endpoint and self._ports
+        is_known = launch.launcher.has_standby and (launch.nnodes[1] == 1 or bool(is_agreed))
+        return self._is_wanted and is_known and not (is_odd or os.environ.get("PYTHON_EXEC"))
+
+    @property
+    def _ports(self) -> tuple[int, ...]:
+        joined = self._cluster.arrival
+        has_two = isinstance(joined, JoinRequest) and len(joined.spare_ports) == 2
+        return joined.spare_ports if has_two and isinstance(joined, JoinRequest) else ()
+
+    def _consider(self, plan: Plan, workers: Workers) -> None:
+        ranks, now = workers.ranks, time.time()
+        self._why_none = _TOO_EARLY if any(worker.step for worker in ranks) else None
+        if not ranks or not all(w.step > 2 and now > w.updated_at + _START_DELAY for w in ranks):
+            return
+        if self._cold_launch_at is not None:
+            self._cold_seconds = max(worker.updated_at for worker in ranks) - self._cold_launch_at
+        for worker in ranks:
+            if worker.recipe:
+                self._recipes[worker.env.get("RANK", "")] = zlib.compress(worker.recipe.encode())
+                self._recorded_at, worker.recipe = worker.started, None
+        is_the_script = all(worker.program == plan.job.launch.program for worker in ranks)
+        if not is_the_script or len(self._recipes) != len(ranks):
+            self._why_none = "the launcher's workers are not the ones that train"
+        elif _spare_memory() < _MEMORY_FOR_EACH * (len(ranks) + 1):
+            self._why_none = "there was no host memory to spare"
+        else:
+            self._start(plan)
+
+    def _start(self, plan: Plan) -> None:
+        self._basis = launch, _ = self._basis_of(plan.job)
+        self._seed_of = plan.seed_of
+        if self._cluster.rendezvous and self._ports:
+            # The running attempt may itself have been a standby, on the other of the two.
+            launch = launch.with_port(self._ports[len(self._journal.summary.attempts) % 2])
+        elif launch.endpoint:
+            launch = launch.with_port(free_port())
+        env = plan.environment() | {protocol.STANDBY: "1"}
+        self._parked = LaunchedJob(launch.command, env, self._head_start.console)
+        self._started_at, self._ready_workers, self._why_none = time.monotonic(), 0, None
+        set_priority([psutil.Process(self._parked.tree.guard.pid)], background_policy())
+
+    def _basis_of(self, job: Job) -> tuple[Launch, dict[str, str | None]]:
+        """What is fixed once a launcher has started."""
+        variables = variables_of(job, Rewrite(job.edits), self._hardware.blocking_variable)
+        return with_launcher_changes(job), variables
+
+    def _serve(self, parked: LaunchedJob) -> None:
+        parked.tree.poll()
+        for received in parked.channel.messages() if parked.channel else ():
+            message = received.message
+            if isinstance(message, CannotPark):
+                return self.drop(message.reason)
+            if isinstance(message, Hello) and not self._greet(parked, received.peer, message):
+                return self.drop("its launcher started another program than before")
+            self._ready_workers += isinstance(message, Parked)
+            if isinstance(message, Parked) and self._is_ready:
+                self._journal.event("standby", pid=parked.tree.guard.pid)
+            parked.backlog.append(received)
+        if parked.tree.status is not None or parked.channel is None:
+            self.drop("its launcher ended")
+        return None
+
+    def _greet(self, parked: LaunchedJob, peer: Peer, hello: Hello) -> bool:
+        env, rank = hello.env, hello.env.get("RANK", "")
+        if is_launcher_program(hello.program) or not {protocol.STANDBY, "LOCAL_RANK"} <= env.keys():
+            parked.greeted.add(peer)
+            peer.send(Orders())
+        elif rank in self._recipes:
+            with suppress(psutil.Error):  # torchrun has given it a session of its own
+                set_priority([psutil.Process(peer.pid)], background_policy())
+            peer.send(Park(zlib.decompress(self._recipes[rank]).decode(), self._seed_of(hello)))
+        else:
+            return False
+        return True
+
+    @property
+    def _is_ready(self) -> bool:
+        return self._ready_workers == len(self._recipes)
+
+    @property
+    def _why_not_ready(self) -> str:
+        return (
+            f"it was not ready: after {time.monotonic() - self._started_at:.0f}s,"
+            f" {self._ready_workers} of its {len(self._recipes)} workers had imported their"
+            " libraries, since it gets only the CPU time that the job leaves"
+        )
+
+    def suits(self, job: Job) -> bool:
+        """Whether the parked attempt is what a cold start of this job would be."""
+        if self._parked and self._basis != self._basis_of(job):
+            self.drop("the remedy changes the launcher's options or variables")
+        if self._parked and self._head_start.inputs.were_read:
+            self.drop("the job has read from an input that they share")
+        if self._parked:
+            self._serve(self._parked)
+        if self._parked and not self._is_ready:
+            if self._cluster.rendezvous:  # its rendezvous may be waiting for a node without one
+                self.drop(self._why_not_ready)
+            else:
+                text = f"Waiting for the standby; {self._why_not_ready}."
+                self._journal.tell("standby_late", text)
+        if self._parked:
+            self._hurry(self._parked)
+        if self._parked and (changed := next(self._changed_files(), None)):
+            self.drop(f"{changed} has changed")
+        return self._parked is not None
+
+    def _hurry(self, parked: LaunchedJob) -> None:
+        """One that is still importing is ahead of a cold start, unless it takes as long as one."""
+        end = time.monotonic() + self._cold_seconds
+        while self._parked and parked.channel:
+            set_priority([psutil.Process(parked.tree.guard.pid), *parked.tree.processes()], None)
+            if self._is_ready:
+                return
+            select.select([parked.channel.fileno(), parked.tree.socket.fileno()], [], [], 0.1)
+            self._serve(parked)
+            if self._parked and (time.monotonic() > end or self._signals.first_ending):
+                self.drop(self._why_not_ready)
+
+    def _changed_files(self) -> Iterator[str]:
+        """Edited code may import other libraries, or set other variables before it does."""
+        recipe = json.loads(zlib.decompress(next(iter(self._recipes.values()))))
+        for file in (*recipe["own_files"], *(file for _, file, _ in recipe["modules"])):
+            try:
+                if os.stat(file).st_ctime > self._recorded_at:
+                    yield file
+            except OSError:
+                yield file
+        # A new file in one of the job's own folders may now shadow a library.
+        libraries = {name for name, _, _ in recipe["modules"] if "." not in name}
+        for folder in {os.path.dirname(file) for file in recipe["own_files"]}:
+            for name in libraries.intersection(n.removesuffix(".py") for n in os.listdir(folder)):
+                with suppress(OSError):
+                    if Path(folder, f"{name}.py").stat().st_ctime > self._recorded_at:
+                        yield f"{folder}/{name}.py"
+
+    def why_input_is_lost(self) -> str | None:
+        return self._head_start.inputs.why_lost() if self._has_launched else None
+
+    def launch(self, plan: Plan) -> LaunchedJob:
+        """The parked launch if there is one, or else a cold one."""
+        self._head_start.inputs.rewind()
+        self._has_launched = True
+        parked, why_none, self._parked, self._why_none = self._parked, self._why_none, None, None
+        if parked:
+            self._cold_launch_at = None
+            self._journal.event("standby_released")
+            return parked
+        self._recipes = {}
+        if why_none:
+            self._journal.tell("cold_start", f"Launching cold, without the standby: {why_none}.")
+        command, env, early = plan.launch.command, plan.environment(), self._head_start
+        launched = early.take(command, env) or LaunchedJob(command, env, early.console)
+        self._cold_launch_at = launched.started
+        return launched
+
+    def drop(self, reason: str | None = None) -> None:
+        parked, self._parked, self._why_none = self._parked, None, reason
+        if parked:
+            parked.close()
+            if reason:
+                self._journal.event("standby_dropped", reason=reason)
+
+
+def _spare_memory() -> int:
+    """What is free beyond a reserve for the job's own peaks, such as a save."""
+    total = min(psutil.virtual_memory().total, memory_limit() or 2**63)
+    return available_memory() - max(2 * _GIB, total // 4)
