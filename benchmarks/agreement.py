@@ -2,7 +2,7 @@
 
 The leader runs as in a job, with its helper process. The others share a few more processes,
 each with the real protocol and its own connections. One of them fails, and all go through the
-six rounds of a restart: cause, files read, checkpoint, ruling, moves and readiness.
+six rounds of a restart: cause, files read, checkpoint, decision, moves and readiness.
 
 torch asks DNS for the name of every connection, so run it where that costs nothing:
 unshare --net --map-root-user sh -c 'ip link set lo up && python benchmarks/agreement.py'
@@ -40,14 +40,14 @@ from mendrun.cluster.wire import SharedSettings
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.policy.ladders import Choice
 from mendrun.process.helper import Helper
-from mendrun.recovery.types import AttemptResult, Ruling
+from mendrun.recovery.types import AttemptResult, LeaderDecision
 
 PROCESSES = 2
 NO_SIGNALS = SimpleNamespace(ending=set(), first_ending=None, endings=0)
 ORIGIN = Diagnosis("crash", "A process died without a Python exception.", rank=1)
 ECHO = Diagnosis("network", "Connection closed by peer. " * 8, evidence=("x" * 300,), echo=True)
 SAVE = Candidate(20, (Piece("out/global_step20", "deepspeed", True, True),), finished=True)
-RULING = Ruling("rule crash-or-hang, for crash", Choice("crash-or-hang", 0))
+DECISION = LeaderDecision("rule crash-or-hang, for crash", Choice("crash-or-hang", 0))
 
 
 def join(port, nodes, number, kind):
@@ -73,10 +73,10 @@ def restart(members, origin=None):
     )
     agree(lambda _: FilesRead((os.urandom(6).hex(),)), merge_files_read)
     offers = agree(lambda _: CheckpointProposal(SAVE, wrote=(10, 20)), merge_proposals)
-    rulings = agree(lambda node: RULING if node.leads else Ruling(), itemgetter(0))
+    decisions = agree(lambda node: DECISION if node.leads else LeaderDecision(), itemgetter(0))
     agree(lambda _: messages.Barrier(), itemgetter(0))
     agree(lambda _: messages.Readiness(), messages.merge_readiness)
-    assert {account.diagnosis for account in accounts} == {ORIGIN} and set(rulings) == {RULING}
+    assert {account.diagnosis for account in accounts} == {ORIGIN} and set(decisions) == {DECISION}
     assert all(offer.best == SAVE for offer in offers) and all(node.has_enough for node in members)
     return stopped, time.time()
 

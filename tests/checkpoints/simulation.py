@@ -1,6 +1,6 @@
 """A job and its supervisor without processes: real files, a real ledger and the real readers.
 
-`Job` writes the ledger as probe/saves/ledger.py does. `Run` drives the tracker as the
+`Job` writes the ledger as probe/saves/ledger.py does. `Run` drives the manager as the
 supervisor's saves.py, join.py and execute.py do.
 """
 
@@ -17,7 +17,7 @@ from mendrun.checkpoints.collect import Timeline
 from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.restore import restore
 from mendrun.checkpoints.verifying.verify import verify
 from mendrun.job.spellings import Vocabulary
@@ -91,48 +91,48 @@ class Run:
         self.ledger, self.warnings, self.moves = self.folder / "ledger", [], []
         self.ledger.touch()
         self._verifier, self._ranks, self._pids = verifier, ranks, itertools.count(100)
-        self.tracker = self._new_tracker()
+        self.manager = self._new_manager()
         self.launch()
 
-    def _new_tracker(self):
+    def _new_manager(self):
         ledger, store = Ledger(self.ledger), HoldStore(self.folder)
         layout = Layout(_spellings(), ledger)
         layout.output_folders.add(self.out)
-        return CheckpointTracker(ledger, layout, store, self._verifier(), self.warnings.append)
+        return CheckpointManager(ledger, layout, store, self._verifier(), self.warnings.append)
 
     def launch(self, step=0):
         self.job = Job(self, step, [next(self._pids) for _ in range(self._ranks)])
-        self.tracker.begin_attempt(Timeline({0: step}, first_step_at=next(_seconds)))
+        self.manager.begin_attempt(Timeline({0: step}, first_step_at=next(_seconds)))
         self.store()
 
     def store(self):
-        text = state_text(StoredJob(), RunState(), self.tracker.state)
+        text = state_text(StoredJob(), RunState(), self.manager.state)
         (self.folder / "state.json").write_text(text)
 
     def wait(self, check, _=None):
-        while isinstance(self.tracker.verifier, InlineVerifier) and not check.done():
-            self.tracker.verifier.read_next()
+        while isinstance(self.manager.verifier, InlineVerifier) and not check.done():
+            self.manager.verifier.read_next()
         return check.result()
 
     def _read_ledger(self):
-        collector = self.tracker.collector
+        collector = self.manager.collector
         collector.trainers, collector.position = set(self.job.pids), (0, self.job.step)
-        self.tracker.read_ledger()
+        self.manager.read_ledger()
 
     def save_finished(self, pid):
         self._read_ledger()
-        self.tracker.finished_writing(pid)
+        self.manager.finished_writing(pid)
 
     def poll(self):
         self._read_ledger()
-        self.tracker.make_room()
-        if self.tracker.advance(lambda save: self.job.step > save.step, self.job.trouble_since):
+        self.manager.make_room()
+        if self.manager.advance(lambda save: self.job.step > save.step, self.job.trouble_since):
             self.store()
 
     def catch_up(self):
         """Poll once the verifier has read everything."""
         self.poll()
-        for pending in self.tracker.pending.values():
+        for pending in self.manager.pending.values():
             for check in (pending.checks or {}).values():
                 self.wait(check)
         self.poll()
@@ -141,28 +141,28 @@ class Run:
         """Returns the kept files that the attempt changed."""
         self._read_ledger()
         for pid in self.job.pids:
-            self.tracker.finished_writing(pid, died=True)
-        kept = dict(self.tracker.kept.settle())
+            self.manager.finished_writing(pid, died=True)
+        kept = dict(self.manager.kept.take_changed())
         self.store()
         return kept
 
     def rerun(self):
         """After `kill -9`, a new mendrun has only what is on the disk."""
-        self.tracker.close()
-        self.tracker = self._new_tracker()
-        self.tracker.continue_from(read_state(self.folder / "state.json")[2])
-        close_saves(self.tracker, self.wait)
-        forget_deleted(self.tracker)
+        self.manager.close()
+        self.manager = self._new_manager()
+        self.manager.continue_from(read_state(self.folder / "state.json")[2])
+        close_saves(self.manager, self.wait)
+        forget_deleted(self.manager)
 
     def roll_back(self, before=None, rescue=None):
         """Choose and restore a save, and launch the job again from it."""
-        close_saves(self.tracker, self.wait)
-        choice = choose(self.tracker, before, self.wait)
+        close_saves(self.manager, self.wait)
+        choice = choose(self.manager, before, self.wait)
         choice.rescue = rescue
-        self.moves = list(restore(self.tracker, choice))
-        self.tracker.kept.keep()
+        self.moves = list(restore(self.manager, choice))
+        self.manager.kept.keep()
         if choice.good is None:
-            self.tracker.start_over()
+            self.manager.start_over()
         self.launch(choice.good.step if choice.good else 0)
         return choice.good
 
@@ -173,8 +173,8 @@ class Run:
     def stop(self):
         """The job dies, and is not launched again."""
         self.job_died()
-        close_saves(self.tracker, self.wait)
-        self.moves = list(restore(self.tracker, choose(self.tracker, None, self.wait), False))
+        close_saves(self.manager, self.wait)
+        self.moves = list(restore(self.manager, choose(self.manager, None, self.wait), False))
         self.store()
 
     def names(self):
@@ -226,7 +226,7 @@ class Job:
         if is_tensors and self.updates and not self.background:
             self._writers.add(self.pids[self.rank])
         if path.exists() and os.path.exists(
-            protocol.held_marker(str(self.run.tracker.store.markers), path.stat())
+            protocol.held_marker(str(self.run.manager.store.markers), path.stat())
         ):
             path.unlink()  # the probe gives a held file a new inode
         self._record(action or ("tensors" if is_tensors else "write"), path)

@@ -12,9 +12,9 @@ TORN = tensors(30)[:-4]
 
 def fail_to_load(run, file, given=()):
     """As supervisor/damaged_file.py does. Returns whether it counts as a checkpoint."""
-    part = run.tracker.layout.part_around(file)
-    part.verdict = run.wait(run.tracker.verify(part))
-    return adopt_failed_resume(run.tracker, part, list(given), run.wait)
+    part = run.manager.layout.part_around(file)
+    part.verdict = run.wait(run.manager.verify(part))
+    return adopt_failed_resume(run.manager, part, list(given), run.wait)
 
 
 @pytest.mark.parametrize("name", ["ckpt_{}.pt", "step_{}/model.pt"])
@@ -54,7 +54,7 @@ def test_another_seeds_checkpoint_is_no_predecessor(run):
 
 
 def declare(run, since):
-    adopt_declared(run.tracker, run.out, since)
+    adopt_declared(run.manager, run.out, since)
     return run.roll_back()
 
 

@@ -20,7 +20,7 @@ from mendrun.process.helper import Helper
 def run(tmp_path):
     run = Run(tmp_path, verifier=lambda: Verifier(Helper))
     yield run
-    run.tracker.close()
+    run.manager.close()
 
 
 def leave_free(monkeypatch, size):
@@ -103,7 +103,7 @@ def test_a_save_that_was_put_back_is_ours_only_until_somebody_replaces_it(run):
 def test_a_save_that_the_user_renamed_is_not_reached_through_the_one_put_back(run):
     mine = run.job.save(10, "last.pt").rename(run.out / "mine.pt")
     assert run.fail().step == 10
-    run.tracker.release_all()
+    run.manager.release_all()
     run.job.save(20, "last.pt")
     assert mine.read_bytes() == tensors(10) and list(run.stored("held")) == ["last.pt"]
 
@@ -192,7 +192,7 @@ def test_a_save_that_is_written_in_the_background_is_held_once_it_is_whole(run):
     run.catch_up()
     assert list(run.stored("held")) == ["ckpt_10.pt"]
     put(path, tensors(20))
-    run.tracker.recheck()
+    run.manager.recheck()
     run.catch_up()
     assert list(run.stored("held")) == ["ckpt_20.pt"] and run.fail().step == 20
 
@@ -210,18 +210,18 @@ def test_nothing_is_made_outside_the_folders_that_were_given(
     run.job.save(20, name.replace("10", "20"), math.nan)
     assert run.fail().step == 10 and list(home.glob("set-aside/*/*"))
     for is_shared in (False, True):
-        run.tracker.store.rescue_folder(run.out, "ab", is_shared)
+        run.manager.store.rescue_folder(run.out, "ab", is_shared)
     assert os.listdir(tmp_path) == ["out"]
 
 
 def test_an_output_folder_that_is_a_checkpoint_keeps_its_copies_inside(tmp_path, monkeypatch):
     monkeypatch.setattr("mendrun.checkpoints.hold._is_one_mount", lambda *_: False)
     run = Run(tmp_path)
-    run.tracker.layout.output_folders.clear()
+    run.manager.layout.output_folders.clear()
     run.job.save(10, "adapter_model.safetensors", then=lambda: write_config(run.job))
-    assert run.tracker.saves[-1].main.path == run.out
+    assert run.manager.saves[-1].main.path == run.out
     assert sorted(os.listdir(tmp_path)) == ["out", "run"] and ".mendrun-kept" in run.names()
-    run.tracker.release_all()
+    run.manager.release_all()
     assert ".mendrun-kept" not in run.names()
 
 
@@ -285,7 +285,7 @@ def test_a_held_save_is_let_go_when_the_disk_fills_between_saves(run, monkeypatc
     run.job.save(10)
     leave_free(monkeypatch, len(tensors(10)))
     run.poll()
-    assert not run.stored("held") and not os.listdir(run.tracker.store.markers)
+    assert not run.stored("held") and not os.listdir(run.manager.store.markers)
     monkeypatch.undo()
     run.job.save(20)
     assert list(run.stored("held")) == ["step_20"]
@@ -333,7 +333,7 @@ def test_nothing_is_kept_on_a_full_disk(run, monkeypatch):
 def test_a_job_that_starts_over_does_not_destroy_its_saves(run):
     path = run.job.save(10, "last.pt")
     run.job_died()
-    run.tracker.start_over()
+    run.manager.start_over()
     run.launch()
     run.job.save(5, "last.pt")
     assert run.job_died()[path].read_bytes() == tensors(10)

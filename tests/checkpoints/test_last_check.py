@@ -19,8 +19,8 @@ FORMATS = {"torch": saved({"step": 1}), "safetensors": tensors(1), "pickle": pic
 
 def unusable(run):
     run.poll()
-    close_saves(run.tracker, run.wait)
-    return sorted(str(path.relative_to(run.out)) for path in unusable_files(run.tracker, run.wait))
+    close_saves(run.manager, run.wait)
+    return sorted(str(path.relative_to(run.out)) for path in unusable_files(run.manager, run.wait))
 
 
 @pytest.mark.parametrize("data", FORMATS.values(), ids=FORMATS)

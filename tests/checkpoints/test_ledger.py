@@ -24,7 +24,7 @@ def test_a_file_is_ours_only_if_its_write_was_seen(run):
 
 
 def test_a_sealed_file_that_changes_with_no_entry_is_a_strangers(run):
-    path, ledger = run.job.write("last.pt", b"1"), run.tracker.ledger
+    path, ledger = run.job.write("last.pt", b"1"), run.manager.ledger
     run.poll()
     ledger.seal(path, stamp_of_file(path))
     put(path, b"2")

@@ -105,7 +105,7 @@ class History:
 
     def poll(self):
         self.note("poll")
-        verifier = self.run.tracker.verifier
+        verifier = self.run.manager.verifier
         while verifier.queue and self.chance(0.8):
             verifier.read_next()
         self.run.poll()

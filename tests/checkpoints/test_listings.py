@@ -46,7 +46,7 @@ def test_a_search_finds_only_the_jobs_own_files(tmp_path, monkeypatch, run_folde
     run.job.save(10, "ckpt_10.pt")
     run.job.save(20, "ckpt_20.pt", math.nan)
     run.fail()
-    rescue = run.tracker.store.rescue_folder(run.out, "7aa9d357", False)
+    rescue = run.manager.store.rescue_folder(run.out, "7aa9d357", False)
     put(rescue / "model.pt", tensors(1))
     put(run.out / "data/held/features/0.pt", tensors(1))
     assert len(list(run.out.rglob("*.pt"))) == 5

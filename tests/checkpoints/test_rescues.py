@@ -6,7 +6,7 @@ from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import part_at
 from mendrun.checkpoints.ledger import Ledger
 from mendrun.checkpoints.rescue_folders import Rescues, move_home
-from mendrun.checkpoints.save import Part, Rescue, Save
+from mendrun.checkpoints.save import Part, RescueDetails, Save
 from mendrun.checkpoints.verdict import State, Verdict
 
 SOUND = Verdict(State.SOUND, has_weights=True, has_optimizer=True)
@@ -25,7 +25,9 @@ def rescue(rescues, root, step):
     (folder / f"checkpoint-{step}/weights.pt").write_text("rescued")
     part = part_at(folder / f"checkpoint-{step}")
     part.verdict, home = SOUND, root / f"out/checkpoint-{step}"
-    save = Save(step, [part.path / "weights.pt"], parts=[part], rescue=Rescue(str(home), "", ""))
+    save = Save(
+        step, [part.path / "weights.pt"], parts=[part], rescue=RescueDetails(str(home), "", "")
+    )
     rescues.saves.append(save)
     rescues.folders.append(folder)
     return save

@@ -186,21 +186,21 @@ def test_what_the_user_did_to_a_side_file_stays(run, theirs, is_rerun):
 
 
 def test_a_save_whose_ema_is_lost_is_not_chosen(run):
-    run.tracker.holding = False
+    run.manager.holding = False
     for step, value in ((10, 10), (20, math.nan)):
         write(run, step, {f"ckpt_{step}.pt": tensors(value), "ema.pt": weights(value)})
     assert run.fail() is None and read(run, "ema.pt") is None
 
 
 def test_a_later_best_that_cannot_be_taken_back_stays(run):
-    run.tracker.holding = False
+    run.manager.holding = False
     write(run, 10, both(10, "best.pt"))
     write(run, 15, {"best.pt": weights(15)})
     assert run.fail().step == 10 and read(run, "best.pt") == weights(15)
 
 
 def test_an_output_folder_may_be_called_ema(run):
-    run.tracker.layout.output_folders.add(run.out / "ema")
+    run.manager.layout.output_folders.add(run.out / "ema")
     write(run, 10, {"ema/last.pt": tensors(10)})
     assert run.fail().step == 10
 

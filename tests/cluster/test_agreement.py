@@ -138,8 +138,8 @@ def training(arguments=""):
 def test_a_path_from_the_store_must_lie_in_the_job_s_folders(tmp_path, monkeypatch, path, accepted):
     monkeypatch.chdir(tmp_path)
     job = training("--output_dir /scratch/job")
-    tracker = SimpleNamespace(layout=SimpleNamespace(output_folders=set()), saves=[])
-    services = SimpleNamespace(policy=POLICY, tracker=tracker)
+    checkpoints = SimpleNamespace(layout=SimpleNamespace(output_folders=set()), saves=[])
+    services = SimpleNamespace(policy=POLICY, checkpoints=checkpoints)
     note_output_folders(job, services)
     folders = job_folders(job, services)
     assert (outside_job(Candidate(20, (Piece(path),)), folders, "node 1") is None) == accepted

@@ -68,7 +68,7 @@ def test_a_good_save_concludes_only_a_start_that_it_lies_beyond():
 def test_or_at_the_end_of_the_attempt():
     run, worker = relaunched()
     load(run, worker)
-    run.actions += run.monitor.check.settle()
+    run.actions += run.monitor.check.on_attempt_end()
     assert kind(run) == "full"
 
 
@@ -76,14 +76,14 @@ def test_or_at_the_end_of_the_attempt():
 def test_without_its_optimizer_it_is_weights_only(optimizer):
     run, worker = relaunched()
     load(run, worker, WEIGHTS._replace(**optimizer))
-    run.actions += run.monitor.check.settle()
+    run.actions += run.monitor.check.on_attempt_end()
     assert run.confirmed == ["Confirmed: resumed at step 20 (weights-only)."] and run.replies
 
 
 def test_without_a_fingerprint_it_goes_on_unconfirmed():
     run, worker = relaunched(save(fingerprints={}))
     load(run, worker)
-    run.actions += run.monitor.check.settle()
+    run.actions += run.monitor.check.on_attempt_end()
     assert (run.alarm, run.confirmed, kind(run)) == (None, [], None)
     assert "not confirmed" in run.warnings
 
@@ -177,7 +177,7 @@ def test_an_earlier_fold_may_train_again_before_the_saved_one_resumes():
     run.train(worker, [1.0] * 40, rate=0.1)
     assert run.of(Resumed) == []
     load(run, worker, model=1)
-    run.actions += run.monitor.check.settle()
+    run.actions += run.monitor.check.on_attempt_end()
     assert (run.alarm, kind(run), run.workers.position) == (None, "full", (1, 20))
 
 
@@ -202,7 +202,7 @@ def test_a_rank_that_loads_no_optimizer_makes_it_weights_only():
     run, first = relaunched()
     load(run, first)
     load(run, run.start(1), WEIGHTS._replace(has_state=False, updates=0))
-    run.actions += run.monitor.check.settle()
+    run.actions += run.monitor.check.on_attempt_end()
     assert kind(run) == "weights-only" and "rank 1 did not load" in run.of(Exactness)[-1].text
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mendrun.checkpoints.collect import Timeline
-from mendrun.checkpoints.manager import TrackerState
+from mendrun.checkpoints.manager import StoredCheckpoints
 from mendrun.checkpoints.save import Baseline, Part, Save
 from mendrun.checkpoints.trainings import Trainings
 from mendrun.checkpoints.verdict import State, Verdict
@@ -47,7 +47,7 @@ SAVE = Save(
     counters={"step": 20},
     baseline=Baseline(rate=math.nan, is_known=True),
 )
-TRACKED = TrackerState([SAVE], 512, Timeline({1: 20}, 1.5, 2.0, [7]), {"/out/last.pt": None})
+TRACKED = StoredCheckpoints([SAVE], 512, Timeline({1: 20}, 1.5, 2.0, [7]), {"/out/last.pt": None})
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_every_field_is_stored_or_left_out_on_purpose(kind):
 
 
 def test_the_parts_that_share_the_top_level_share_no_key():
-    keys = [key for kind in (StoredJob, RunState, TrackerState) for key in KEYS[kind].split()]
+    keys = [key for kind in (StoredJob, RunState, StoredCheckpoints) for key in KEYS[kind].split()]
     assert len({"format", *keys}) == len(keys) + 1
 
 
@@ -109,7 +109,7 @@ def test_a_round_trip_keeps_every_value_and_type_with_inf_and_nan(read):
 
 
 def test_only_recent_and_held_saves_are_stored(read):
-    tracked = TrackerState([SAVE, *(Save(step) for step in range(21, 41))])
+    tracked = StoredCheckpoints([SAVE, *(Save(step) for step in range(21, 41))])
     saves = read(state_text(JOB, STATE, tracked))[2].saves
     assert [save.step for save in saves] == [20, *range(33, 41)]
 

@@ -32,11 +32,11 @@ class Run:
         self.policy, self.machine = policy(*settings), machine
         self.job, self.state = job, RunState(**state)
 
-    def answer(self, result, checkpoints=SAVED, ruling=None):
+    def answer(self, result, checkpoints=SAVED, leader=None):
         job = replace(self.job, changes=(), investigation=None)
         if (workers := job.remedies.live.loader_workers) is not None:  # as the probe would report
             job = replace(job, observed=replace(job.observed, loader_workers=workers))
-        decision = decide(self.policy, job, result, checkpoints, self.state, self.machine, ruling)
+        decision = decide(self.policy, job, result, checkpoints, self.state, self.machine, leader)
         if isinstance(decision, Restart):
             self.job, self.state = decision.job, decision.state
         return decision

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import Part, Save, series, shape, stamp_of_file
 from mendrun.checkpoints.side_files import kind_of
 from mendrun.checkpoints.verdict import State, Verdict
@@ -32,37 +32,37 @@ class CheckpointChoice:
     rescue: Save | None = field(default=None, kw_only=True)
 
 
-def close_saves(tracker: CheckpointTracker, wait: Wait) -> list[Save]:
+def close_saves(manager: CheckpointManager, wait: Wait) -> list[Save]:
     """The job has ended, so whatever it was writing is as complete as it will get."""
-    tracker.read_ledger()
-    tracker.recheck()
-    for save, check in list(tracker.rescues.checks.items()):
+    manager.read_ledger()
+    manager.recheck()
+    for save, check in list(manager.rescues.checks.items()):
         wait(check, save.main.path)
-        tracker.rescues.settle(save)
-    unwritten = [save for save in tracker.saves if not tracker.collector.tensors.get(save)]
-    tracker.forget([save for save in unwritten if not (save.parts or save in tracker.pending)])
-    closed = sorted(tracker.pending, key=tracker.saves.index)
+        manager.rescues.take_verdict(save)
+    unwritten = [save for save in manager.saves if not manager.collector.tensors.get(save)]
+    manager.forget([save for save in unwritten if not (save.parts or save in manager.pending)])
+    closed = sorted(manager.pending, key=manager.saves.index)
     for save in closed:
-        pending = tracker.pending[save]
+        pending = manager.pending[save]
         checks = pending.checks
         is_steady = save.parts and all(
-            p.is_steady for p in (save.main, *tracker.sides.parts_of(save))
+            p.is_steady for p in (save.main, *manager.sides.parts_of(save))
         )
         if checks is None or (save.in_background and not is_steady):
-            tracker.reopen(save)
-            checks = tracker.check(pending)
+            manager.reopen(save)
+            checks = manager.check(pending)
         for part, check in checks.items():
             wait(check, part.path)
-        tracker.settle(pending)
-        earlier = _earlier_in_series(save, tracker.saves)
+        manager.take_verdicts(pending)
+        earlier = _earlier_in_series(save, manager.saves)
         is_cut_short = pending.is_cut_short or bool(pending.writers)
         save.finished |= not is_cut_short and all(save.writers >= e.writers for e in earlier[-2:])
         save.lacks = "" if save.finished else _missing_file(save, earlier[-2:])
         if not (save.finished or save.lacks):
-            save.lacks = _missing_side_file(tracker, save, earlier)
+            save.lacks = _missing_side_file(manager, save, earlier)
         if is_cut_short and not save.finished:
-            _doubt_first_save(tracker, save, earlier)
-        if is_cut_short and not save.finished and _has_temporary_name(tracker, save):
+            _doubt_first_save(manager, save, earlier)
+        if is_cut_short and not save.finished and _has_temporary_name(manager, save):
             save.lacks = "it was given its name"
     return [save for save in closed if save.holds_state]
 
@@ -74,11 +74,11 @@ def _earlier_in_series(save: Save, saves: list[Save]) -> list[Save]:
     return [other for other in same if other.finished] or same
 
 
-def _has_temporary_name(tracker: CheckpointTracker, save: Save) -> bool:
+def _has_temporary_name(manager: CheckpointManager, save: Save) -> bool:
     """Whether earlier saves were written under such a name, and then renamed."""
-    others = [other for other in tracker.saves if other is not save and not other.lacks]
+    others = [other for other in manager.saves if other is not save and not other.lacks]
     earlier = [part.path for other in others for part in other.essential]
-    temporary = {series(tracker.ledger.former_name(path)) for path in earlier}
+    temporary = {series(manager.ledger.former_name(path)) for path in earlier}
     temporary -= set(map(series, earlier))
     return any(series(part.path) in temporary for part in save.essential)
 
@@ -95,10 +95,10 @@ def _missing_file(save: Save, earlier: list[Save]) -> str:
     return next(iter((counts[0] & counts[-1]) - written), "")
 
 
-def _missing_side_file(tracker: CheckpointTracker, save: Save, earlier: list[Save]) -> str:
+def _missing_side_file(manager: CheckpointManager, save: Save, earlier: list[Save]) -> str:
     """For a save whose writer was killed: a side file that came with every save since its first."""
     written = set(map(kind_of, save.files))
-    missing = _regular_kinds(tracker, earlier) - written
+    missing = _regular_kinds(manager, earlier) - written
     if not missing:
         return ""
     # One that the job has gone past, in the order of its last save, was left out on purpose.
@@ -106,9 +106,9 @@ def _missing_side_file(tracker: CheckpointTracker, save: Save, earlier: list[Sav
     return next((shape(file) for file in rest if kind_of(file) in missing), "")
 
 
-def _regular_kinds(tracker: CheckpointTracker, saves: list[Save]) -> set[str]:
+def _regular_kinds(manager: CheckpointManager, saves: list[Save]) -> set[str]:
     """Those of side files that no save of these has left out, once it had begun to be written."""
-    known = tracker.sides.kinds()
+    known = manager.sides.kinds()
     seen: set[str] = set()
     skipped: set[str] = set()
     for save in saves:
@@ -118,13 +118,13 @@ def _regular_kinds(tracker: CheckpointTracker, saves: list[Save]) -> set[str]:
     return seen - skipped
 
 
-def _doubt_first_save(tracker: CheckpointTracker, save: Save, earlier: list[Save]) -> None:
+def _doubt_first_save(manager: CheckpointManager, save: Save, earlier: list[Save]) -> None:
     """With nothing to compare it with, only a whole state is trusted from a killed writer."""
     is_vouched_for = any(not other.may_lack_files or other.resumed_well for other in earlier)
     save.may_lack_files = not (is_vouched_for or save.verdict.format in _ONE_CALL_FORMATS)
     if not (save.may_lack_files and save.is_sound) or save.verdict.lacks:
         return
-    others = [s for s in tracker.saves if s is not save and s.model == save.model and s.is_sound]
+    others = [s for s in manager.saves if s is not save and s.model == save.model and s.is_sound]
     has_weights = any(part.verdict and part.verdict.has_weights for part in save.parts)
     # Beside a fuller save, it is an export of the weights, and is not chosen.
     is_export = not save.has_optimizer and any(other.has_optimizer for other in others)
@@ -137,9 +137,9 @@ def _needed_shapes(save: Save) -> list[str]:
     return [shape(file) for file in files if has_tensor_suffix(file.name) or file.suffix == ".json"]
 
 
-def forget_deleted(tracker: CheckpointTracker) -> None:
+def forget_deleted(manager: CheckpointManager) -> None:
     """Before a rerun: what the user has deleted meanwhile must not come back."""
-    ledger = tracker.ledger
+    ledger = manager.ledger
 
     def is_deleted(save: Save) -> bool:
         files = [part.path / name for part in save.essential for name in part.stamp]
@@ -148,24 +148,24 @@ def forget_deleted(tracker: CheckpointTracker) -> None:
         home = next(each for each in save.main.path.parents if not ledger.was_removed_by_job(each))
         return not (is_rotated and home.exists())
 
-    settled = [save for save in tracker.saves if save.parts and save not in tracker.pending]
-    outputs = [save.rescue.output for save in tracker.rescues.saves if save.rescue]
+    settled = [save for save in manager.saves if save.parts and save not in manager.pending]
+    outputs = [save.rescue.output for save in manager.rescues.saves if save.rescue]
     if any(map(is_deleted, settled)) or not all(map(os.path.isdir, outputs)):
-        tracker.forget([s for s in settled if not all(part.in_place for part in s.essential)])
-        tracker.rescues.keep_only([])
+        manager.forget([s for s in settled if not all(part.in_place for part in s.essential)])
+        manager.rescues.keep_only([])
 
 
 def choose(
-    tracker: CheckpointTracker, before: int | None, wait: Wait, skip: Container[int] = ()
+    manager: CheckpointManager, before: int | None, wait: Wait, skip: Container[int] = ()
 ) -> CheckpointChoice:
     """`before` is the first step that went wrong, after a failure of the numbers."""
     choice = CheckpointChoice()
-    saves = [save for save in tracker.saves if save.step not in skip and _has_files_left(save)]
-    model = tracker.collector.position[0]
-    any_optimizer = any(save.has_optimizer and _can_restore(tracker, save) for save in saves)
+    saves = [save for save in manager.saves if save.step not in skip and _has_files_left(save)]
+    model = manager.collector.position[0]
+    any_optimizer = any(save.has_optimizer and _can_restore(manager, save) for save in saves)
     fallbacks: list[Save] = []
     for save in reversed(saves):
-        read_unread(tracker, save, wait)
+        read_unread(manager, save, wait)
         if not (save.step or save.files):  # its write was not seen, so only it can say
             save.step = save.verdict.step or 0
         is_late = before is not None and save.step >= before and save.model == model
@@ -174,7 +174,7 @@ def choose(
             choice.rejected.append((save, save.refused or save.verdict.reason))
         elif save.is_sound and is_late and save.main.is_named_state:
             choice.rejected.append((save, "it was saved after the training had gone wrong"))
-        elif not _can_restore(tracker, save):
+        elif not _can_restore(manager, save):
             continue
         elif save.is_sound and save.main.is_named_state and save.has_optimizer >= any_optimizer:
             choice.good = save
@@ -183,20 +183,20 @@ def choose(
             fallbacks.append(save)
     fallback = max(fallbacks, key=lambda save: save.main.is_named_state, default=None)
     choice.good = choice.good or fallback
-    read_parts(tracker, [version.part for version in tracker.sides.versions], wait)
+    read_parts(manager, [version.part for version in manager.sides.versions], wait)
     return choice
 
 
-def read_unread(tracker: CheckpointTracker, save: Save, wait: Wait) -> None:
-    if read_parts(tracker, tracker.parts_with_sides(save), wait):
-        tracker.judge_side_files(save)
+def read_unread(manager: CheckpointManager, save: Save, wait: Wait) -> None:
+    if read_parts(manager, manager.parts_with_sides(save), wait):
+        manager.judge_side_files(save)
 
 
-def read_parts(tracker: CheckpointTracker, parts: list[Part], wait: Wait) -> bool:
+def read_parts(manager: CheckpointManager, parts: list[Part], wait: Wait) -> bool:
     """Get the verdicts that are still missing. Returns whether any was."""
     unread = [p for p in parts if p.verdict is None and not p.is_companion and p.is_steady]
     for part in unread:
-        part.verdict = wait(tracker.verify(part), part.path)
+        part.verdict = wait(manager.verify(part), part.path)
     return bool(unread)
 
 
@@ -211,7 +211,7 @@ def _has_files_left(save: Save) -> bool:
     return save.available or any(stamp_of_file(file) == stamp for file, stamp in files)
 
 
-def _can_restore(tracker: CheckpointTracker, save: Save) -> bool:
+def _can_restore(manager: CheckpointManager, save: Save) -> bool:
     """Whether its own bytes are still there, and no stranger's file has taken their place."""
     for part in save.essential:
         if part.in_place:
@@ -220,21 +220,21 @@ def _can_restore(tracker: CheckpointTracker, save: Save) -> bool:
             return False
         for name in part.stamp.keys() - part.unseen:
             now = stamp_of_file(part.path / name)
-            if now not in (None, part.stamp[name]) and not tracker.owns(part.path / name):
+            if now not in (None, part.stamp[name]) and not manager.owns(part.path / name):
                 return False
-    return bool(save.parts) and not _has_lost_side_file(tracker, save)
+    return bool(save.parts) and not _has_lost_side_file(manager, save)
 
 
-def _has_lost_side_file(tracker: CheckpointTracker, save: Save) -> bool:
+def _has_lost_side_file(manager: CheckpointManager, save: Save) -> bool:
     """Whether the job has written over a file that comes with every save, and no copy is held."""
-    later = tracker.saves[tracker.saves.index(save) + 1 :]
+    later = manager.saves[manager.saves.index(save) + 1 :]
     rewritten = {file for other in later for file in other.files}.intersection(save.files)
-    kept = [part for part in tracker.parts_with_sides(save) if part.is_steady]
+    kept = [part for part in manager.parts_with_sides(save) if part.is_steady]
     lost = rewritten - {part.path for part in kept}
     if not lost:
         return False
-    own = [*_earlier_in_series(save, tracker.saves), save]
+    own = [*_earlier_in_series(save, manager.saves), save]
     # One that is also written between saves is a best.pt, which the training does not build on.
     alone = {kind_of(file) for other in later if not other.parts for file in other.files}
-    regular = _regular_kinds(tracker, sorted(own, key=tracker.saves.index)) - alone
+    regular = _regular_kinds(manager, sorted(own, key=manager.saves.index)) - alone
     return not regular.isdisjoint(map(kind_of, lost))

@@ -40,7 +40,7 @@ class _Batch:
 
 
 class SaveCollector:
-    """Appends to the tracker's list of saves, and calls back whenever one gains a file."""
+    """Appends to the manager's list of saves, and calls back whenever one gains a file."""
 
     def __init__(self, saves: list[Save], grew: Callable[[Save, int | None], None]) -> None:
         self._saves, self._grew = saves, grew

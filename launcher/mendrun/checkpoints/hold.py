@@ -32,7 +32,7 @@ class HoldStore:
         self._run_folder = run_folder
         self._links: Counter[str] = Counter()  # to each marked inode
         self._rejected: set[Path] = set()
-        # The job's folder that a checkpoint lies in. The tracker knows it better.
+        # The job's folder that a checkpoint lies in. The manager knows it better.
         self.folder_around: Callable[[Path], Path] = lambda path: path.parent
 
     def hold(self, part: Part, purpose: str = "held", source: Path | None = None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mendrun.checkpoints.choose import Wait
 from mendrun.checkpoints.layout import part_at
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import Part, Save, series
 from mendrun.checkpoints.verdict import State
 from mendrun.probe.protocol import has_tensor_suffix
@@ -18,7 +18,7 @@ _DEPTH = 3
 
 
 def adopt_failed_resume(
-    tracker: CheckpointTracker, damaged: Part, given: list[Path], wait: Wait
+    manager: CheckpointManager, damaged: Part, given: list[Path], wait: Wait
 ) -> bool:
     """If the job tried to resume from it, it and its predecessors become candidates.
 
@@ -27,19 +27,19 @@ def adopt_failed_resume(
     """
     folder = damaged.path.parent
     is_given = any(path in (damaged.path, folder) or damaged.path in path.parents for path in given)
-    is_output = folder in tracker.layout.output_folders or tracker.ledger.folder(folder) is not None
+    is_output = folder in manager.layout.output_folders or manager.ledger.folder(folder) is not None
     if not (is_given or is_output):
         return False
     earlier = [part_at(path) for path in _predecessors(damaged.path)]
     for part in earlier[: -_MOST_SIBLINGS - 1 : -1]:
-        part.verdict = wait(tracker.verify(part), part.path)
+        part.verdict = wait(manager.verify(part), part.path)
         if part.verdict.state is State.SOUND:
             break
     has_optimizer = any(part.verdict and part.verdict.has_optimizer for part in earlier)
     if is_given or has_optimizer:
-        known = {part.path for save in tracker.saves for part in save.parts}
-        tracker.saves[:0] = [Save(0, parts=[p], ours=False) for p in earlier if p.path not in known]
-        tracker.saves.append(Save(0, parts=[damaged], ours=False))
+        known = {part.path for save in manager.saves for part in save.parts}
+        manager.saves[:0] = [Save(0, parts=[p], ours=False) for p in earlier if p.path not in known]
+        manager.saves.append(Save(0, parts=[damaged], ours=False))
     return is_given or has_optimizer
 
 
@@ -55,17 +55,17 @@ def _predecessors(path: Path) -> list[Path]:
     return []
 
 
-def adopt_declared(tracker: CheckpointTracker, folder: Path, since: float) -> None:
+def adopt_declared(manager: CheckpointManager, folder: Path, since: float) -> None:
     """Where writes cannot be seen, `checkpoints.dir` says what is the job's."""
-    files = [file for file in _written_since(folder, since, _DEPTH) if not tracker.save_at(file)]
-    parts = {part.path: part for part in map(tracker.layout.part_around, files)}
-    wanted = [part for part in parts.values() if not tracker.layout.is_side_file(part.path)]
+    files = [file for file in _written_since(folder, since, _DEPTH) if not manager.save_at(file)]
+    parts = {part.path: part for part in map(manager.layout.part_around, files)}
+    wanted = [part for part in parts.values() if not manager.layout.is_side_file(part.path)]
     for part in sorted(wanted, key=lambda part: max(time for _, time in part.stamp.values())):
-        tracker.saves.append(Save(0, began=since, parts=[part], took_state=False))
+        manager.saves.append(Save(0, began=since, parts=[part], took_state=False))
         for name, stamp in part.stamp.items():
-            tracker.ledger.seal(part.path / name, stamp)
+            manager.ledger.seal(part.path / name, stamp)
     kinds = [series(part.path) for part in wanted]
-    for save in tracker.saves[len(tracker.saves) - len(wanted) :]:
+    for save in manager.saves[len(manager.saves) - len(wanted) :]:
         save.took_state = kinds.count(series(save.main.path)) > 1  # so a torn one is set aside
 
 

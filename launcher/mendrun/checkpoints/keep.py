@@ -59,7 +59,7 @@ class KeptFiles:
         """Such as an ema.pt in a checkpoint that the job has rotated away."""
         return str(path) in self._side_files and self._ledger.was_removed_by_job(path.parent)
 
-    def settle(self) -> Iterator[tuple[Path, Path]]:
+    def take_changed(self) -> Iterator[tuple[Path, Path]]:
         """After the attempt: each file that the job did change, and where its old version is."""
         linked, self._linked, copied, self._copied = self._linked, [], self._copied, {}
         for part in linked:

@@ -34,7 +34,7 @@ _NOT_HELD = (
 
 
 @dataclass
-class TrackerState:
+class StoredCheckpoints:
     """What a rerun needs in order to go on tracking."""
 
     saves: list[Save] = field(default_factory=list)
@@ -61,7 +61,7 @@ class Pending:
     checks: dict[Part, Future[Verdict]] | None = None
 
 
-class CheckpointTracker:
+class CheckpointManager:
     """The saves of one run on this node, oldest first."""
 
     def __init__(
@@ -88,11 +88,11 @@ class CheckpointTracker:
         self.holding, self._warn = holding, warn
 
     @property
-    def state(self) -> TrackerState:
+    def state(self) -> StoredCheckpoints:
         # The newest may have had its state taken, and be about to get its files.
         written = [s for s in self.saves if s.files or s.parts or s is self.saves[-1]]
         timeline, rescues = self.collector.timeline, self.rescues
-        return TrackerState(
+        return StoredCheckpoints(
             written,
             self.ledger.offset,
             timeline,
@@ -109,7 +109,7 @@ class CheckpointTracker:
         """They write into the same checkpoint folders, on this disk or on their own."""
         self.layout.has_other_nodes = self.verifier.partial = True
 
-    def continue_from(self, state: TrackerState) -> None:
+    def continue_from(self, state: StoredCheckpoints) -> None:
         """Take an unfinished run up again. Its ledger may go further than its state does."""
         self.collector.begin_attempt(state.timeline)
         for entry in self.ledger.new_entries(until=state.ledger_offset):
@@ -291,14 +291,14 @@ class CheckpointTracker:
             save.finished |= not (pending.writers or save.in_background) and is_past(save)
             is_read = pending.checks is not None and all(c.done() for c in pending.checks.values())
             if is_read and is_past(save):
-                settled.append(self.settle(pending))
+                settled.append(self.take_verdicts(pending))
         self._thin_out()
         if settled:
             self._tidy(trouble_since)
         # One that is written in the background may only be unfinished.
         return [s for s in settled if s.holds_state and (s.is_sound or not s.in_background)]
 
-    def settle(self, pending: Pending) -> Save:
+    def take_verdicts(self, pending: Pending) -> Save:
         save = self.pending.pop(pending.save).save
         for part, check in (pending.checks or {}).items():
             # What changed under the reader has to be read again before it is trusted or blamed.
@@ -364,7 +364,7 @@ class CheckpointTracker:
                 if save in self.pending and any(part.held for part in self.parts_with_sides(save)):
                     self.reopen(save)
             self.release_all()
-            for _ in self.kept.settle():
+            for _ in self.kept.take_changed():
                 pass
 
     def release(self, save: Save) -> None:

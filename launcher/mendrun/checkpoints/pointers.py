@@ -38,7 +38,7 @@ def pointers_to(save: Save, files: Iterable[Path], recent: list[Save]) -> dict[s
 
 
 def names(save: Save, pointer: Path, text: str) -> bool:
-    """By its path, or, as Megatron's tracker does, by the number in its name."""
+    """By its path, or, as Megatron's pointer does, by the number in its name."""
     if name_in(save, pointer, text):
         return True
     is_beside = pointer.parent == save.main.path.parent

@@ -24,7 +24,7 @@ class Rescues:
         self.callbacks: list[str] = []  # the job's that were seen to add files to its own saves
         self.checks: dict[Save, Future[Verdict]] = {}
 
-    def settle(self, save: Save) -> None:
+    def take_verdict(self, save: Save) -> None:
         """Take the verdict in, if it is there."""
         if (check := self.checks.get(save)) and check.done():
             save.main.verdict = self.checks.pop(save).result() if save.main.is_steady else None

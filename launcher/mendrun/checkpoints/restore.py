@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mendrun.checkpoints.choose import NO_WHOLE_STATE, CheckpointChoice
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.pointers import (
     name_in,
     names,
@@ -64,44 +64,44 @@ Move = SetAside | PutBack | Repointed | NotChanged
 
 
 def restore(
-    tracker: CheckpointTracker, choice: CheckpointChoice, goes_on: bool = True
+    manager: CheckpointManager, choice: CheckpointChoice, goes_on: bool = True
 ) -> Iterator[Move]:
     """Each move is yielded once it is made. `goes_on` says whether the job is launched again."""
-    good, known = choice.good, [save for save in tracker.saves if save.parts]
+    good, known = choice.good, [save for save in manager.saves if save.parts]
     # What the user started from is moved only to make way for something better.
     rejected = [(save, reason) for save, reason in choice.rejected if save.ours or good]
     # Weights alone may be all that the script meant to save, and the result of its run.
     rejected = [(s, reason) for s, reason in rejected if goes_on or s.lacks != NO_WHOLE_STATE]
-    changes = plan_side_files(tracker, replace(choice, rejected=rejected), goes_on)
+    changes = plan_side_files(manager, replace(choice, rejected=rejected), goes_on)
     if good:
         yield from _tried(
-            "put the files beside the checkpoint back", _replace_companions(tracker, good)
+            "put the files beside the checkpoint back", _replace_companions(manager, good)
         )
     for save, reason in rejected:
         yield from _tried(
-            f"set the save of step {save.step} aside", _set_aside(tracker, save, reason)
+            f"set the save of step {save.step} aside", _set_aside(manager, save, reason)
         )
     for change in changes:
-        yield from _tried(f"take {change.path.name} back", _take_back(tracker, change))
+        yield from _tried(f"take {change.path.name} back", _take_back(manager, change))
     if good:
-        yield from _tried("clear an unfinished save away", _clear_later_folders(tracker, good))
+        yield from _tried("clear an unfinished save away", _clear_later_folders(manager, good))
         for part in good.parts:
-            yield from _put_back(tracker, part, good.step)
-        tracker.forget(tracker.saves[tracker.saves.index(good) + 1 :])
-        for older in tracker.saves[:-1]:
-            tracker.release(older)
-        tracker.hold(good)
+            yield from _put_back(manager, part, good.step)
+        manager.forget(manager.saves[manager.saves.index(good) + 1 :])
+        for older in manager.saves[:-1]:
+            manager.release(older)
+        manager.hold(good)
     removed = [save for save, _ in rejected if save.parts]
-    pointers = _mend_pointers(tracker, good, known, removed)
+    pointers = _mend_pointers(manager, good, known, removed)
     yield from _tried("change the file that names the latest checkpoint", pointers)
 
 
-def hand_over(tracker: CheckpointTracker, save: Save) -> Iterator[Move]:
+def hand_over(manager: CheckpointManager, save: Save) -> Iterator[Move]:
     """The script's earlier trainings have run again, and may have saved under the same names."""
-    if save in tracker.saves[:-1]:
-        tracker.saves.append(tracker.saves.pop(tracker.saves.index(save)))
+    if save in manager.saves[:-1]:
+        manager.saves.append(manager.saves.pop(manager.saves.index(save)))
         for part in save.parts:
-            yield from _tried("put the checkpoint back", _put_back(tracker, part, save.step))
+            yield from _tried("put the checkpoint back", _put_back(manager, part, save.step))
 
 
 def _tried(what: str, moves: Iterator[Move]) -> Iterator[Move]:
@@ -114,169 +114,169 @@ def _tried(what: str, moves: Iterator[Move]) -> Iterator[Move]:
         yield NotChanged(what, error.strerror or str(error))
 
 
-def _set_aside(tracker: CheckpointTracker, save: Save, reason: str) -> Iterator[Move]:
+def _set_aside(manager: CheckpointManager, save: Save, reason: str) -> Iterator[Move]:
     for part in save.essential:
-        own = [name for name in part.stamp if _is_movable(tracker, save, part, name)]
-        if own and part.is_folder and _has_folder_to_itself(tracker, save, part):
-            inside = [f for f in tracker.ledger.files_in(part.path, True) if tracker.ledger.owns(f)]
+        own = [name for name in part.stamp if _is_movable(manager, save, part, name)]
+        if own and part.is_folder and _has_folder_to_itself(manager, save, part):
+            inside = [f for f in manager.ledger.files_in(part.path, True) if manager.ledger.owns(f)]
             own = sorted({*own, *(str(file.relative_to(part.path)) for file in inside)})
         if own:
-            target = tracker.store.set_aside(part.path, own)
-            _remove_if_empty(tracker, part, own)
+            target = manager.store.set_aside(part.path, own)
+            _remove_if_empty(manager, part, own)
             yield SetAside(part.path, target, reason, save.step)
-    tracker.forget([save])
+    manager.forget([save])
 
 
-def _take_back(tracker: CheckpointTracker, change: SideChange) -> Iterator[Move]:
+def _take_back(manager: CheckpointManager, change: SideChange) -> Iterator[Move]:
     """Give a side file the content that it had at the resume point."""
     path = change.path
-    is_moved = bool(change.reason) and tracker.ledger.owns(path)
+    is_moved = bool(change.reason) and manager.ledger.owns(path)
     if is_moved:
-        yield SetAside(path, tracker.store.set_aside(path, ["."]), change.reason)
-    tracker.sides.drop(change.undone)
+        yield SetAside(path, manager.store.set_aside(path, ["."]), change.reason)
+    manager.sides.drop(change.undone)
     if change.wanted:
         change.wanted.removed_at = None
-        yield from _put_back(tracker, change.wanted.part, change.wanted.step)
+        yield from _put_back(manager, change.wanted.part, change.wanted.step)
     elif is_moved:
-        _remove_if_empty(tracker, Part(path, {".": (0, 0)}), ["."])
-        yield from _mend_links(tracker, path)
+        _remove_if_empty(manager, Part(path, {".": (0, 0)}), ["."])
+        yield from _mend_links(manager, path)
 
 
-def _mend_links(tracker: CheckpointTracker, gone: Path) -> Iterator[Move]:
+def _mend_links(manager: CheckpointManager, gone: Path) -> Iterator[Move]:
     """A link such as best.pt to best_25.pt leads to the version before it, or else goes too."""
-    kin = [v.part.path for v in tracker.sides.versions if kind_of(v.part.path) == kind_of(gone)]
-    for link in tracker.ledger.files_in(gone.parent)[-_MOST_POINTERS:]:
-        old = os.readlink(link) if link.is_symlink() and tracker.ledger.owns(link) else ""
+    kin = [v.part.path for v in manager.sides.versions if kind_of(v.part.path) == kind_of(gone)]
+    for link in manager.ledger.files_in(gone.parent)[-_MOST_POINTERS:]:
+        old = os.readlink(link) if link.is_symlink() and manager.ledger.owns(link) else ""
         if gone not in targets(link, old):
             continue
         if kin:
-            backup = tracker.store.back_up(link)
+            backup = manager.store.back_up(link)
             new = str(kin[-1]) if os.path.isabs(old) else os.path.relpath(kin[-1], link.parent)
             write_pointer(link, new)
             yield Repointed(link, old, new, backup)
         else:
-            target = tracker.store.set_aside(link, ["."])
+            target = manager.store.set_aside(link, ["."])
             yield SetAside(link, target, "it names no checkpoint that is left")
 
 
-def _is_movable(tracker: CheckpointTracker, save: Save, part: Part, name: str) -> bool:
+def _is_movable(manager: CheckpointManager, save: Save, part: Part, name: str) -> bool:
     """Only the very bytes that were judged, and only if the job wrote or tried to resume them."""
-    file, ledger = part.path / name, tracker.ledger
+    file, ledger = part.path / name, manager.ledger
     was_written = ledger.wrote(file) or ledger.was_removed_by_job(file)  # it may have died at that
     is_ours = name not in part.unseen and (was_written or not save.ours)
     return is_ours and stamp_of_file(file) == part.stamp[name]
 
 
-def _has_folder_to_itself(tracker: CheckpointTracker, save: Save, part: Part) -> bool:
+def _has_folder_to_itself(manager: CheckpointManager, save: Save, part: Part) -> bool:
     """Then the samples and logs that the job put in it go too."""
-    others = [p.path for other in tracker.saves if other is not save for p in other.parts]
+    others = [p.path for other in manager.saves if other is not save for p in other.parts]
     is_shared = any(path.is_relative_to(part.path) for path in others)
-    use = tracker.ledger.folder(part.path)
+    use = manager.ledger.folder(part.path)
     is_new = use is not None and (use.first_time >= save.began - 0.001 or save.in_background)
-    return is_new and not is_shared and tracker.layout.is_first_used_by(save, part.path)
+    return is_new and not is_shared and manager.layout.is_first_used_by(save, part.path)
 
 
-def _remove_if_empty(tracker: CheckpointTracker, part: Part, moved: list[str]) -> None:
+def _remove_if_empty(manager: CheckpointManager, part: Part, moved: list[str]) -> None:
     """A script that looks for its newest folder would otherwise find an empty one."""
     folders = {part.path / inner for name in moved for inner in Path(name).parents}
-    parent = tracker.ledger.folder(part.path.parent)
+    parent = manager.ledger.folder(part.path.parent)
     if not part.is_folder and parent and parent.created and parent.first_updates:
         folders = {part.path.parent}  # made for a save
     for folder in sorted(folders, reverse=True):
-        if not tracker.layout.is_output_folder(folder):
+        if not manager.layout.is_output_folder(folder):
             with suppress(OSError):
                 folder.rmdir()
-                tracker.ledger.note_removed(folder)
+                manager.ledger.note_removed(folder)
 
 
-def _clear_later_folders(tracker: CheckpointTracker, good: Save) -> Iterator[Move]:
+def _clear_later_folders(manager: CheckpointManager, good: Save) -> Iterator[Move]:
     """The job may have made a later save's folder, and died before it wrote any tensors."""
-    main, ledger = good.main, tracker.ledger
-    earlier = tracker.saves[: tracker.saves.index(good) + 1]
+    main, ledger = good.main, manager.ledger
+    earlier = manager.saves[: manager.saves.index(good) + 1]
     is_dated = main.is_folder and good.ours and good.began
     for path in ledger.made_in(main.path.parent, good.began) if is_dated else ():
         is_needed = any(part.path.is_relative_to(path) for save in earlier for part in save.parts)
-        if is_needed or series(path) != series(main.path) or tracker.layout.is_output_folder(path):
+        if is_needed or series(path) != series(main.path) or manager.layout.is_output_folder(path):
             continue
         own = [str(file.relative_to(path)) for file in ledger.files_in(path, nested=True)]
         own = [each for each in own if ledger.owns(path / each)]
         if all(each in main.stamp and not has_tensor_suffix(each) for each in own):
             if own:
-                yield SetAside(path, tracker.store.set_aside(path, own), "the save was cut short")
-            _remove_if_empty(tracker, Part(path, {}), [*own, *main.stamp])
+                yield SetAside(path, manager.store.set_aside(path, own), "the save was cut short")
+            _remove_if_empty(manager, Part(path, {}), [*own, *main.stamp])
         ledger.note_removed(path)  # whatever is left, the job will use the name afresh
 
 
-def _replace_companions(tracker: CheckpointTracker, good: Save) -> Iterator[Move]:
+def _replace_companions(manager: CheckpointManager, good: Save) -> Iterator[Move]:
     """A file such as scheduler.pt, if a later save wrote over it, must match the weights again."""
-    later = tracker.saves[tracker.saves.index(good) + 1 :]
+    later = manager.saves[manager.saves.index(good) + 1 :]
     rewritten = {file for save in later for file in save.files}
     for part in good.parts:
         is_stale = part not in good.essential and part.path in rewritten and not part.in_place
-        if is_stale and part.held and part.is_steady and tracker.ledger.owns(part.path):
-            target = tracker.store.set_aside(part.path, ["."])
+        if is_stale and part.held and part.is_steady and manager.ledger.owns(part.path):
+            target = manager.store.set_aside(part.path, ["."])
             yield SetAside(part.path, target, "it belongs to a later save")
         elif part not in good.essential and os.path.lexists(part.path) and not part.in_place:
-            tracker.store.release(part)
+            manager.store.release(part)
 
 
-def _put_back(tracker: CheckpointTracker, part: Part, step: int) -> Iterator[Move]:
+def _put_back(manager: CheckpointManager, part: Part, step: int) -> Iterator[Move]:
     if part.in_place or not (part.held and part.is_steady):
         return
     changed = [name for name, s in part.stamp.items() if stamp_of_file(part.path / name) != s]
-    if in_the_way := [name for name in changed if tracker.owns(part.path / name)]:
-        target = tracker.store.set_aside(part.path, in_the_way)
+    if in_the_way := [name for name in changed if manager.owns(part.path / name)]:
+        target = manager.store.set_aside(part.path, in_the_way)
         yield SetAside(part.path, target, "it took the last good one's place")
     for name in changed:
         file = part.path / name
         file.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):  # another node's, which that node puts back
-            tracker.store.put_back(part, name)
+            manager.store.put_back(part, name)
             if name not in part.unseen:
-                tracker.ledger.note_written(file, part.stamp[name])
+                manager.ledger.note_written(file, part.stamp[name])
     yield PutBack(part.path, step)
 
 
 def _mend_pointers(
-    tracker: CheckpointTracker, good: Save | None, known: list[Save], removed: list[Save]
+    manager: CheckpointManager, good: Save | None, known: list[Save], removed: list[Save]
 ) -> Iterator[Move]:
     """A pointer gets the text with which it named the good save, and never a guess."""
     recorded = {Path(path) for save in known for path in save.pointers}
     refuted = {Path(path) for save in known for path, text in save.pointers.items() if not text}
     homes = {home for save in known[-8:] for home in list(save.main.path.parents)[:2]}
-    nearby = [file for home in homes for file in tracker.ledger.files_in(home)[-_MOST_POINTERS:]]
+    nearby = [file for home in homes for file in manager.ledger.files_in(home)[-_MOST_POINTERS:]]
     others = known[known.index(good) + 1 :] if good else removed
     # The job died after the good save, perhaps before it had moved its pointers on.
     previous = known[: known.index(good)][-1:] if good and not good.finished else []
     for pointer in sorted({*recorded, *nearby} - refuted):
-        old = read_pointer(pointer) if tracker.ledger.owns(pointer) else None
+        old = read_pointer(pointer) if manager.ledger.owns(pointer) else None
         if old is None or (good and (good.contains(pointer) or names(good, pointer, old))):
             continue
         is_known = pointer in recorded
         named = [s for s in others if (names if is_known else name_in)(s, pointer, old)]
         named = named or [s for s in previous if s.pointers.get(str(pointer)) == old]
         if good and not named and (is_known or not good.finished):
-            named = _rotated_away(tracker, good, pointer, old)
+            named = _rotated_away(manager, good, pointer, old)
         if not (named or (is_known and not old.strip())):  # the job may die while it writes one
             continue
         # A link such as `best` says something else than "the newest", so it is only moved.
-        is_newest = good is not None and not tracker.layout.is_side_file(pointer)
+        is_newest = good is not None and not manager.layout.is_side_file(pointer)
         new = _text_for(good, pointer, old, named) if good and is_newest else None
         if new is not None:
-            backup = tracker.store.back_up(pointer)
+            backup = manager.store.back_up(pointer)
             write_pointer(pointer, new)
             if not pointer.is_symlink() and (stamp := stamp_of_file(pointer)):
-                tracker.ledger.note_written(pointer, stamp)
+                manager.ledger.note_written(pointer, stamp)
             yield Repointed(pointer, old.strip(), new.strip(), backup)
         elif not named or named[-1] in removed:
-            target = tracker.store.set_aside(pointer, ["."])
+            target = manager.store.set_aside(pointer, ["."])
             yield SetAside(pointer, target, "it names no checkpoint that is left")
 
 
-def _rotated_away(tracker: CheckpointTracker, good: Save, pointer: Path, text: str) -> list[Save]:
+def _rotated_away(manager: CheckpointManager, good: Save, pointer: Path, text: str) -> list[Save]:
     """The save that the text names, if the job removed it before mendrun had looked at it."""
     paths = [path for path in targets(pointer, text) if series(path) == series(good.main.path)]
-    gone = [path for path in paths if tracker.ledger.was_removed_by_job(path)]
+    gone = [path for path in paths if manager.ledger.was_removed_by_job(path)]
     return [Save(0, parts=[Part(path, {})]) for path in gone if not path.exists()]
 
 

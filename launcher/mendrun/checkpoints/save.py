@@ -32,7 +32,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Rescue:
+class RescueDetails:
     """What sets a save apart that mendrun had the job write."""
 
     home: str  # where the framework would have put it
@@ -125,7 +125,7 @@ class Save:
     loop_start: LoopStart | None = None
     pointers: dict[str, str] = field(default_factory=dict)  # the files that named it, and how
     baseline: Baseline = Baseline()
-    rescue: Rescue | None = None
+    rescue: RescueDetails | None = None
     side_flaw: Verdict | None = None  # of a file that was written with it, such as an EMA
     is_exact: bool = False  # a resume from it has repeated its trail
     refused: str = ""  # why a resume from it was given up for a better one

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mendrun.checkpoints.choose import CheckpointChoice
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import Save, series
 from mendrun.checkpoints.side_files import SideVersion
 
@@ -23,11 +23,11 @@ class SideChange:
 
 
 def plan_side_files(
-    tracker: CheckpointTracker, choice: CheckpointChoice, goes_on: bool
+    manager: CheckpointManager, choice: CheckpointChoice, goes_on: bool
 ) -> list[SideChange]:
     """Where the job is not launched again, a sound best.pt is left: it may be the run's result."""
-    histories = tracker.sides.by_path().items()
-    planner = _Planner(tracker, choice, goes_on)
+    histories = manager.sides.by_path().items()
+    planner = _Planner(manager, choice, goes_on)
     own = [
         history for path, history in histories if not (choice.good and choice.good.contains(path))
     ]
@@ -37,8 +37,8 @@ def plan_side_files(
 class _Planner:
     """Judges the versions of side files against one choice."""
 
-    def __init__(self, tracker: CheckpointTracker, choice: CheckpointChoice, goes_on: bool) -> None:
-        self._tracker = tracker
+    def __init__(self, manager: CheckpointManager, choice: CheckpointChoice, goes_on: bool) -> None:
+        self._manager = manager
         self._good = choice.good
         self._points = [save for save in (choice.good, choice.rescue) if save]
         self._rejected = [save for save, _ in choice.rejected if save.files]
@@ -53,8 +53,8 @@ class _Planner:
         if wanted and wanted.part.in_place:
             return None
         restorable = wanted if wanted and wanted.can_come_back else None
-        if not self._tracker.ledger.owns(path):
-            is_rotated = self._tracker.ledger.was_removed_by_job(path) and not os.path.lexists(path)
+        if not self._manager.ledger.owns(path):
+            is_rotated = self._manager.ledger.was_removed_by_job(path) and not os.path.lexists(path)
             is_due = is_rotated and wanted is not None and self._goes_back_for(wanted)
             return SideChange(path, "", restorable if is_due else None, undone)
         objection = self._objection(history[-1]) if history[-1].part.in_place else ""
@@ -68,7 +68,7 @@ class _Planner:
         return None
 
     def _objection(self, version: SideVersion) -> str:
-        if flaw := self._tracker.sides.flaw_of(version.part):
+        if flaw := self._manager.sides.flaw_of(version.part):
             return flaw.reason
         is_later = version.is_named and all(map(version.is_after, self._points))
         is_spoilt = is_later and any(_follows(version, save) for save in self._rejected)
@@ -87,7 +87,7 @@ class _Planner:
         if point is None or not point.ours or point.ends_stage or point.model != version.model:
             return False
         is_its_own = self._good is not None and version.part.path in self._good.files
-        was_cut = is_its_own and not self._tracker.saves[-1].finished
+        was_cut = is_its_own and not self._manager.saves[-1].finished
         return self._goes_on or bool(self._rejected) or was_cut
 
 

@@ -21,7 +21,7 @@ from mendrun.process.head_start import HeadStart
 from mendrun.process.signals import FORWARDED, Signals
 from mendrun.schedulers.ssh.hostfile import chosen_hosts, hostfile_of, read_pool
 from mendrun.schedulers.table import complete_launch
-from mendrun.supervisor.start import Request, run_job
+from mendrun.supervisor.start import RunRequest, run_job
 from mendrun.text import message
 
 
@@ -44,7 +44,7 @@ def run(command: Sequence[str], options: MendOptions, head_start: HeadStart) -> 
     job, hardware = job_of(launch, policy), hardware_of(launch)
     if options.resume and options.observe:
         raise UsageError("--mend-resume cannot be used with --mend-observe, which changes nothing")
-    request = Request(
+    request = RunRequest(
         job,
         policy,
         hardware,

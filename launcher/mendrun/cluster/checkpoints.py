@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from mendrun.checkpoints.save import Baseline, FileStamp, Rescue
+from mendrun.checkpoints.save import Baseline, FileStamp, RescueDetails
 from mendrun.checkpoints.trainings import KnownTraining
 from mendrun.probe.protocol import Fingerprint, LoopStart
 
@@ -40,7 +40,7 @@ class Candidate:
     fingerprints: dict[int, list[Fingerprint]] = field(default_factory=dict)
     baseline: Baseline | None = None
     loop_start: LoopStart | None = None
-    rescue: Rescue | None = None
+    rescue: RescueDetails | None = None
 
     @property
     def has_optimizer(self) -> bool:

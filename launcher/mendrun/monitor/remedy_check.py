@@ -53,9 +53,9 @@ class RemedyCheck(Detector):
             return
         yield from self._until_alarm(self._check(worker, message))
 
-    def settle(self) -> Iterator[Action]:
+    def on_attempt_end(self) -> Iterator[Action]:
         """The attempt is over: judge its resume by what there is."""
-        yield from () if self.has_failed else self.proof.replay.settle()
+        yield from () if self.has_failed else self.proof.replay.conclude_all()
 
     def on_good_save(self, save: Save) -> Iterator[Action]:
         yield from () if self.has_failed else self.proof.replay.on_good_save(save)
@@ -90,7 +90,8 @@ class RemedyCheck(Detector):
             case TrailStep() if self._is_checked(worker):
                 yield from proof.replay.on_trail_step(worker, message)
             case OptimizerReplaced() if worker.step and self._is_checked(worker):
-                yield from proof.replay.settle()  # a new stage has its own counters and file names
+                # A new stage has its own counters and file names.
+                yield from proof.replay.conclude_all()
             case ResumedTwice():
                 yield from proof.on_resumed_twice() if self._is_checked(worker) else ()
                 yield Send(worker, Reply(message.id))

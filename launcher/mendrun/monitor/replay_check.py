@@ -217,7 +217,7 @@ class ReplayCheck:
             if start.is_open and (save.model, save.step) > (model, began_at):
                 yield from self._conclude(start, model)
 
-    def settle(self) -> Iterator[Action]:
+    def conclude_all(self) -> Iterator[Action]:
         """The attempt, or a stage of it, is over: judge by what there is."""
         for model, start in self.starts.items():
             if start.is_open:

@@ -85,7 +85,7 @@ class ResumeProof:
             self._register(worker, begins, found)
         resumes = is_checked and self.wanted is not None and self.wanted.model == found.number
         if not worker.is_helper and begins.by_framework:
-            yield from self.replay.settle()
+            yield from self.replay.conclude_all()
         if resumes and begins.by_framework and self.wanted:
             self._workers.bases[found.number] = self.wanted.step
             yield HandOver(self.wanted)

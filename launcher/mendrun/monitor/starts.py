@@ -25,7 +25,7 @@ OTHER_OBJECTIVE = "other_objective"
 
 @dataclass(frozen=True)
 class KnownSaves:
-    """The tracker's own lists, which the proof reads. It registers trainings as they begin."""
+    """The manager's own lists, which the proof reads. It registers trainings as they begin."""
 
     saves: Sequence[Save] = ()
     reads: Sequence[FileEvent] = ()

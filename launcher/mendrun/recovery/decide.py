@@ -17,10 +17,10 @@ from mendrun.recovery.state import RunState
 from mendrun.recovery.types import (
     AttemptResult,
     Decision,
+    LeaderDecision,
     Note,
     Restart,
     ResumeOptions,
-    Ruling,
     Stop,
 )
 from mendrun.remedies import micro_batch
@@ -38,11 +38,11 @@ def decide(
     checkpoints: ResumeOptions,
     state: RunState,
     machine: Machine,
-    ruling: Ruling | None = None,
+    leader: LeaderDecision | None = None,
 ) -> Decision:
-    """With a `ruling`, the leader has chosen the rung, and this node only applies it."""
-    if ruling and ruling.stop:
-        return ruling.stop
+    """Decide what follows. A follower is given what the `leader` chose, and only applies it."""
+    if leader and leader.stop:
+        return leader.stop
     if result.signal:
         return interruption(result.signal)
     if result.diagnosis is None:
@@ -53,7 +53,7 @@ def decide(
     if "other_objective" in result.diagnosis.details:  # the lack of memory is still to be answered
         job = micro_batch.with_whole_batch(job, result.diagnosis.evidence[0])
     failure = _Failure(policy, job, result, result.diagnosis, checkpoints, state, machine)
-    decision = check_resumable(failure.answer(ruling), checkpoints, machine)
+    decision = check_resumable(failure.answer(leader), checkpoints, machine)
     if isinstance(decision, Stop):
         return replace(decision, faulty_nodes=result.faulty_nodes)
     accepted = state.last_accepted if "bad_argument" in result.diagnosis.details else job
@@ -111,7 +111,7 @@ class _Failure:
     state: RunState
     machine: Machine
 
-    def answer(self, ruling: Ruling | None) -> Decision:
+    def answer(self, leader: LeaderDecision | None) -> Decision:
         if self.result.drilled and self.diagnosis.cause == "crash":
             return _as_drill(self._restart(self.job, "the drill"))
         if self.result.rescue_failed:
@@ -120,10 +120,10 @@ class _Failure:
         if self.result.refuses_save:
             job = replace(self.job, resume=None)
             return self._restart(job, "the last resume would not have been exact")
-        if ruling and ruling.choice:
-            return self._follow(ruling.choice)
+        if leader and leader.choice:
+            return self._follow(leader.choice)
         correction = correct_guess(self.policy, self.job, self.result, self.checkpoints, self.state)
-        return correction or (self._restart(self.job, ruling.reason) if ruling else self._climb())
+        return correction or (self._restart(self.job, leader.reason) if leader else self._climb())
 
     def _climb(self) -> Decision:
         """Take the first rung of the matching rule that fits the job."""

@@ -102,7 +102,7 @@ Decision = Restart | Stop
 
 
 @dataclass(frozen=True)
-class Ruling:
+class LeaderDecision:
     """The leader's decision, without its job. Each node carries it out by its own policy."""
 
     reason: str = ""
@@ -110,7 +110,7 @@ class Ruling:
     stop: Stop | None = None
 
     @classmethod
-    def of(cls, decision: Decision) -> "Ruling":
+    def of(cls, decision: Decision) -> "LeaderDecision":
         if isinstance(decision, Stop):
             return cls(stop=decision)
         return cls(decision.reason, decision.choice)

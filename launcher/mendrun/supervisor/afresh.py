@@ -13,19 +13,19 @@ from mendrun.supervisor.services import Services
 def start_afresh(job: Job, result: AttemptResult, state: RunState, services: Services) -> Decision:
     """The old job's remedies and checkpoints are not the new one's. Its files are kept."""
     assert result.diagnosis is not None
-    journal, tracker = services.journal, services.tracker
+    journal, checkpoints = services.journal, services.checkpoints
     journal.attempt.resumed_from = None
     if stop := refusal_to_start_afresh(services.policy, job, result):
         return stop
     journal.warn(f"{result.diagnosis.explanation} It starts afresh, and the old files are kept.")
     journal.summary.tracker_runs, journal.summary.skipped_steps = [], []
     services.standby.drop()
-    tracker.kept.keep()
-    for rescue in tracker.rescues.saves:
-        tracker.rescues.leave_folder(rescue.main.path)
-    tracker.start_over()
-    tracker.trainings.clear()
-    tracker.past_paths.clear()
+    checkpoints.kept.keep()
+    for rescue in checkpoints.rescues.saves:
+        checkpoints.rescues.leave_folder(rescue.main.path)
+    checkpoints.start_over()
+    checkpoints.trainings.clear()
+    checkpoints.past_paths.clear()
     job = replace(job, remedies=Remedies(), resume=None, observed=Observed(), since_trail=Changes())
     state = RunState(nodes=state.nodes, bf16=state.bf16, drill=state.drill)
     return before_launch.first_launch(Restart(job, state, "the job has changed"), services)

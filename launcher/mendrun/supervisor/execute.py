@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mendrun.checkpoints.choose import CheckpointChoice
 from mendrun.checkpoints.layout import part_at
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.restore import SetAside, restore
 from mendrun.checkpoints.save import Save
 from mendrun.policy.units import duration_text
@@ -31,15 +31,15 @@ def execute(
     adopt_rescue(choice.rescue, choice.good, services)
     if not isinstance(decision, Restart):
         return
-    tracker, good = services.tracker, choice.good
+    checkpoints, good = services.checkpoints, choice.good
     if good and not (good.is_sound or choice.rescue):
         path, why = display_path(good.main.path), good.verdict.reason
         services.journal.warn(f"{path} could not be verified ({why}), but there is no other.")
     if decision.clear_cache:
-        announce.moves(services.journal, _clear_caches(stale_caches, tracker))
-    tracker.kept.keep()
+        announce.moves(services.journal, _clear_caches(stale_caches, checkpoints))
+    checkpoints.kept.keep()
     if decision.job.resume is None:
-        tracker.start_over()
+        checkpoints.start_over()
     if decision.clear_lock and stale_lock:
         _clear_lock(Path(stale_lock), services)
     services.state_file.update(decision.job, decision.state)
@@ -48,16 +48,16 @@ def execute(
 
 def _restore(choice: AgreedChoice, services: Services, goes_on: bool) -> None:
     """One node moves shared files first, so the others find only those on their own disks."""
-    tracker, is_cut_off = services.tracker, services.cluster.is_cut_off
+    checkpoints, is_cut_off = services.checkpoints, services.cluster.is_cut_off
     if choice.moves_first and not is_cut_off:
-        announce.moves(services.journal, restore(tracker, choice, goes_on))
+        announce.moves(services.journal, restore(checkpoints, choice, goes_on))
     wait_for_all(services)
     if not (choice.moves_first or services.cluster.is_cut_off):
         own = CheckpointChoice(None, choice.rejected) if choice.is_borrowed else choice
         with suppress(FileNotFoundError):  # shared with a third node, but not with the first
-            announce.moves(services.journal, restore(tracker, own, goes_on))
+            announce.moves(services.journal, restore(checkpoints, own, goes_on))
     if choice.good and choice.is_borrowed:
-        _adopt(tracker, choice.good)
+        _adopt(checkpoints, choice.good)
         if not choice.good.main.stamp:
             services.journal.warn(
                 f"{display_path(choice.good.main.path)} is on another node's disk only. The resume"
@@ -65,24 +65,26 @@ def _restore(choice: AgreedChoice, services: Services, goes_on: bool) -> None:
             )
 
 
-def _adopt(tracker: CheckpointTracker, save: Save) -> None:
+def _adopt(checkpoints: CheckpointManager, save: Save) -> None:
     """Once its writer has put it in place, a borrowed save is this node's resume point too."""
-    tracker.forget([s for s in tracker.saves if (s.model, s.step) >= (save.model, save.step)])
-    tracker.saves.append(save)
+    checkpoints.forget(
+        [s for s in checkpoints.saves if (s.model, s.step) >= (save.model, save.step)]
+    )
+    checkpoints.saves.append(save)
     for part in save.parts:
         part.stamp = part_at(part.path).stamp
 
 
-def _clear_caches(names: tuple[str, ...], tracker: CheckpointTracker) -> Iterator[SetAside]:
+def _clear_caches(names: tuple[str, ...], checkpoints: CheckpointManager) -> Iterator[SetAside]:
     for file in (Path(name).absolute() for name in names):
         with suppress(FileNotFoundError):  # another node was first
-            target = tracker.store.set_aside(file, ["."])
+            target = checkpoints.store.set_aside(file, ["."])
             yield SetAside(file, target, "it has the old padding, so the job must build it again")
 
 
 def _clear_lock(lock: Path, services: Services) -> None:
     with suppress(FileNotFoundError):  # another node was first
-        target = services.tracker.store.set_aside(lock, ["."])
+        target = services.checkpoints.store.set_aside(lock, ["."])
         services.journal.tell("set_aside", f"Set aside the stale lock {lock}.", to=target)
 
 

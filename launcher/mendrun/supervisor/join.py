@@ -29,8 +29,8 @@ def join(job: Job, state: RunState, services: Services) -> Decision:
         folder = display_path(journal.folder.path)
         journal.tell("reopened", f"Going on with the unfinished run in {folder}.")
         note_output_folders(job, services)
-        close_saves(services.tracker, waiter(services))
-        forget_deleted(services.tracker)
+        close_saves(services.checkpoints, waiter(services))
+        forget_deleted(services.checkpoints)
     elif not unfit and _may_launch_early(job, services):
         ask_to_join(JoinRequest(services.hardware.bf16, launched=True), services)
         before_launch.warn_of_findings(job, services)
@@ -72,7 +72,7 @@ def after_rehearsal(job: Job, state: RunState, services: Services) -> Decision:
 
 
 def admit_nodes(job: Job, state: RunState, services: Services) -> Decision:
-    close_saves(services.tracker, waiter(services))
+    close_saves(services.checkpoints, waiter(services))
     ask_to_join(_request(job, state, services), services)
     return start_together(job, state, services, "a node has joined")
 

@@ -41,7 +41,7 @@ def _after_attempt(launch: Restart, attempt: Attempt, services: Services) -> Dec
         if joined is None:
             return join.start_together(launch.job, state, services)
         state = joined
-    if attempt.is_blind:
+    if attempt.monitoring_failed:
         return unwatched_end(agree_on_result(None, services), attempt.exit_status)
 
     job = replace(launch.job, since_trail=attempt.plan.job.since_trail)
@@ -51,9 +51,9 @@ def _after_attempt(launch: Restart, attempt: Attempt, services: Services) -> Dec
         return join.after_rehearsal(job, state, services)
 
     result = agree_on_result(result_of(attempt, job, services), services)
-    attempt.insight.settle(result.succeeded)
+    attempt.comparison.write_last_status(result.succeeded)
     if services.cluster.rendezvous:
-        attempt.dispatcher.settle_resume(result.diagnosis)
+        attempt.dispatcher.conclude_resume(result.diagnosis)
     if result.succeeded:
         return success(result, services)
     if result.regroup and not (result.diagnosis or result.signal):

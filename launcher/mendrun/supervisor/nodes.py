@@ -40,7 +40,7 @@ def connect_tasks(task: Task, services: Services, is_late: bool = False) -> None
     )
     services.cluster = connect_nodes(rendezvous, services.policy, services.signals)
     services.task = None
-    services.tracker.expect_other_nodes()
+    services.checkpoints.expect_other_nodes()
 
 
 def spans_tasks(task: Task, workers: Workers) -> bool:

@@ -37,7 +37,7 @@ from mendrun.process.ports import free_port
 from mendrun.recovery.decide import decide, interruption, is_numeric
 from mendrun.recovery.launch_rules import Forecast
 from mendrun.recovery.state import RunState
-from mendrun.recovery.types import AttemptResult, Decision, Restart, Ruling, Stop
+from mendrun.recovery.types import AttemptResult, Decision, LeaderDecision, Restart, Stop
 from mendrun.supervisor import announce
 from mendrun.supervisor.outcome.proposals import (
     adopt_saves_of_lost_nodes,
@@ -147,7 +147,7 @@ def _node_loss(services: Services) -> Diagnosis:
 
 def agree_on_files_read(services: Services) -> None:
     """Before any checkpoint is trusted, and before a run is called verified."""
-    saves, rescues = services.tracker.saves, services.tracker.rescues.saves
+    saves, rescues = services.checkpoints.saves, services.checkpoints.rescues.saves
     own = FilesRead(files_found_sound(saves) + files_found_sound(rescues))
     answer = services.cluster.agree(own, merge_files_read)
     take_on_the_rest([*saves, *rescues], set(answer.digests))
@@ -171,9 +171,9 @@ def _agree_on_own_save(job: Job, result: AttemptResult, services: Services) -> A
     before = result.trouble_since if is_numeric(result) else None
     vetoes: dict[int, Objection] = {}
     while True:
-        own = choose(services.tracker, before, waiter(services), skip=vetoes)
+        own = choose(services.checkpoints, before, waiter(services), skip=vetoes)
         answer = services.cluster.agree(proposal_of(own, services), merge_proposals)
-        services.tracker.trainings.adopt(answer.trainings)
+        services.checkpoints.trainings.adopt(answer.trainings)
         if answer.veto is None or answer.veto.step in vetoes:
             return agreed_choice(job, own, answer, [*vetoes.values()], services)
         vetoes[answer.veto.step] = answer.veto
@@ -203,14 +203,14 @@ def _agree_on_rescue(
 def agree_on_decision(
     job: Job, result: AttemptResult, choice: AgreedChoice, state: RunState, services: Services
 ) -> Decision:
-    """The leader goes by its rules, and the others by its ruling."""
+    """The leader goes by its rules, and the others by its decision."""
     facts = (services.policy, job, result, choice.checkpoints, state, services.machine(state))
     if services.cluster.leads:
         decision = decide(*facts)
-        services.cluster.agree(Ruling.of(decision), itemgetter(0))
+        services.cluster.agree(LeaderDecision.of(decision), itemgetter(0))
         return decision
-    ruling = services.cluster.agree(Ruling(), itemgetter(0))
-    return decide(*facts, None if services.cluster.is_cut_off else ruling)
+    leader = services.cluster.agree(LeaderDecision(), itemgetter(0))
+    return decide(*facts, None if services.cluster.is_cut_off else leader)
 
 
 # `execute` then calls `wait_for_all` once, while the node that wrote the checkpoint moves files.

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.cluster.cluster import Cluster
 from mendrun.diagnosis.catalogue import Catalogue
 from mendrun.hardware.health import HealthWatch
@@ -31,7 +31,7 @@ class Services:
     health: HealthWatch
     journal: Journal
     state_file: StateFile
-    tracker: CheckpointTracker
+    checkpoints: CheckpointManager
     cluster: Cluster
     standby: Standby
     console: Console

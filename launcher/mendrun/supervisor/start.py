@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
-from mendrun.checkpoints.manager import CheckpointTracker, TrackerState
+from mendrun.checkpoints.manager import CheckpointManager, StoredCheckpoints
 from mendrun.checkpoints.rescue_folders import merit
 from mendrun.checkpoints.verifying.verifier import Verifier
 from mendrun.cluster.cluster import Cluster, RendezvousError
@@ -51,7 +51,7 @@ from mendrun.supervisor.state_file import StateFile, StoredJob, read_state, with
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """What the command line asks for."""
 
     job: Job
@@ -71,10 +71,10 @@ class _Unfinished:
     summary: Summary
     job: StoredJob
     state: RunState
-    tracked: TrackerState
+    tracked: StoredCheckpoints
 
 
-def run_job(request: Request, head_start: HeadStart) -> int:
+def run_job(request: RunRequest, head_start: HeadStart) -> int:
     rendezvous = rendezvous_of(request.job.launch, request.policy.cluster)
     launch = request.job.launch
     task = None if rendezvous else task_of(launch, os.environ)
@@ -89,11 +89,11 @@ def run_job(request: Request, head_start: HeadStart) -> int:
             job, state = with_stored(job, unfinished.job), unfinished.state
             if task and state.nodes > 1:
                 connect_tasks(task, services)
-            services.tracker.continue_from(unfinished.tracked)
+            services.checkpoints.continue_from(unfinished.tracked)
             job = replace(job, since_trail=Changes(is_rerun=True, is_forced=request.resume))
         if request.resume:
-            job, state = _forced(job, state, services.tracker)
-        _keep_hash_seed(request.hash_seed, services.tracker)
+            job, state = _forced(job, state, services.checkpoints)
+        _keep_hash_seed(request.hash_seed, services.checkpoints)
         stop = supervise(job, replace(state, bf16=request.hardware.bf16), services)
     except RendezvousError as error:
         stop = Stop("stopped", error.code, str(error))
@@ -104,23 +104,23 @@ def run_job(request: Request, head_start: HeadStart) -> int:
     return stop.code
 
 
-def _forced(job: Job, state: RunState, tracker: CheckpointTracker) -> tuple[Job, RunState]:
+def _forced(job: Job, state: RunState, checkpoints: CheckpointManager) -> tuple[Job, RunState]:
     """The user has looked at the failure, so its budget is whole again, and its rescue is taken."""
-    rescues = tracker.rescues
+    rescues = checkpoints.rescues
     rescues.saves[:] = sorted([*rescues.saves, *rescues.refused], key=merit)
     rescues.refused.clear()
     state = replace(state, history=History(), failed_step=None, numbers_failed=False)
     return job.with_remedies(no_rescue=False), state
 
 
-def _keep_hash_seed(drawn: str, tracker: CheckpointTracker) -> None:
+def _keep_hash_seed(drawn: str, checkpoints: CheckpointManager) -> None:
     if drawn:
-        tracker.trainings.hash_seed = tracker.trainings.hash_seed or drawn
-        os.environ["PYTHONHASHSEED"] = tracker.trainings.hash_seed
+        checkpoints.trainings.hash_seed = checkpoints.trainings.hash_seed or drawn
+        os.environ["PYTHONHASHSEED"] = checkpoints.trainings.hash_seed
 
 
 def _open_record(
-    request: Request, node: str | None, say: Callable[[str], None]
+    request: RunRequest, node: str | None, say: Callable[[str], None]
 ) -> tuple[Journal, _Unfinished | None]:
     job, digest, problem = request.job, job_digest(request.job.program), None
     try:
@@ -169,11 +169,11 @@ def _read_unfinished(folder: RunFolder) -> _Unfinished | None:
 
 
 def _services(
-    request: Request, journal: Journal, rendezvous: Rendezvous | None, head_start: HeadStart
+    request: RunRequest, journal: Journal, rendezvous: Rendezvous | None, head_start: HeadStart
 ) -> Services:
     policy, signals = request.policy, Signals(request.policy.signals.ending)
     ledger = Ledger(journal.folder.ledger)
-    tracker = CheckpointTracker(
+    checkpoints = CheckpointManager(
         ledger,
         Layout(request.job.spellings, ledger),
         HoldStore(journal.folder.path),
@@ -182,7 +182,7 @@ def _services(
         holding=policy.checkpoints.hold and not request.observe,
     )
     if rendezvous:
-        tracker.expect_other_nodes()
+        checkpoints.expect_other_nodes()
     cluster = connect_nodes(rendezvous, policy, signals) if rendezvous else Cluster()
     wants_standby = policy.standby and policy.restarts.max > 0 and not request.observe
     return Services(
@@ -190,8 +190,8 @@ def _services(
         request.hardware,
         HealthWatch(request.hardware),
         journal,
-        StateFile(journal, tracker),
-        tracker,
+        StateFile(journal, checkpoints),
+        checkpoints,
         cluster,
         Standby(wants_standby, request.hardware, journal, cluster, signals, head_start),
         head_start.console,
@@ -229,7 +229,7 @@ def _close(stop: Stop, services: Services) -> None:
     services.cluster.close(stop.code)
     journal.close()
     services.state_file.store()
-    services.tracker.close()
+    services.checkpoints.close()
     services.health.close()
 
     def pause(seconds: float) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from mendrun.checkpoints.collect import Timeline
-from mendrun.checkpoints.manager import CheckpointTracker, TrackerState
-from mendrun.checkpoints.save import Baseline, Part, Rescue, Save
+from mendrun.checkpoints.manager import CheckpointManager, StoredCheckpoints
+from mendrun.checkpoints.save import Baseline, Part, RescueDetails, Save
 from mendrun.checkpoints.side_files import SideVersion
 from mendrun.checkpoints.trainings import KnownTraining, Trail, Trainings
 from mendrun.checkpoints.verdict import Verdict
@@ -48,8 +48,8 @@ KEYS: dict[type, str] = {
     # These three share the top level of the file.
     StoredJob: "remedies observed program cwd configs options options_in_config",
     RunState: "history applied failed_step progress_from numbers_failed nodes work",
-    TrackerState: "saves ledger_offset timeline past_paths rescues rescue_folders saving_callbacks"
-    " side_files trainings refused_rescues",
+    StoredCheckpoints: "saves ledger_offset timeline past_paths rescues rescue_folders"
+    " saving_callbacks side_files trainings refused_rescues",
     Trainings: "known seed hash_seed files code variables",
     KnownTraining: "number identities first_weights opening trails loop reached work has_left_loop"
     " has_ended ends_at",
@@ -71,7 +71,7 @@ KEYS: dict[type, str] = {
     Save: "step files began parts ours finished lacks work model updates writers in_background"
     " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline"
     " rescue side_flaw may_lack_files is_exact refused",
-    Rescue: "home output resume_parameter seconds is_at_end is_progress leaves_out"
+    RescueDetails: "home output resume_parameter seconds is_at_end is_progress leaves_out"
     " without_random uncalled has_own_statistics",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
@@ -83,10 +83,10 @@ KEYS: dict[type, str] = {
 
 
 class StateFile:
-    """Writes state.json, from the latest job and state that it was given and from the tracker."""
+    """Writes state.json, from the checkpoints and the latest job and state that it was given."""
 
-    def __init__(self, journal: Journal, tracker: CheckpointTracker) -> None:
-        self._journal, self._tracker = journal, tracker
+    def __init__(self, journal: Journal, checkpoints: CheckpointManager) -> None:
+        self._journal, self._checkpoints = journal, checkpoints
         self.job: StoredJob | None = None
         self._state = RunState()
 
@@ -98,11 +98,11 @@ class StateFile:
         self.update(job, state)
         self._journal.save()
         if self.job:
-            text = state_text(self.job, self._state, self._tracker.state)
+            text = state_text(self.job, self._state, self._checkpoints.state)
             self._journal.replace(self._journal.folder.state, text)
 
 
-def state_text(job: StoredJob, state: RunState, tracked: TrackerState) -> str:
+def state_text(job: StoredJob, state: RunState, tracked: StoredCheckpoints) -> str:
     recent = tracked.saves[-_RECENT_SAVES:]
     saves = [s for s in tracked.saves if s in recent or any(part.held for part in s.parts)]
     fields = {**_plain(job), **_plain(state), **_plain(replace(tracked, saves=saves))}
@@ -127,7 +127,7 @@ def _is_finite_number(value: object) -> bool:
     return type(value) is float and math.isfinite(value)
 
 
-def read_state(path: Path) -> tuple[StoredJob, RunState, TrackerState]:
+def read_state(path: Path) -> tuple[StoredJob, RunState, StoredCheckpoints]:
     """Raises OSError or ValueError."""
     fields = json.loads(path.read_bytes())
     for save in fields.get("saves", ()):
@@ -137,7 +137,7 @@ def read_state(path: Path) -> tuple[StoredJob, RunState, TrackerState]:
     return (
         TypeAdapter(StoredJob).validate_python(fields),
         RunState(**vars(state)),
-        TypeAdapter(TrackerState).validate_python(fields),
+        TypeAdapter(StoredCheckpoints).validate_python(fields),
     )
 
 

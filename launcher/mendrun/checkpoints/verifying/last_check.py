@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mendrun.checkpoints.choose import Wait, read_parts
 from mendrun.checkpoints.last_writes import Write
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import stamp_of_file
 from mendrun.checkpoints.verdict import State
 
@@ -15,46 +15,46 @@ _DATA_SUFFIXES = (".bin", ".pkl", ".tar")
 _TEMPORARY_SUFFIXES = (".tmp", ".temp", ".part", ".partial", ".incomplete")
 
 
-def unusable_files(tracker: CheckpointTracker, wait: Wait) -> dict[Path, str]:
+def unusable_files(manager: CheckpointManager, wait: Wait) -> dict[Path, str]:
     """Each with the reason. A save that a later good one has made up for does not count."""
-    return dict([*_cut_short(tracker, wait), *_bad_side_files(tracker, wait)])
+    return dict([*_cut_short(manager, wait), *_bad_side_files(manager, wait)])
 
 
-def _bad_side_files(tracker: CheckpointTracker, wait: Wait) -> Iterator[tuple[Path, str]]:
-    histories = tracker.sides.by_path()
+def _bad_side_files(manager: CheckpointManager, wait: Wait) -> Iterator[tuple[Path, str]]:
+    histories = manager.sides.by_path()
     newest = [history[-1].part for history in histories.values()]
     # A bad file of another name than best or ema has become no version.
-    newest += [part for save in tracker.saves for part in save.parts if part.path in histories]
+    newest += [part for save in manager.saves for part in save.parts if part.path in histories]
     parts = [part for part in newest if part.in_place]
-    read_parts(tracker, parts, wait)
+    read_parts(manager, parts, wait)
     for part in parts:
-        if flaw := tracker.sides.flaw_of(part):
+        if flaw := manager.sides.flaw_of(part):
             yield part.path, flaw.reason
 
 
-def _cut_short(tracker: CheckpointTracker, wait: Wait) -> Iterator[tuple[Path, str]]:
-    since = max((save.began for save in tracker.usable()[-1:]), default=0.0)
-    parts = [part for save in tracker.saves for part in save.parts]
-    parts += [version.part for version in tracker.sides.versions]
+def _cut_short(manager: CheckpointManager, wait: Wait) -> Iterator[tuple[Path, str]]:
+    since = max((save.began for save in manager.usable()[-1:]), default=0.0)
+    parts = [part for save in manager.saves for part in save.parts]
+    parts += [version.part for version in manager.sides.versions]
     sound = [p for p in parts if p.verdict and p.verdict.state is State.SOUND and not p.is_folder]
     stamps = {(part.path, part.stamp["."]) for part in sound}
-    writes = tracker.last_writes.since(since, tracker.collector.timeline.first_step_at)
+    writes = manager.last_writes.since(since, manager.collector.timeline.first_step_at)
     for path, write in writes.items():
         is_read = (path, stamp_of_file(path)) in stamps
-        reason = "" if is_read else _damage(tracker, path, write, wait)
+        reason = "" if is_read else _damage(manager, path, write, wait)
         if reason := reason or _unfinished(path, write):
             yield path, reason
 
 
-def _damage(tracker: CheckpointTracker, path: Path, write: Write, wait: Wait) -> str:
-    head = _head(path) if tracker.ledger.wrote(path) else None
+def _damage(manager: CheckpointManager, path: Path, write: Write, wait: Wait) -> str:
+    head = _head(path) if manager.ledger.wrote(path) else None
     if head == b"":
-        return f"{path.name} is empty" if _was_meant_for_state(tracker, path, write) else ""
+        return f"{path.name} is empty" if _was_meant_for_state(manager, path, write) else ""
     # The starts of a zip, a pickle and a safetensors file.
     if head is None or not (head.startswith((b"PK", b"\x80")) or head[8:] == b"{"):
         return ""
     # Predictions may be large and hold NaN, so the values are left unread.
-    verdict = wait(tracker.verifier.submit(path, unread=["."]), path)
+    verdict = wait(manager.verifier.submit(path, unread=["."]), path)
     return verdict.reason if verdict.state is State.BROKEN else ""
 
 
@@ -66,9 +66,9 @@ def _unfinished(path: Path, write: Write) -> str:
     return ""
 
 
-def _was_meant_for_state(tracker: CheckpointTracker, path: Path, write: Write) -> bool:
+def _was_meant_for_state(manager: CheckpointManager, path: Path, write: Write) -> bool:
     """An empty file may also be a lock, a marker or a list of no errors."""
-    took_state = any(save.took_state and path in save.files for save in tracker.saves)
+    took_state = any(save.took_state and path in save.files for save in manager.saves)
     is_named = path.suffix in _CHECKPOINT_SUFFIXES or (took_state and path.suffix in _DATA_SUFFIXES)
     return write.is_by_library or is_named
 

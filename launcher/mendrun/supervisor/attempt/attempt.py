@@ -23,7 +23,7 @@ from mendrun.supervisor import announce
 from mendrun.supervisor.attempt.cluster_monitor import ClusterMonitor
 from mendrun.supervisor.attempt.dispatch import Dispatcher
 from mendrun.supervisor.attempt.forwarding import SignalForwarder
-from mendrun.supervisor.attempt.rank_comparison import Insight
+from mendrun.supervisor.attempt.rank_comparison import RankComparison
 from mendrun.supervisor.attempt.requested_saves import RequestedSaves
 from mendrun.supervisor.attempt.rescue_driver import AttemptRescue
 from mendrun.supervisor.attempt.rescue_ranks import RescueRanks
@@ -54,7 +54,7 @@ def run_attempt(restart: Restart, services: Services) -> "Attempt":
     services.state_file.store(restart.job, restart.state)
     attempt.run()
     journal.attempt.ended = time.time()
-    announce.kept_files(journal, services.tracker.kept.settle())
+    announce.kept_files(journal, services.checkpoints.kept.take_changed())
     return attempt
 
 
@@ -70,18 +70,18 @@ class Attempt:
             launched.tree,
             services,
         )
-        policy, tracker, journal = services.policy, services.tracker, services.journal
+        policy, checkpoints, journal = services.policy, services.checkpoints, services.journal
         path = journal.folder.log(len(journal.summary.attempts))
         self.log = AttemptLog(path, policy.logs.max_size, services.catalogue)
         self.monitor = Monitor(
             policy,
             plan.job,
             KnownSaves(
-                tracker.saves,
-                tracker.ledger.reads,
-                tracker.past_paths,
-                tracker.rescues.saves,
-                tracker.trainings,
+                checkpoints.saves,
+                checkpoints.ledger.reads,
+                checkpoints.past_paths,
+                checkpoints.rescues.saves,
+                checkpoints.trainings,
             ),
             time.time(),
             numbers_failed=state.numbers_failed,
@@ -93,7 +93,7 @@ class Attempt:
         self.dispatcher = Dispatcher(plan, launched, self.log, self.monitor, self.saves, services)
         self.nodes = ClusterMonitor(plan, self.workers, self.saves, services)
         status = StatusFile(plan.job, self.monitor, self.saves, services)
-        self.insight = Insight(self.monitor, self.dispatcher, status, self.tree, services)
+        self.comparison = RankComparison(self.monitor, self.dispatcher, status, self.tree, services)
         self.connections = self.dispatcher.connections
         ranks = RescueRanks(self.workers, self.connections, launched)
         self.rescue = AttemptRescue(ranks, self.monitor, self.dispatcher, self.saves, services)
@@ -106,7 +106,7 @@ class Attempt:
         )
         self.oom_kills_before = oom_kills()
         self.exit_status: int | None = None  # the command's, if it ended by itself
-        self.is_blind = False  # after an error of mendrun's own
+        self.monitoring_failed = False  # after an error of mendrun's own
         self.drilled = False
 
     @property
@@ -120,19 +120,19 @@ class Attempt:
         self.launched.relay.start(self.log.keep)
         try:
             self._follow()
-            self._unless_blind(self._rescue_at_end)
+            self._watch(self._rescue_at_end)
         except Exception as error:  # mendrun's own bug must never kill a job
-            self._go_blind(error)
+            self._stop_monitoring(error)
             self._follow()
         finally:
             self.exit_status = self.tree.status
-            self._unless_blind(self.rescue.close)
+            self._watch(self.rescue.close)
             self.nodes.note_end(self.exit_status)
             self._end_processes()
             self.launched.close()
             self.log.close()
-        self._unless_blind(lambda: self.dispatcher.on_exit(self.exit_status))
-        self._unless_blind(self.insight.on_exit)
+        self._watch(lambda: self.dispatcher.on_exit(self.exit_status))
+        self._watch(self.comparison.on_exit)
 
     def _follow(self) -> None:
         while True:
@@ -144,7 +144,7 @@ class Attempt:
                 self._forwarder.restart_grace()
             if self._is_over():
                 return self._poll()  # a process's last words come before its exit
-            if not self.is_blind and self._forwarder.ending_since is None:
+            if not self.monitoring_failed and self._forwarder.ending_since is None:
                 self._services.standby.poll(self.plan, self.workers)
                 self._drill_if_due()
             self._wait()
@@ -154,33 +154,33 @@ class Attempt:
         if self.tree.status != 0 or self._living_ranks:
             self.rescue.at_end(self.nodes.was_halted)
             self.rescue.poll()
-        while self.rescue.is_busy and not self.is_blind:
+        while self.rescue.is_busy and not self.monitoring_failed:
             self._wait()
             self._poll()
             self._services.signals.take()  # they count, but must not reach a rank that saves
 
     def _poll(self) -> None:
         self.tree.poll()
-        self._unless_blind(self.dispatcher.poll)
-        self._unless_blind(self.rescue.poll)
-        self._unless_blind(self._requests.poll)
-        self._unless_blind(self.nodes.meet_other_tasks)
-        self._unless_blind(self.insight.poll)
+        self._watch(self.dispatcher.poll)
+        self._watch(self.rescue.poll)
+        self._watch(self._requests.poll)
+        self._watch(self.nodes.meet_other_tasks)
+        self._watch(self.comparison.poll)
 
-    def _unless_blind(self, watch: Callable[[], None]) -> None:
+    def _watch(self, watch: Callable[[], None]) -> None:
         try:
-            if not self.is_blind:
+            if not self.monitoring_failed:
                 watch()
         except Exception as error:  # mendrun's own bug must never kill a job
-            self._go_blind(error)
+            self._stop_monitoring(error)
 
-    def _go_blind(self, error: Exception) -> None:
-        self.is_blind = True
+    def _stop_monitoring(self, error: Exception) -> None:
+        self.monitoring_failed = True
         with suppress(Exception):
             self.rescue.close()
         self.launched.drop_probes()
         self._services.standby.drop()
-        self._services.tracker.release_all()
+        self._services.checkpoints.release_all()
         self._services.journal.internal_error(error, "The job goes on, unwatched")
 
     def _wait(self) -> None:
@@ -192,7 +192,7 @@ class Attempt:
 
     @property
     def _living_ranks(self) -> list[Worker]:
-        return [] if self.is_blind else [w for w in self.workers.ranks if w.is_alive]
+        return [] if self.monitoring_failed else [w for w in self.workers.ranks if w.is_alive]
 
     def _drill_if_due(self) -> None:
         save, ranks = self.saves.newest_good, self.workers.living
@@ -211,7 +211,7 @@ class Attempt:
         if self.tree.status is not None:
             # Workers can outlive a launcher that was killed, or that put them in the background.
             return self.tree.status != 0 or not living or self.nodes.ends_attempt()
-        if self.is_blind or self._services.observe:
+        if self.monitoring_failed or self._services.observe:
             return False
         has_lost_a_rank = any(map(self._is_lost, self.workers.ranks))
         if self.dispatcher.alarm or self.wants_relaunch or has_lost_a_rank:
@@ -231,7 +231,7 @@ class Attempt:
     def _end_processes(self) -> None:
         if self.tree.status == 0:
             self._wait_for_background()
-        elif not self.is_blind:
+        elif not self.monitoring_failed:
             self._cut_short()
 
     def _wait_for_background(self) -> None:

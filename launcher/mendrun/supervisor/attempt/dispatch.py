@@ -62,7 +62,7 @@ class Dispatcher:
         self._next_tick = self._next_record = 0.0
 
     def poll(self) -> None:
-        self._services.tracker.trainings.interrupted_by = self._services.signals.first_ending
+        self._services.checkpoints.trainings.interrupted_by = self._services.signals.first_ending
         for worker, message, when in self.connections.read():
             self._receive(worker, message, when)
         if time.monotonic() >= self._next_tick:
@@ -82,16 +82,16 @@ class Dispatcher:
             self.perform(self._monitor.on_exit(self._usage()))
         self._monitor.progress.note_progress(self._monitor.numerics.first_bad_step)
         if self._services.cluster.rendezvous is None:
-            self.settle_resume(None)
+            self.conclude_resume(None)
         self._note_sources()
         self.record()
 
-    def settle_resume(self, failure: Diagnosis | None) -> None:
+    def conclude_resume(self, failure: Diagnosis | None) -> None:
         """With other nodes, only once they have said how the attempt ended for them."""
         if failure and RESUME_FAILED in failure.details:
             self._saves.resumed(actions.Resumed(None, "none"))
         else:
-            self.perform(self._monitor.check.settle())
+            self.perform(self._monitor.check.on_attempt_end())
 
     def _receive(self, worker: Worker, message: Message, when: float) -> None:
         if isinstance(message, Step):
@@ -117,13 +117,13 @@ class Dispatcher:
 
     def _note_sources(self) -> None:
         """Once the job is accepted as the run's, its next launch is compared with this one."""
-        check, tracker = self._monitor.check, self._services.tracker
-        is_first = not tracker.trainings.files
+        check, checkpoints = self._monitor.check, self._services.checkpoints
+        is_first = not checkpoints.trainings.files
         since = self._plan.job.since_trail
         is_accepted = (since.files or since.is_rerun) and check.proof.is_settled
         if self._sources and not check.has_failed and (is_first or is_accepted):
-            tracker.read_ledger()
-            note_sources(self._sources, self._plan.job, tracker)
+            checkpoints.read_ledger()
+            note_sources(self._sources, self._plan.job, checkpoints)
             self._sources = None
 
     def _greet(self, worker: Worker) -> None:
@@ -135,7 +135,7 @@ class Dispatcher:
 
     def _after_first_update(self, update: protocol.FirstUpdate) -> None:
         if self._journal.attempt.resume == "none" and not (self.alarm or self._has_stored_job):
-            self._services.tracker.start_over()
+            self._services.checkpoints.start_over()
         if not self._has_stored_job:  # a rerun after `kill -9` needs the script's options
             self._has_stored_job, job = True, learn(self._plan.job, self._workers)
             note_output_folders(job, self._services)
@@ -178,8 +178,8 @@ class Dispatcher:
                 case actions.Exactness():
                     announce.exactness(journal, action)
                 case actions.HandOver(save):
-                    announce.moves(journal, hand_over(self._services.tracker, save))
-                    self._services.tracker.awaited = None
+                    announce.moves(journal, hand_over(self._services.checkpoints, save))
+                    self._services.checkpoints.awaited = None
                 case actions.ResumedInRange(save):
                     save.resumed_well = True
 

@@ -101,6 +101,6 @@ class SignalForwarder:
         if self._endings == [signal.SIGINT] and self._interrupts.is_handled:
             self.restart_grace()  # it begins when a worker fails, or with another signal
             return False
-        if self._services.tracker.is_saving:
+        if self._services.checkpoints.is_saving:
             grace *= _GRACES_WHILE_SAVING
         return time.monotonic() > self.ending_since + grace

@@ -22,7 +22,7 @@ _COMPARE_SECONDS, _COMPARE_SECONDS_WITH_MANY = 0.25, 1.5
 _NODE_VARIABLES = ("GROUP_RANK", "NODE_RANK", "CROSS_RANK")
 
 
-class Insight:
+class RankComparison:
     """Nothing else depends on it, so after an error of its own it only turns itself off."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Insight:
         """Every process has ended. The next round takes the last report to the leader."""
         self._safely(lambda: self._share(now=None))
 
-    def settle(self, has_finished: bool) -> None:
+    def write_last_status(self, has_finished: bool) -> None:
         """After that round."""
         self._safely(lambda: self._status.write(self._compare(has_finished), self._findings))
 

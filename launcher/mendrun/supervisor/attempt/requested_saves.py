@@ -29,7 +29,7 @@ class RequestedSaves:
         self, rescue: AttemptRescue, workers: Workers, saves: AttemptSaves, services: Services
     ) -> None:
         self._rescue, self._workers, self._saves, self._services = rescue, workers, saves, services
-        self._journal, self._rescues = services.journal, services.tracker.rescues
+        self._journal, self._rescues = services.journal, services.checkpoints.rescues
         self._next_poll = self._saved_at = self._save_seconds = 0.0
         self._own_save: Save | None = None
         self._served: list[Request] = []  # by the rescue that is under way
@@ -83,7 +83,7 @@ class RequestedSaves:
         is_warm = time.time() > self._saves.timeline.first_step_at + _WARM_UP_SECONDS
         if is_warm and not (self._why_not or self._is_verifier_up):
             self._is_verifier_up = True
-            self._services.tracker.verifier.start()  # or a restart would wait for its imports
+            self._services.checkpoints.verifier.start()  # or a restart would wait for its imports
 
     def _serve(self, requests: list[Request]) -> None:
         stops = [request for request in requests if request.kind == "stop"]
@@ -155,14 +155,14 @@ class RequestedSaves:
             self._stop(waiting, f"{display_path(save.main.path)} is verified.")
 
     def _drop_outdated(self) -> None:
-        rescues, tracker = self._rescues, self._services.tracker
+        rescues, checkpoints = self._rescues, self._services.checkpoints
         for save in list(rescues.checks):
-            rescues.settle(save)
+            rescues.take_verdict(save)
         newest = rescues.saves[-1] if rescues.saves else None
         if newest is None or not self._workers.has_read_loss_after(newest.model, newest.step):
             return
         if has_room_for(newest.main):
-            rescues.drop_outdated(tracker.usable(), self._saves.trouble_since)
+            rescues.drop_outdated(checkpoints.usable(), self._saves.trouble_since)
         else:
             self._journal.warn("A rescue was removed, since the job needs the room on its disk.")
             rescues.keep_only([])

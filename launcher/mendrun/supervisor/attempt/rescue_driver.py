@@ -68,13 +68,13 @@ class AttemptRescue:
 
     def on_message(self, worker: Worker, message: Message) -> None:
         self.ranks.see(worker, message)
-        callbacks = self._services.tracker.rescues.callbacks
+        callbacks = self._services.checkpoints.rescues.callbacks
         if isinstance(message, SavingCallback) and message.name not in callbacks:
             callbacks.append(message.name)
         is_new = isinstance(message, Rescuable) and not worker.is_helper
         if is_new and self._savers and worker not in self._savers:
             # A script has gone on to another process's training.
-            self._services.tracker.rescues.keep_only([])
+            self._services.checkpoints.rescues.keep_only([])
             self._savers, self._saved, self._closed_at = set(), (0, 0), None
 
     def wish(self, wish: Wish) -> None:
@@ -187,7 +187,9 @@ class AttemptRescue:
 
     def _saved_step(self) -> int:
         model = self._monitor.workers.position[0]
-        own = [s for s in self._services.tracker.usable() if s.model == model and s.has_optimizer]
+        own = [
+            s for s in self._services.checkpoints.usable() if s.model == model and s.has_optimizer
+        ]
         rescued = self._saved[1] if self._saved[0] == model else 0
         return max(rescued, self._monitor.workers.bases.get(model, 0), *(s.step for s in own))
 

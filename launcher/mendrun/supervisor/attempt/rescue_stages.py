@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mendrun.checkpoints.rescue_folders import existing_folder, rescue_part
-from mendrun.checkpoints.save import Rescue, Save
+from mendrun.checkpoints.save import RescueDetails, Save
 from mendrun.checkpoints.space import free_bytes
 from mendrun.monitor.monitor import Monitor
 from mendrun.probe.protocol import EndRescue, Rescued, WriteRescue
@@ -37,7 +37,7 @@ class RescueStages:
         self, ranks: RescueRanks, monitor: Monitor, saves: AttemptSaves, services: Services
     ) -> None:
         self._ranks, self._monitor, self._saves, self._services = ranks, monitor, saves, services
-        self._rescues = services.tracker.rescues
+        self._rescues = services.checkpoints.rescues
         self._began, self._began_at = time.monotonic(), time.time()
         self._folder: Path | None = None
         self._writers: dict[int, RankLoop] | None = None
@@ -80,7 +80,9 @@ class RescueStages:
             return StageResult()
         try:
             output = Path(loop.folder)
-            self._folder = self._services.tracker.store.rescue_folder(output, order.name, is_shared)
+            self._folder = self._services.checkpoints.store.rescue_folder(
+                output, order.name, is_shared
+            )
             self._rescues.folders.append(self._folder)
             self._rescues.homes |= {self._folder.parent, Path(loop.folder)}
             free = free_bytes(self._folder) if order.wish == "save" else None
@@ -122,7 +124,7 @@ class RescueStages:
             self._ranks.send(self._ranks.living, EndRescue(may_end=False))
         if self.save is None:
             return StageResult("" if self._services.cluster.rendezvous else "nothing was written")
-        self._rescues.settle(self.save)
+        self._rescues.take_verdict(self.save)
         if self.save in self._rescues.checks:
             return None
         verdict = self.save.verdict
@@ -145,7 +147,7 @@ class RescueStages:
 
     def _register(self, order: RescueOrder) -> None:
         """Every node has finished writing."""
-        self._is_registered, folder, tracker = True, self._folder, self._services.tracker
+        self._is_registered, folder, checkpoints = True, self._folder, self._services.checkpoints
         self._ranks.resume_launchers()
         written = {n: r.rescued for n, r in (self._writers or {}).items() if r.rescued}
         files = {file for each in written.values() for file in each.files}
@@ -168,14 +170,14 @@ class RescueStages:
             rescue=self._description(order, first, max(each.seconds for each in written.values())),
         )
         self._rescues.saves.append(self.save)
-        self._rescues.checks[self.save] = tracker.verify(part)
+        self._rescues.checks[self.save] = checkpoints.verify(part)
         self._services.state_file.store()
         return None
 
-    def _description(self, order: RescueOrder, written: Rescued, seconds: float) -> Rescue:
+    def _description(self, order: RescueOrder, written: Rescued, seconds: float) -> RescueDetails:
         loop = next(iter((self._writers or {}).values())).loop
         is_clean = written.is_step_over and not written.leaves_out  # or its fault is passed over
-        return Rescue(
+        return RescueDetails(
             str(Path(loop.folder, written.name)),
             str(existing_folder(Path(loop.folder))),
             loop.resume_parameter,
@@ -186,5 +188,7 @@ class RescueStages:
             without_random=written.without_random,
             has_own_statistics=written.has_own_statistics,
             # Once the job has saved by itself, it is known that these add nothing.
-            uncalled=() if any(s.files for s in self._services.tracker.saves) else written.uncalled,
+            uncalled=()
+            if any(s.files for s in self._services.checkpoints.saves)
+            else written.uncalled,
         )

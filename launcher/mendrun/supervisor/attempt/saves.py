@@ -1,4 +1,4 @@
-"""Keeps the checkpoint tracker in step with a running attempt, and acts on each verified save."""
+"""Keeps the checkpoint manager in step with a running attempt, and acts on each verified save."""
 
 import time
 from pathlib import Path
@@ -33,9 +33,9 @@ class AttemptSaves:
         self.last_step_at = 0.0
         self.newest_good: Save | None = None  # of those that this attempt wrote
         self._monitor, self._workers, self._services = monitor, monitor.workers, services
-        self._tracker, self._journal = services.tracker, services.journal
-        self._tracker.begin_attempt(self.timeline)
-        self._tracker.awaited = (
+        self._checkpoints, self._journal = services.checkpoints, services.journal
+        self._checkpoints.begin_attempt(self.timeline)
+        self._checkpoints.awaited = (
             monitor.check.wanted if monitor.check.wanted and monitor.check.wanted.model else None
         )
         self._finished_stages: set[Worker] = set()
@@ -56,7 +56,7 @@ class AttemptSaves:
         if isinstance(message, protocol.SaveFinished | protocol.Gone):
             self._read_ledger()
             died = isinstance(message, protocol.Gone) and (worker.failed or not worker.is_exiting)
-            self._tracker.finished_writing(worker.hello.pid, died)
+            self._checkpoints.finished_writing(worker.hello.pid, died)
             self._share()
             self._store_held()
         elif isinstance(
@@ -66,12 +66,12 @@ class AttemptSaves:
             self._note_stage(worker)
         elif isinstance(message, protocol.OptimizerReplaced) and not worker.is_helper:
             self._read_ledger()
-            for save in self._tracker.saves:
+            for save in self._checkpoints.saves:
                 save.ends_stage |= save.model == message.model and save.began < when
 
     def _store_held(self) -> None:
         """A rerun finds a held save only through state.json, and the job may rotate it next."""
-        is_held = any(part.held for save in self._tracker.pending for part in save.parts)
+        is_held = any(part.held for save in self._checkpoints.pending for part in save.parts)
         if is_held and time.monotonic() >= self._next_store:
             self._next_store = time.monotonic() + _STORE_SECONDS
             self._services.state_file.store()
@@ -81,19 +81,19 @@ class AttemptSaves:
         finished = set(self._workers.finished_before(worker))
         if finished - self._finished_stages:
             self._finished_stages |= finished
-            self._tracker.forget(self._tracker.saves)
-            self._tracker.rescues.keep_only([])
-            self._tracker.trainings.clear()
+            self._checkpoints.forget(self._checkpoints.saves)
+            self._checkpoints.rescues.keep_only([])
+            self._checkpoints.trainings.clear()
             self._workers.bases.clear()
             self.state = self.state.in_next_stage()
             self.timeline.work = self.timeline.first_step_at = 0.0
 
     def _read_ledger(self) -> None:
-        collector, everyone = self._tracker.collector, self._workers.all
+        collector, everyone = self._checkpoints.collector, self._workers.all
         self.timeline.helpers = [w.hello.pid for w in everyone if w.is_helper and w.trains]
         collector.trainers = {worker.hello.pid for worker in everyone if worker.main}
         collector.position = self._workers.position
-        self._tracker.read_ledger()
+        self._checkpoints.read_ledger()
         for save, tensors in list(collector.tensors.items()):
             if tensors and not save.baseline.is_known:
                 self._describe(save)
@@ -107,19 +107,19 @@ class AttemptSaves:
 
     def poll(self) -> list[Save]:
         """Returns the new saves that have turned out good."""
-        tracker, trouble_since = self._tracker, self._monitor.numerics.trouble_since
+        checkpoints, trouble_since = self._checkpoints, self._monitor.numerics.trouble_since
         self._read_ledger()
         if time.monotonic() >= self._next_recheck:
             self._next_recheck = time.monotonic() + _RECHECK_SECONDS
-            tracker.recheck()
-        tracker.make_room()
+            checkpoints.recheck()
+        checkpoints.make_room()
         self._follow_models()
         if self._services.cluster.made_progress:
             self._monitor.on_progress()
-        settled = tracker.advance(self._is_past, trouble_since)
+        settled = checkpoints.advance(self._is_past, trouble_since)
         for save in settled:
             self.report(save)
-        good = [save for save in settled if save.ours and save in tracker.usable(trouble_since)]
+        good = [save for save in settled if save.ours and save in checkpoints.usable(trouble_since)]
         for save in good:
             self._note_good(save)
         if settled:
@@ -136,17 +136,17 @@ class AttemptSaves:
 
     def _follow_models(self) -> None:
         """If the script is back at an earlier model, the one in between was a linear probe."""
-        main, written = self._workers.position[0], self._tracker.collector.tensors
-        for save in self._tracker.saves:
+        main, written = self._workers.position[0], self._checkpoints.collector.tensors
+        for save in self._checkpoints.saves:
             save.ends_stage |= save.model < main
-        self._tracker.forget([s for s in written if s.model > main and s.baseline.is_known])
+        self._checkpoints.forget([s for s in written if s.model > main and s.baseline.is_known])
 
     def _share(self) -> None:
         """An elastic job may go on without this node, from a checkpoint that it wrote."""
         cluster = self._services.cluster
         if not (cluster.rendezvous and cluster.rendezvous.is_elastic):
             return
-        latest = [s for s in self._tracker.saves if s.files and s.holds_state][-_SHARED_SAVES:]
+        latest = [s for s in self._checkpoints.saves if s.files and s.holds_state][-_SHARED_SAVES:]
         if latest != self._shared:
             self._shared = latest
             cluster.share_saves(tuple(candidate_of(save, cluster.node_id) for save in latest))
@@ -155,13 +155,13 @@ class AttemptSaves:
         journal, verdict, path = self._journal, save.verdict, save.main.path
         state, reason = verdict.state.value, verdict.reason
         journal.event("checkpoint", path=path, step=save.step, state=state, reason=reason)
-        has_fuller = any(other.has_optimizer for other in (save, *self._tracker.saves))
+        has_fuller = any(other.has_optimizer for other in (save, *self._checkpoints.saves))
         if save.is_sound and save.ours and not has_fuller and not verdict.weights_guessed:
             journal.warn(
                 "The job's checkpoints hold weights but no optimizer state, so it could not"
                 " resume in full."
             )
-        elif verdict.state is State.UNKNOWN and save.ours and not self._tracker.usable():
+        elif verdict.state is State.UNKNOWN and save.ours and not self._checkpoints.usable():
             journal.warn(
                 "mendrun cannot read the job's checkpoints, so it can neither verify nor hold them."
                 " It reads those of torch.save, safetensors and torch.distributed.checkpoint."
@@ -187,16 +187,16 @@ class AttemptSaves:
         save, attempt, wanted = resumed.save, self._journal.attempt, self._monitor.check.wanted
         if save and wanted and save.model != wanted.model:  # an earlier fold
             return
-        self._tracker.awaited = None
+        self._checkpoints.awaited = None
         if resumed.trail and not save:
             self._recognised(resumed.trail, resumed.kind)
             return
         attempt.resumed_from = display_path(save.main.path) if save else None
         attempt.resume, self.timeline.work = resumed.kind, save.work if save else 0.0
         if save is None and resumed.kind is None:  # the next stage has begun, with its own steps
-            self._tracker.start_over()
+            self._checkpoints.start_over()
         elif resumed.kind == "weights-only":  # its loop starts again, over the saves that it made
-            self._tracker.keep_saves()
+            self._checkpoints.keep_saves()
 
     def _recognised(self, trail: Trail, kind: str | None) -> None:
         """The job has resumed by itself, from a save that mendrun cannot read."""
@@ -209,11 +209,11 @@ class AttemptSaves:
 
     def resumed_by_itself(self, resumed: ResumedByItself) -> None:
         update, rank = resumed.update, resumed.worker.rank or 0
-        part = self._tracker.layout.part_around(Path(update.loaded_from or ""))
+        part = self._checkpoints.layout.part_around(Path(update.loaded_from or ""))
         save = Save(resumed.step, parts=[part], ours=False, finished=True, model=update.model)
         save.fingerprints = {rank: list(update.fingerprints)} if update.fingerprints else {}
         self._journal.attempt.resumed_from = display_path(part.path)
-        self._tracker.started_from(save)
+        self._checkpoints.started_from(save)
 
 
 def _has_same_weights(earlier: Save, later: Save) -> bool:

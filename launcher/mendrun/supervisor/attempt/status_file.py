@@ -56,7 +56,7 @@ class StatusFile:
 
     def _status(self, reports: Sequence[NodeReport], findings: Findings) -> LiveStatus:
         services, steps, slow = self._services, self._monitor.ranks.last_steps, findings.slow
-        save = services.tracker.newest_good(self._monitor.numerics.trouble_since)
+        save = services.checkpoints.newest_good(self._monitor.numerics.trouble_since)
         steps = sorted(steps, key=lambda step: step.number)  # a GPU's are reported again, late
         last_step_at = steps[-1].time if steps else None
         work = self._saves.timeline.work_at(last_step_at or 0.0)

@@ -15,13 +15,13 @@ from mendrun.supervisor.services import Services
 
 def next_plan(restart: Restart, services: Services) -> Plan:
     folder, number = services.journal.folder, len(services.journal.summary.attempts)
-    job, trainings = with_changes(restart.job, services.tracker), services.tracker.trainings
+    job, trainings = with_changes(restart.job, services.checkpoints), services.checkpoints.trainings
     orders = Orders(
         seed=trainings.seed_for_launch(),
         remedies=job.remedy_marks(services.cluster.size),
         random_states=str(folder.private / f"random-{trainings.seed:x}"),
         ledger=str(folder.ledger),
-        held_markers=str(services.tracker.store.markers),
+        held_markers=str(services.checkpoints.store.markers),
         record_imports=services.policy.standby,
         rescue_signals=services.rescue_signals if _may_rescue(restart, services) else None,
         tracker_runs=runs_to_continue(services.journal, services.policy),
@@ -35,7 +35,7 @@ def next_plan(restart: Restart, services: Services) -> Plan:
         restarts=number - 1,
         is_rehearsal=restart.is_rehearsal,
         has_trained=bool(trainings.known),
-        verified=verified_files(restart.job, services.tracker),
+        verified=verified_files(restart.job, services.checkpoints),
         drops_left=max(0, services.policy.numerics.max_skipped - len(dropped)),
     )
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.job.job import Changes, Job
 from mendrun.job.launchers.python import is_python
 from mendrun.probe.protocol import Sources
@@ -21,19 +21,19 @@ _PASSING = re.compile(
 )
 
 
-def note_sources(sources: Sources, job: Job, tracker: CheckpointTracker) -> None:
+def note_sources(sources: Sources, job: Job, checkpoints: CheckpointManager) -> None:
     wrappers = [os.path.abspath(word) for word in job.launch.command[:2] if not is_python(word)]
     code = [path for path in (*sources.code, *wrappers) if os.path.isfile(path)]
-    trainings = tracker.trainings
+    trainings = checkpoints.trainings
     trainings.code = list(dict.fromkeys(code))
-    trainings.files = _digests(_not_written([*trainings.code, *sources.inputs], tracker))
+    trainings.files = _digests(_not_written([*trainings.code, *sources.inputs], checkpoints))
     trainings.variables = _variables(trainings.seed)
 
 
-def with_changes(job: Job, tracker: CheckpointTracker) -> Job:
+def with_changes(job: Job, checkpoints: CheckpointManager) -> Job:
     """Between two attempts only the code is looked at, since the job may keep its inputs fresh."""
-    trainings, since = tracker.trainings, job.since_trail
-    paths = _not_written(trainings.files if since.is_rerun else trainings.code, tracker)
+    trainings, since = checkpoints.trainings, job.since_trail
+    paths = _not_written(trainings.files if since.is_rerun else trainings.code, checkpoints)
     files = [path for path, now in _digests(paths).items() if trainings.files.get(path, now) != now]
     before = trainings.variables if since.is_rerun else {}
     now = _variables(trainings.seed) if before else {}
@@ -50,13 +50,13 @@ def with_changes(job: Job, tracker: CheckpointTracker) -> Job:
     return replace(job, since_trail=changes)
 
 
-def _not_written(paths: Iterable[str], tracker: CheckpointTracker) -> list[str]:
+def _not_written(paths: Iterable[str], checkpoints: CheckpointManager) -> list[str]:
     """Nor a copy of a config that mendrun has written."""
-    run_folder = tracker.ledger.path.parents[1]
+    run_folder = checkpoints.ledger.path.parents[1]
     return [
         path
         for path in paths
-        if not (tracker.ledger.wrote(Path(path)) or tracker.save_at(Path(path)))
+        if not (checkpoints.ledger.wrote(Path(path)) or checkpoints.save_at(Path(path)))
         if not (path.startswith(f"{run_folder}/attempt-"))
     ]
 

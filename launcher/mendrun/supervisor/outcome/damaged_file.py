@@ -20,24 +20,24 @@ def with_damaged_file(
     diagnosis: Diagnosis, evidence: Evidence, job: Job, trained: bool, services: Services
 ) -> Diagnosis:
     """Loaders fail on a torn file in many words, so ask the file itself."""
-    tracker, wait = services.tracker, waiter(services)
-    read = _suspect(tracker.ledger.reads, evidence, trained)
+    checkpoints, wait = services.checkpoints, waiter(services)
+    read = _suspect(checkpoints.ledger.reads, evidence, trained)
     if read is None or diagnosis.cause not in ("corrupt_checkpoint", "unknown", "user_error"):
         return diagnosis
     file = Path(read.path)
-    part = tracker.layout.part_around(file)
-    part.verdict = verdict = wait(tracker.verify(part), part.path)
+    part = checkpoints.layout.part_around(file)
+    part.verdict = verdict = wait(checkpoints.verify(part), part.path)
     is_broken = verdict.state is State.BROKEN
     if not (is_broken or (diagnosis.cause == "corrupt_checkpoint" and read.other)):
         return diagnosis
     path, reason = (part.path, verdict.reason) if is_broken else (file, read.other.rstrip("."))
     text = f"The job could not load {display_path(path)}: {reason}."
-    own = tracker.save_at(file)
+    own = checkpoints.save_at(file)
     given = paths_in_settings(job, job.spellings.resume)
     given += [Path(job.resume.path)] if job.resume else []
     is_checkpoint = own is not None and own.main.in_place
     if is_broken and not (is_checkpoint or trained or services.observe):
-        is_checkpoint = adopt_failed_resume(tracker, part, given, wait)
+        is_checkpoint = adopt_failed_resume(checkpoints, part, given, wait)
     if is_checkpoint or path in given:
         general = services.catalogue().describe("corrupt_checkpoint")
         return replace(general, explanation=text, evidence=diagnosis.evidence, rank=diagnosis.rank)

@@ -101,7 +101,7 @@ def stale_padding(workers: Workers, job: Job, services: Services) -> StalePaddin
     if not (wanted and stale):
         return None
     files = sorted({Path(file) for setup in stale for file in setup.padded_files})
-    own = [file for file in files if services.tracker.ledger.owns(file)]
+    own = [file for file in files if services.checkpoints.ledger.owns(file)]
     others = [file for file in files if file not in own]
     side = stale[0].batch_sides[0]
     return StalePadding(side, tuple(map(display_path, own)), tuple(map(display_path, others)))

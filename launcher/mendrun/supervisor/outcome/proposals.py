@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mendrun.checkpoints.choose import CheckpointChoice
 from mendrun.checkpoints.layout import part_at
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import Baseline, Part, Save
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.cluster.checkpoints import Candidate, CheckpointProposal, Objection, Piece
@@ -19,7 +19,9 @@ _SHARED_FINGERPRINTS = 4
 
 def proposal_of(own: CheckpointChoice, services: Services) -> CheckpointProposal:
     cluster = services.cluster
-    written = [save for save in services.tracker.saves if save.ours and save.files and save.parts]
+    written = [
+        save for save in services.checkpoints.saves if save.ours and save.files and save.parts
+    ]
     written = [save for save in written if save.holds_state][-_RECENT_SAVES:]
     objections = [Objection(save.step, reason) for save, reason in own.rejected]
     gone = f"its files on {cluster.name} are gone"
@@ -29,7 +31,7 @@ def proposal_of(own: CheckpointChoice, services: Services) -> CheckpointProposal
         tuple(objections),
         tuple(save.step for save in written),
         everyone=not cluster.lost,
-        trainings=services.tracker.trainings.identities() if cluster.rendezvous else (),
+        trainings=services.checkpoints.trainings.identities() if cluster.rendezvous else (),
     )
 
 
@@ -71,7 +73,9 @@ def agreed_choice(
 ) -> AgreedChoice:
     """What the leader's answer means for this node."""
     cluster, best = services.cluster, answer.best
-    rejected = own.rejected + _bad_elsewhere(services.tracker, own, [*vetoes, *answer.objections])
+    rejected = own.rejected + _bad_elsewhere(
+        services.checkpoints, own, [*vetoes, *answer.objections]
+    )
     if best is None:
         return AgreedChoice(None, rejected, moves_first=cluster.leads)
     is_holder = best.holder == cluster.node_id
@@ -83,13 +87,13 @@ def agreed_choice(
 
 
 def _bad_elsewhere(
-    tracker: CheckpointTracker, own: CheckpointChoice, objections: list[Objection]
+    checkpoints: CheckpointManager, own: CheckpointChoice, objections: list[Objection]
 ) -> list[tuple[Save, str]]:
     """This node's share of what another found bad."""
     known = {save.step for save, _ in own.rejected}
     found = []
     for step, reason in {o.step: o.reason for o in objections if o.is_bad}.items():
-        shares = [s for s in tracker.saves if s.step == step and s.files and s is not own.good]
+        shares = [s for s in checkpoints.saves if s.step == step and s.files and s is not own.good]
         found += [(save, reason) for save in shares or [Save(step)] if step not in known]
     return found
 
@@ -101,9 +105,9 @@ def _is_share_of(save: Save | None, best: Candidate) -> bool:
 
 
 def job_folders(job: Job, services: Services) -> list[Path]:
-    tracker = services.tracker
-    folders = [*tracker.layout.output_folders, *paths_in_settings(job, job.spellings.resume)]
-    written = [part.path.parent for save in tracker.saves if save.files for part in save.parts]
+    checkpoints = services.checkpoints
+    folders = [*checkpoints.layout.output_folders, *paths_in_settings(job, job.spellings.resume)]
+    written = [part.path.parent for save in checkpoints.saves if save.files for part in save.parts]
     return [*folders, *written, Path.cwd(), Path(job.program.cwd)]
 
 
@@ -148,9 +152,9 @@ def borrowed(candidate: Candidate) -> Save:
 
 def adopt_saves_of_lost_nodes(job: Job, services: Services) -> None:
     """They are candidates if this node finds them as they were written, and can verify them."""
-    tracker, cluster = services.tracker, services.cluster
+    checkpoints, cluster = services.checkpoints, services.cluster
     for candidate in cluster.take_saves_of_lost_nodes():
-        is_known = any(save.step == candidate.step and save.is_sound for save in tracker.saves)
+        is_known = any(save.step == candidate.step and save.is_sound for save in checkpoints.saves)
         if is_known or outside_job(candidate, job_folders(job, services), cluster.name):
             continue
         save = borrowed(candidate)
@@ -158,5 +162,5 @@ def adopt_saves_of_lost_nodes(job: Job, services: Services) -> None:
         if all(part.stamp and part.stamp.get(".") == piece.stamp for part, piece in pairs):
             for part in save.parts:
                 part.verdict = None
-            tracker.saves.append(save)
-            tracker.saves.sort(key=lambda each: (each.model, each.step))
+            checkpoints.saves.append(save)
+            checkpoints.saves.sort(key=lambda each: (each.model, each.step))

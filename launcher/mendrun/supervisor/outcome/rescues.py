@@ -20,11 +20,11 @@ from mendrun.text import display_path
 
 def usable_rescues(result: AttemptResult, own: Save | None, services: Services) -> list[Save]:
     """This node's that are sound and better than the job's `own` checkpoint, newest first."""
-    tracker, usable = services.tracker, []
-    for save in tracker.rescues.saves[::-1]:
+    checkpoints, usable = services.checkpoints, []
+    for save in checkpoints.rescues.saves[::-1]:
         if (own and merit(own) >= merit(save)) or not save.main.in_place:
             continue
-        read_unread(tracker, save, waiter(services))
+        read_unread(checkpoints, save, waiter(services))
         if why := _objection(save, result, services):
             text = f"The rescue of step {save.step} is not used: {why}."
             services.journal.tell("not_rescued", text)
@@ -49,10 +49,10 @@ def _objection(save: Save, result: AttemptResult, services: Services) -> str:
 def as_seen_here(best: Candidate, usable: list[Save], job: Job, services: Services) -> Save | None:
     """None if this node could not resume from another's rescue, or has found its share bad."""
     save, cluster = borrowed(best), services.cluster
-    for own in services.tracker.rescues.saves:
+    for own in services.checkpoints.rescues.saves:
         if (own.step, own.main.path.name) == (save.step, save.main.path.name):
             return own if own in usable else None
-    folders = [*job_folders(job, services), *services.tracker.rescues.homes]
+    folders = [*job_folders(job, services), *services.checkpoints.rescues.homes]
     home = Piece(best.rescue.home if best.rescue else "/")  # this node may move it there
     is_outside = outside_job(replace(best, pieces=(*best.pieces, home)), folders, cluster.name)
     return save if save.main.stamp and not is_outside else None
@@ -60,13 +60,13 @@ def as_seen_here(best: Candidate, usable: list[Save], job: Job, services: Servic
 
 def give_up_rescues(job: Job, services: Services) -> None:
     """The job could not resume from one. Its files may be all there is of that training."""
-    tracker = services.tracker
-    for save in tracker.rescues.saves:
+    checkpoints = services.checkpoints
+    for save in checkpoints.rescues.saves:
         if job.resume and save.contains(Path(job.resume.path)):
-            tracker.rescues.leave_folder(save.main.path)
-            tracker.rescues.refused[:] = [save]
-    tracker.rescues.keep_only([])
-    tracker.forget([save for save in tracker.saves if save.rescue])
+            checkpoints.rescues.leave_folder(save.main.path)
+            checkpoints.rescues.refused[:] = [save]
+    checkpoints.rescues.keep_only([])
+    checkpoints.forget([save for save in checkpoints.saves if save.rescue])
     if job.resume:
         services.journal.warn(
             f"The job could not resume from the rescue {display_path(job.resume.path)}, which is"
@@ -75,13 +75,13 @@ def give_up_rescues(job: Job, services: Services) -> None:
 
 
 def refuse_own_save(job: Job, services: Services) -> None:
-    if job.resume and (save := services.tracker.save_at(Path(job.resume.path))):
+    if job.resume and (save := services.checkpoints.save_at(Path(job.resume.path))):
         save.refused = "the job did not resume from it exactly"
 
 
 def adopt_rescue(save: Save | None, own: Save | None, services: Services) -> None:
     """It is the resume point. With None the job's `own` is, and a rescue stays as a reserve."""
-    rescues, journal = services.tracker.rescues, services.journal
+    rescues, journal = services.checkpoints.rescues, services.journal
     point = save or own
     earlier = [s for s in rescues.saves if point and s.is_sound and merit(s) < merit(point)]
     earlier = earlier if save else earlier[-1:]
@@ -111,15 +111,15 @@ def adopt_rescue(save: Save | None, own: Save | None, services: Services) -> Non
 
 def with_rescue_in_place(stop: Stop, job: Job, services: Services) -> Stop:
     """An unfinished run's newest rescue goes where its user will look for it."""
-    tracker = services.tracker
-    save = tracker.newest_good()
-    if stop.outcome == "succeeded" or save is None or save not in tracker.rescues.saves:
-        tracker.rescues.keep_only([])
+    checkpoints = services.checkpoints
+    save = checkpoints.newest_good()
+    if stop.outcome == "succeeded" or save is None or save not in checkpoints.rescues.saves:
+        checkpoints.rescues.keep_only([])
         return stop
-    if is_moved := move_home(save, tracker.ledger):
-        tracker.saves.append(save)
+    if is_moved := move_home(save, checkpoints.ledger):
+        checkpoints.saves.append(save)
         services.journal.event("put_back", path=save.main.path, step=save.step)
-    tracker.rescues.keep_only([] if is_moved else [save])
+    checkpoints.rescues.keep_only([] if is_moved else [save])
     text = f"The training up to step {save.step} is saved in {display_path(save.main.path)}."
     if not stop.is_resumable:
         how = _how_to_resume(save, job, services)

@@ -170,7 +170,7 @@ def _from_bad_steps(evidence: Evidence, services: Services) -> Diagnosis | None:
 
 def _with_held_space(diagnosis: Diagnosis, services: Services) -> Diagnosis:
     """Not every filesystem tells of its quota, so holding may have taken the room."""
-    parts = [part for save in services.tracker.saves for part in save.parts]
+    parts = [part for save in services.checkpoints.saves for part in save.parts]
     if diagnosis.cause != "disk_full" or not any(p.held and not p.in_place for p in parts):
         return diagnosis
     cure = (
@@ -185,7 +185,7 @@ def _with_proof(result: AttemptResult, attempt: Attempt, services: Services) -> 
         check = attempt.monitor.check
         save = check.wanted
         is_verified = save is not None and check.proof.has_read(save) and save.is_sound
-        known = save and services.tracker.trainings.known.get(save.model)
+        known = save and services.checkpoints.trainings.known.get(save.model)
         is_verified = is_verified and not (save and known and known.reached > save.step)
         return replace(result, verified=is_verified, saw_final_weights=is_verified)
     if doubt := attempt.monitor.numerics.doubt:
@@ -197,7 +197,7 @@ def _with_proof(result: AttemptResult, attempt: Attempt, services: Services) -> 
 
 def _warn_of_own_files(services: Services) -> bool:
     """A search by another program, such as `find`, is not kept from mendrun's copies."""
-    store, reads = services.tracker.store, services.tracker.ledger.reads
+    store, reads = services.checkpoints.store, services.checkpoints.ledger.reads
     if found := next((read.path for read in reads if store.contains(Path(read.path))), None):
         services.journal.warn(
             f"The run is not verified: the job loaded {display_path(Path(found))}, which is"
@@ -208,7 +208,7 @@ def _warn_of_own_files(services: Services) -> bool:
 
 def _warn_of_bad_files(told: Save | None, services: Services) -> bool:
     """Name each file of state that cannot be used, unless the warning about `told` did."""
-    unusable = unusable_files(services.tracker, waiter(services))
+    unusable = unusable_files(services.checkpoints, waiter(services))
     for path, why in list(unusable.items())[:_MOST_NAMED]:
         if not (told and (told.contains(path) or why == told.verdict.reason)):
             text = f"The run is not verified: {display_path(path)} cannot be used: {why}."
@@ -228,7 +228,7 @@ def success(result: AttemptResult, services: Services) -> Stop:
     has_bad_files = _warn_of_bad_files(last if is_torn else None, services)
     has_read_ours = _warn_of_own_files(services)
     verified = verified and not (has_bad_files or has_read_ours or services.observe)
-    services.tracker.release_all()
+    services.checkpoints.release_all()
 
     text, attempts = "The job finished", journal.summary.attempts
     if len(attempts) > 1:
@@ -248,22 +248,22 @@ def success(result: AttemptResult, services: Services) -> Stop:
 
 def _last_save(services: Services) -> Save | None:
     """Only the newest ones are read, since the user is waiting for the exit."""
-    tracker = services.tracker
+    checkpoints = services.checkpoints
     if services.cluster.rendezvous:
-        reopen_grown(tracker)
-    written = [save for save in tracker.saves if save.parts or save in tracker.pending]
+        reopen_grown(checkpoints)
+    written = [save for save in checkpoints.saves if save.parts or save in checkpoints.pending]
     with_state = [save for save in written if save.took_state or save.holds_state]
     newest = {*written[-1:], *with_state[-1:]}
-    tracker.forget([save for save in tracker.pending if save not in newest])
-    closed = close_saves(tracker, waiter(services))
+    checkpoints.forget([save for save in checkpoints.pending if save not in newest])
+    closed = close_saves(checkpoints, waiter(services))
     agree_on_files_read(services)
-    for save in [save for save in tracker.saves if save in newest]:
-        read_unread(tracker, save, waiter(services))
+    for save in [save for save in checkpoints.saves if save in newest]:
+        read_unread(checkpoints, save, waiter(services))
     for save in closed:
         state, reason = save.verdict.state.value, save.verdict.reason
         path = save.main.path
         services.journal.event("checkpoint", path=path, step=save.step, state=state, reason=reason)
-    return next((s for s in tracker.saves[::-1] if s.files and s.holds_state), None)
+    return next((s for s in checkpoints.saves[::-1] if s.files and s.holds_state), None)
 
 
 def unwatched_end(result: AttemptResult, status: int | None) -> Stop:

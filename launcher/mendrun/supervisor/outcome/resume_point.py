@@ -7,7 +7,7 @@ from pathlib import Path
 from mendrun.checkpoints.choose import CheckpointChoice, Wait, close_saves
 from mendrun.checkpoints.inputs import adopt_declared
 from mendrun.checkpoints.layout import list_files
-from mendrun.checkpoints.manager import CheckpointTracker
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import FileStamp, Save
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.job.job import Job
@@ -50,14 +50,14 @@ def paths_in_settings(job: Job, spellings: list[str]) -> list[Path]:
 
 def note_output_folders(job: Job, services: Services) -> None:
     """These are never taken for a checkpoint, whatever they are called."""
-    folders, declared = services.tracker.layout.output_folders, services.policy.checkpoints.dir
+    folders, declared = services.checkpoints.layout.output_folders, services.policy.checkpoints.dir
     folders.update(paths_in_settings(job, job.spellings.output))
     folders.update([Path(declared).absolute()] if declared else [])
 
 
-def verified_files(job: Job, tracker: CheckpointTracker) -> dict[str, FileStamp]:
+def verified_files(job: Job, checkpoints: CheckpointManager) -> dict[str, FileStamp]:
     """Those of the resume point that this run wrote, and that may be loaded with their code."""
-    save = job.resume and tracker.save_at(Path(job.resume.path))
+    save = job.resume and checkpoints.save_at(Path(job.resume.path))
     if not (save and save.ours and save.is_sound):
         return {}
     is_borrowed = bool(save.fingerprints) and not save.files  # another node saw it written
@@ -66,36 +66,36 @@ def verified_files(job: Job, tracker: CheckpointTracker) -> dict[str, FileStamp]
         for part in save.parts
         for name, stamp in part.stamp.items()
         if is_borrowed
-        or save in tracker.rescues.saves
-        or (save.files and name not in part.unseen and tracker.owns(part.path / name))
+        or save in checkpoints.rescues.saves
+        or (save.files and name not in part.unseen and checkpoints.owns(part.path / name))
     }
 
 
 def gather_saves(services: Services) -> None:
     """The job has ended: settle what it was writing."""
-    tracker, declared = services.tracker, services.policy.checkpoints.dir
+    checkpoints, declared = services.checkpoints, services.policy.checkpoints.dir
     if services.cluster.rendezvous:
-        reopen_grown(tracker)
-    close_saves(tracker, waiter(services))
-    if declared and services.cluster.leads and not any(save.files for save in tracker.saves):
-        adopt_declared(tracker, Path(declared).absolute(), services.journal.attempt.started)
+        reopen_grown(checkpoints)
+    close_saves(checkpoints, waiter(services))
+    if declared and services.cluster.leads and not any(save.files for save in checkpoints.saves):
+        adopt_declared(checkpoints, Path(declared).absolute(), services.journal.attempt.started)
 
 
-def reopen_grown(tracker: CheckpointTracker) -> None:
+def reopen_grown(checkpoints: CheckpointManager) -> None:
     """A folder that several nodes write into may have been read before the last of them had."""
-    for save in tracker.saves[-_RECENT_SAVES:]:
+    for save in checkpoints.saves[-_RECENT_SAVES:]:
         folders = [part for part in save.parts if part.is_folder]
-        folders = [part for part in folders if not tracker.layout.is_output_folder(part.path)]
+        folders = [part for part in folders if not checkpoints.layout.is_output_folder(part.path)]
         has_new = any(set(list_files(part.path)) > part.stamp.keys() for part in folders)
         was_unfinished = not save.is_sound and any(p.unseen and not p.in_place for p in folders)
         has_grown = any(part.unread and part.held and not part.is_steady for part in folders)
         if save.files and (has_new or was_unfinished or has_grown):
-            tracker.reopen(save)
+            checkpoints.reopen(save)
 
 
 def waiter(services: Services) -> Wait:
     """Waits for a verdict, with a progress bar if that takes long."""
-    signals, verifier = services.signals, services.tracker.verifier
+    signals, verifier = services.signals, services.checkpoints.verifier
 
     def wait_for(check: Future[Verdict], path: Path) -> Verdict:
         verifier.hurry()
