@@ -219,7 +219,7 @@ def test_an_output_folder_that_is_a_checkpoint_keeps_its_copies_inside(tmp_path,
     run = Run(tmp_path)
     run.manager.layout.output_folders.clear()
     run.job.save(10, "adapter_model.safetensors", then=lambda: write_config(run.job))
-    assert run.manager.saves[-1].main.path == run.out
+    assert run.manager.saves.own[-1].main.path == run.out
     assert sorted(os.listdir(tmp_path)) == ["out", "run"] and ".mendrun-kept" in run.names()
     run.manager.release_all()
     assert ".mendrun-kept" not in run.names()

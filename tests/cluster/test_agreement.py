@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from mendrun.checkpoints.save_list import SaveList
 from mendrun.cli.launch import job_of
 from mendrun.cluster.checkpoints import (
     Candidate,
@@ -138,10 +139,9 @@ def training(arguments=""):
 def test_a_path_from_the_store_must_lie_in_the_job_s_folders(tmp_path, monkeypatch, path, accepted):
     monkeypatch.chdir(tmp_path)
     job = training("--output_dir /scratch/job")
-    checkpoints = SimpleNamespace(layout=SimpleNamespace(output_folders=set()), saves=[])
-    services = SimpleNamespace(policy=POLICY, checkpoints=checkpoints)
-    note_output_folders(job, services)
-    folders = job_folders(job, services)
+    checkpoints = SimpleNamespace(layout=SimpleNamespace(output_folders=set()), saves=SaveList())
+    note_output_folders(job, checkpoints)
+    folders = job_folders(job, checkpoints)
     assert (outside_job(Candidate(20, (Piece(path),)), folders, "node 1") is None) == accepted
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from mendrun.checkpoints.save import Baseline, Part, Save
-from mendrun.job.job import Observed, Resume
+from mendrun.checkpoints.save_list import SaveList
+from mendrun.job.job import Observed, Resume, ResumeWay
 from mendrun.job.settings import Setting
 from mendrun.monitor.actions import Exactness, Resumed, ResumedByItself, ResumedInRange
 from mendrun.monitor.starts import RESUME_FAILED, KnownSaves
@@ -28,11 +29,12 @@ def save(step=20, weights=WEIGHTS, **fields):
 
 
 def relaunched(saved=None, has_read=True, trainings=0, **resume):
-    job = replace(JOB, resume=Resume(PATH, (PATH,), 20, **{"told": True, **resume}))
+    job = replace(JOB, resume=Resume(PATH, (PATH,), 20, **{"way": ResumeWay.BY_SETTING, **resume}))
     job = replace(job, observed=Observed(trainings=trainings))
     reads = [FileEvent("read", 101, 0, 0.0, False, PATH)] * has_read
     paths = {"/out/ckpt_10.pt": 10, PATH: 20}
-    run = History(job=job, known=KnownSaves([save(10, OLDER), saved or save()], reads, paths))
+    saves = SaveList([save(10, OLDER), saved or save()])
+    run = History(job=job, known=KnownSaves(saves, reads, paths))
     return run, run.start(0)
 
 
@@ -128,13 +130,13 @@ def test_a_resharded_job_that_read_nothing_has_not_resumed():
 
 @pytest.mark.parametrize(("work", "fails"), [(60, False), (3600, True)])
 def test_a_job_that_cannot_be_told_may_start_again_if_little_is_lost(work, fails):
-    run, worker = relaunched(save(work=work), has_read=False, told=False)
+    run, worker = relaunched(save(work=work), has_read=False, way=ResumeWay.BY_ITSELF)
     load(run, worker, UNTRAINED)
     assert (bool(run.alarm), kind(run), run.workers.position) == (fails, "none", (0, 0))
 
 
 def test_a_job_that_cannot_be_told_may_pick_an_older_save():
-    run, worker = relaunched(has_read=False, told=False)
+    run, worker = relaunched(has_read=False, way=ResumeWay.BY_ITSELF)
     load(run, worker, OLDER)
     assert (run.alarm, run.of(Resumed)[-1].save.step, run.workers.position) == (None, 10, (0, 10))
 
@@ -172,7 +174,7 @@ def test_the_loss_range_and_the_step_count_carry_over():
 
 
 def test_an_earlier_fold_may_train_again_before_the_saved_one_resumes():
-    run, worker = relaunched(save(model=1), has_read=False, trainings=2, told=False)
+    run, worker = relaunched(save(model=1), has_read=False, trainings=2, way=ResumeWay.BY_ITSELF)
     load(run, worker, UNTRAINED)
     run.train(worker, [1.0] * 40, rate=0.1)
     assert run.of(Resumed) == []
@@ -207,7 +209,7 @@ def test_a_rank_that_loads_no_optimizer_makes_it_weights_only():
 
 
 def test_after_the_last_save_of_a_fold_other_weights_go_on_unconfirmed():
-    run, worker = relaunched(save(ends_stage=True), told=False)
+    run, worker = relaunched(save(ends_stage=True), way=ResumeWay.BY_ITSELF)
     load(run, worker, UNTRAINED)
     assert (run.alarm, run.confirmed, kind(run), run.replies) == (None, [], None, [Reply(1)])
 

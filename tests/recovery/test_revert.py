@@ -3,7 +3,7 @@
 import pytest
 
 from mendrun.diagnosis.diagnosis import Diagnosis
-from mendrun.recovery.revert import with_own_blame
+from mendrun.recovery.blame import with_own_blame
 from mendrun.recovery.types import ResumeOptions, Stop
 from recovery.failures import Run, failure
 from remedies.specimens import job, point

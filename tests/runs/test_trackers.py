@@ -81,7 +81,7 @@ client.delete_run(deleted.info.run_id)
 print("run", run.info.run_id, direct.info.run_id, deleted.info.run_id, run.info.status)
 data, losses = client.get_run(run.info.run_id).data, client.get_metric_history(run.info.run_id, "loss")
 json.dump([data.params, data.tags, len(losses)], open("result.json", "w"))
-"""
+"""  # noqa: E501
     trial.write("job.py", MIRROR + job + FAIL_ONCE)
     trial.run("exec python job.py", 0, ["unknown", None])
     first, second = printed(trial)

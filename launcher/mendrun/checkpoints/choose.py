@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -39,9 +39,9 @@ def close_saves(manager: CheckpointManager, wait: Wait) -> list[Save]:
     for save, check in list(manager.rescues.checks.items()):
         wait(check, save.main.path)
         manager.rescues.take_verdict(save)
-    unwritten = [save for save in manager.saves if not manager.collector.tensors.get(save)]
+    unwritten = [save for save in manager.saves.own if not manager.collector.tensors.get(save)]
     manager.forget([save for save in unwritten if not (save.parts or save in manager.pending)])
-    closed = sorted(manager.pending, key=manager.saves.index)
+    closed = sorted(manager.pending, key=manager.saves.own.index)
     for save in closed:
         pending = manager.pending[save]
         checks = pending.checks
@@ -54,7 +54,7 @@ def close_saves(manager: CheckpointManager, wait: Wait) -> list[Save]:
         for part, check in checks.items():
             wait(check, part.path)
         manager.take_verdicts(pending)
-        earlier = _earlier_in_series(save, manager.saves)
+        earlier = _earlier_in_series(save, manager.saves.own)
         is_cut_short = pending.is_cut_short or bool(pending.writers)
         save.finished |= not is_cut_short and all(save.writers >= e.writers for e in earlier[-2:])
         save.lacks = "" if save.finished else _missing_file(save, earlier[-2:])
@@ -67,7 +67,7 @@ def close_saves(manager: CheckpointManager, wait: Wait) -> list[Save]:
     return [save for save in closed if save.holds_state]
 
 
-def _earlier_in_series(save: Save, saves: list[Save]) -> list[Save]:
+def _earlier_in_series(save: Save, saves: Sequence[Save]) -> list[Save]:
     kinds = {series(part.path) for part in save.parts}
     whole = [s for s in saves if s is not save and s.files and s.ours and s.is_sound]
     same = [other for other in whole if series(other.main.path) in kinds]
@@ -76,7 +76,7 @@ def _earlier_in_series(save: Save, saves: list[Save]) -> list[Save]:
 
 def _has_temporary_name(manager: CheckpointManager, save: Save) -> bool:
     """Whether earlier saves were written under such a name, and then renamed."""
-    others = [other for other in manager.saves if other is not save and not other.lacks]
+    others = [other for other in manager.saves.own if other is not save and not other.lacks]
     earlier = [part.path for other in others for part in other.essential]
     temporary = {series(manager.ledger.former_name(path)) for path in earlier}
     temporary -= set(map(series, earlier))
@@ -124,7 +124,9 @@ def _doubt_first_save(manager: CheckpointManager, save: Save, earlier: list[Save
     save.may_lack_files = not (is_vouched_for or save.verdict.format in _ONE_CALL_FORMATS)
     if not (save.may_lack_files and save.is_sound) or save.verdict.lacks:
         return
-    others = [s for s in manager.saves if s is not save and s.model == save.model and s.is_sound]
+    others = [
+        s for s in manager.saves.own if s is not save and s.model == save.model and s.is_sound
+    ]
     has_weights = any(part.verdict and part.verdict.has_weights for part in save.parts)
     # Beside a fuller save, it is an export of the weights, and is not chosen.
     is_export = not save.has_optimizer and any(other.has_optimizer for other in others)
@@ -148,11 +150,11 @@ def forget_deleted(manager: CheckpointManager) -> None:
         home = next(each for each in save.main.path.parents if not ledger.was_removed_by_job(each))
         return not (is_rotated and home.exists())
 
-    settled = [save for save in manager.saves if save.parts and save not in manager.pending]
-    outputs = [save.rescue.output for save in manager.rescues.saves if save.rescue]
+    settled = [save for save in manager.saves.own if save.parts and save not in manager.pending]
+    outputs = [save.rescue.output for save in manager.saves.rescues if save.rescue]
     if any(map(is_deleted, settled)) or not all(map(os.path.isdir, outputs)):
         manager.forget([s for s in settled if not all(part.in_place for part in s.essential)])
-        manager.rescues.keep_only([])
+        manager.rescues.clear()
 
 
 def choose(
@@ -160,7 +162,7 @@ def choose(
 ) -> CheckpointChoice:
     """`before` is the first step that went wrong, after a failure of the numbers."""
     choice = CheckpointChoice()
-    saves = [save for save in manager.saves if save.step not in skip and _has_files_left(save)]
+    saves = [save for save in manager.saves.own if save.step not in skip and _has_files_left(save)]
     model = manager.collector.position[0]
     any_optimizer = any(save.has_optimizer and _can_restore(manager, save) for save in saves)
     fallbacks: list[Save] = []
@@ -227,14 +229,14 @@ def _can_restore(manager: CheckpointManager, save: Save) -> bool:
 
 def _has_lost_side_file(manager: CheckpointManager, save: Save) -> bool:
     """Whether the job has written over a file that comes with every save, and no copy is held."""
-    later = manager.saves[manager.saves.index(save) + 1 :]
+    later = manager.saves.own[manager.saves.own.index(save) + 1 :]
     rewritten = {file for other in later for file in other.files}.intersection(save.files)
     kept = [part for part in manager.parts_with_sides(save) if part.is_steady]
     lost = rewritten - {part.path for part in kept}
     if not lost:
         return False
-    own = [*_earlier_in_series(save, manager.saves), save]
+    own = [*_earlier_in_series(save, manager.saves.own), save]
     # One that is also written between saves is a best.pt, which the training does not build on.
     alone = {kind_of(file) for other in later if not other.parts for file in other.files}
-    regular = _regular_kinds(manager, sorted(own, key=manager.saves.index)) - alone
+    regular = _regular_kinds(manager, sorted(own, key=manager.saves.own.index)) - alone
     return not regular.isdisjoint(map(kind_of, lost))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mendrun.checkpoints.save import Save, name_shape, shape
+from mendrun.checkpoints.save_list import SaveList
 from mendrun.probe.protocol import FileEvent, Snapshot, has_tensor_suffix
 
 # A process that writes more files between two steps is writing a data set.
@@ -42,7 +43,7 @@ class _Batch:
 class SaveCollector:
     """Appends to the manager's list of saves, and calls back whenever one gains a file."""
 
-    def __init__(self, saves: list[Save], grew: Callable[[Save, int | None], None]) -> None:
+    def __init__(self, saves: SaveList, grew: Callable[[Save, int | None], None]) -> None:
         self._saves, self._grew = saves, grew
         self.timeline = Timeline()
         self.position: tuple[int, int] = (0, 0)  # the main model, and its step
@@ -126,7 +127,7 @@ class SaveCollector:
     def _save_for(self, snapshot: Snapshot, began: float) -> Save:
         """Ranks that save the same model at the same step make one save."""
         step = self.timeline.bases.get(snapshot.model, 0) + snapshot.step
-        for save in reversed(self._saves[-8:]):
+        for save in reversed(self._saves.own[-8:]):
             writers = self._writers.get(save)
             is_same = (save.model, save.step) == (snapshot.model, step) and writers is not None
             if is_same and (writers or {}).get(snapshot.pid, snapshot.updates) == snapshot.updates:
@@ -141,11 +142,11 @@ class SaveCollector:
         save = Save(step, began=began, model=model, updates=updates, took_state=False)
         save.work = self.timeline.work_at(began)
         # A state that was taken but never written, such as a copy in memory, is no save.
-        for unwritten in [each for each in self._saves[:-2] if each in self.tensors]:
+        for unwritten in [each for each in self._saves.own[:-2] if each in self.tensors]:
             if not self.tensors[unwritten]:
                 self._saves.remove(unwritten)
                 self.forget(unwritten)
-        self._saves.append(save)
+        self._saves.add(save)
         self.tensors[save], self._writers[save] = set(), {}
         return save
 
@@ -180,7 +181,10 @@ class SaveCollector:
         """Another thread or process writes a state that a training process took earlier."""
         if event.action not in ("tensors", "write"):
             return
-        file, own = Path(event.path), [save for save in self._saves[-4:] if save in self.tensors]
+        file, own = (
+            Path(event.path),
+            [save for save in self._saves.own[-4:] if save in self.tensors],
+        )
         is_tensors = event.action == "tensors"
         unwritten = [save for save in own if not self.tensors[save] and save.took_state]
         unwritten = [save for save in unwritten if save is own[-1] or not self.tensors[own[-1]]]
@@ -227,7 +231,7 @@ class SaveCollector:
             for path in inside if len(batch.files) < _MOST_ALIKE else ():
                 del batch.files[path]
                 batch.files[str(renamed(Path(path)))] = None
-        for save in [each for each in self._saves[-2:] if each in self.tensors]:
+        for save in [each for each in self._saves.own[-2:] if each in self.tensors]:
             # A later rename is the job's rotation of its old saves.
             is_its_own = save.updates == event.updates or (save.in_background and not is_current)
             if is_its_own and len(save.files) < _MOST_FILES:

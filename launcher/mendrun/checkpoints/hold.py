@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mendrun.checkpoints.layout import KEPT_FOLDER
-from mendrun.checkpoints.rescue_folders import existing_folder
+from mendrun.checkpoints.rescue_store import existing_folder
 from mendrun.checkpoints.save import Part
 from mendrun.checkpoints.space import free_bytes
 from mendrun.probe.protocol import held_marker

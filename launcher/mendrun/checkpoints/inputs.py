@@ -37,9 +37,9 @@ def adopt_failed_resume(
             break
     has_optimizer = any(part.verdict and part.verdict.has_optimizer for part in earlier)
     if is_given or has_optimizer:
-        known = {part.path for save in manager.saves for part in save.parts}
-        manager.saves[:0] = [Save(0, parts=[p], ours=False) for p in earlier if p.path not in known]
-        manager.saves.append(Save(0, parts=[damaged], ours=False))
+        known = {part.path for save in manager.saves.own for part in save.parts}
+        manager.add_oldest(Save(0, parts=[p], ours=False) for p in earlier if p.path not in known)
+        manager.add_newest(Save(0, parts=[damaged], ours=False))
     return is_given or has_optimizer
 
 
@@ -61,11 +61,11 @@ def adopt_declared(manager: CheckpointManager, folder: Path, since: float) -> No
     parts = {part.path: part for part in map(manager.layout.part_around, files)}
     wanted = [part for part in parts.values() if not manager.layout.is_side_file(part.path)]
     for part in sorted(wanted, key=lambda part: max(time for _, time in part.stamp.values())):
-        manager.saves.append(Save(0, began=since, parts=[part], took_state=False))
+        manager.add_newest(Save(0, began=since, parts=[part], took_state=False))
         for name, stamp in part.stamp.items():
             manager.ledger.seal(part.path / name, stamp)
     kinds = [series(part.path) for part in wanted]
-    for save in manager.saves[len(manager.saves) - len(wanted) :]:
+    for save in manager.saves.own[len(manager.saves.own) - len(wanted) :]:
         save.took_state = kinds.count(series(save.main.path)) > 1  # so a torn one is set aside
 
 

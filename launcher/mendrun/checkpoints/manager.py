@@ -1,7 +1,7 @@
 """Follows a running job's saves: verifies each, and holds the last good one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,11 +11,12 @@ from mendrun.checkpoints.collect import SaveCollector, Timeline
 from mendrun.checkpoints.hold import CannotHold, HoldStore, has_room_for
 from mendrun.checkpoints.keep import KeptFiles
 from mendrun.checkpoints.last_writes import LastWrites
-from mendrun.checkpoints.layout import Layout
+from mendrun.checkpoints.layout import Layout, part_at
 from mendrun.checkpoints.ledger import Ledger
 from mendrun.checkpoints.pointers import pointers_to
-from mendrun.checkpoints.rescue_folders import Rescues, merit
-from mendrun.checkpoints.save import Part, Save, series, stamp_of_file
+from mendrun.checkpoints.rescue_store import RescueStore
+from mendrun.checkpoints.save import Part, Save, merit, series, stamp_of_file
+from mendrun.checkpoints.save_list import Origin, SaveList
 from mendrun.checkpoints.side_files import SideFiles, SideVersion
 from mendrun.checkpoints.trainings import Trainings
 from mendrun.checkpoints.verdict import State, Verdict
@@ -35,7 +36,7 @@ _NOT_HELD = (
 
 @dataclass
 class StoredCheckpoints:
-    """What a rerun needs in order to go on tracking."""
+    """Holds what a rerun needs in order to go on with a run's saves."""
 
     saves: list[Save] = field(default_factory=list)
     ledger_offset: int = 0  # the saves account for the entries up to here
@@ -62,7 +63,7 @@ class Pending:
 
 
 class CheckpointManager:
-    """The saves of one run on this node, oldest first."""
+    """Owns the list of one run's saves on this node, and makes every change to it."""
 
     def __init__(
         self,
@@ -75,12 +76,12 @@ class CheckpointManager:
     ) -> None:
         self.ledger, self.layout, self.store, self.verifier = ledger, layout, store, verifier
         store.folder_around = layout.folder_around
-        self.saves: list[Save] = []
+        self.saves = SaveList()
         self.pending: dict[Save, Pending] = {}
         self.past_paths: dict[str, int | None] = {}
         self.collector = SaveCollector(self.saves, self._grew)
         self.kept = KeptFiles(ledger, layout, store)
-        self.rescues = Rescues()
+        self.rescues = RescueStore(self.saves)
         self.trainings = Trainings()
         self.awaited: Save | None = None  # the resume point, while earlier trainings run again
         self.sides = SideFiles(store, self.saves)
@@ -89,20 +90,19 @@ class CheckpointManager:
 
     @property
     def state(self) -> StoredCheckpoints:
-        # The newest may have had its state taken, and be about to get its files.
-        written = [s for s in self.saves if s.files or s.parts or s is self.saves[-1]]
-        timeline, rescues = self.collector.timeline, self.rescues
+        own = self.saves.own
         return StoredCheckpoints(
-            written,
-            self.ledger.offset,
-            timeline,
-            self.past_paths,
-            rescues.saves,
-            rescues.folders,
-            rescues.callbacks,
-            self.sides.versions,
-            self.trainings,
-            rescues.refused,
+            # The newest may have had its state taken, and be about to get its files.
+            saves=[save for save in own if save.files or save.parts or save is own[-1]],
+            ledger_offset=self.ledger.offset,
+            timeline=self.collector.timeline,
+            past_paths=self.past_paths,
+            rescues=list(self.saves.rescues),
+            rescue_folders=self.rescues.folders,
+            saving_callbacks=self.rescues.callbacks,
+            side_files=self.sides.versions,
+            trainings=self.trainings,
+            refused_rescues=list(self.saves.of(Origin.REFUSED_RESCUE)),
         )
 
     def expect_other_nodes(self) -> None:
@@ -117,13 +117,15 @@ class CheckpointManager:
                 self.kept.see(entry)
                 if 0 < state.timeline.first_step_at <= entry.time:
                     self.collector.see(entry)  # a save may have begun; no snapshot, so none is made
-        self.saves[:], self.past_paths = state.saves, state.past_paths
-        self.rescues.saves[:], self.rescues.folders[:] = state.rescues, state.rescue_folders
+        self.saves.replace(Origin.JOB, state.saves)
+        self.saves.replace(Origin.RESCUE, state.rescues)
+        self.saves.replace(Origin.REFUSED_RESCUE, state.refused_rescues)
+        self.past_paths = state.past_paths
+        self.rescues.folders[:] = state.rescue_folders
         self.rescues.callbacks[:] = state.saving_callbacks
-        self.rescues.refused[:] = state.refused_rescues
         self.trainings = state.trainings
         self._take_up_side_files(state.side_files)
-        for save in self.saves:
+        for save in self.saves.own:
             self._seal(save, [p for p in save.parts if not self.ledger.was_removed_by_job(p.path)])
             is_read = save.finished or any(part.verdict for part in save.parts)
             if not is_read and (save.files or not save.parts):
@@ -137,12 +139,12 @@ class CheckpointManager:
         for part in self._all_parts():
             self.store.count_links(part)
         for path, (*_, newest) in self.sides.by_path().items():
-            is_rewritten = any(s.began > newest.began and path in s.files for s in self.saves)
+            is_rewritten = any(s.began > newest.began and path in s.files for s in self.saves.own)
             if newest.removed_at is None and not is_rewritten:
                 self.ledger.seal(path, newest.part.stamp["."])
 
     def _all_parts(self) -> list[Part]:
-        own = [part for save in self.saves for part in save.parts]
+        own = [part for save in self.saves.own for part in save.parts]
         return own + [version.part for version in self.sides.versions]
 
     def _take_up(self, save: Save) -> None:
@@ -158,7 +160,7 @@ class CheckpointManager:
         self.ledger.reads.clear()
         self.last_writes = LastWrites()
         self.verifier.hurry(False)
-        self.forget([save for save in self.saves if not (save.parts or save in self.pending)])
+        self.forget([save for save in self.saves.own if not (save.parts or save in self.pending)])
         self.collector.begin_attempt(timeline)
         self.trainings.begin_attempt()
 
@@ -166,11 +168,11 @@ class CheckpointManager:
         for entry in self.ledger.new_entries():
             if isinstance(entry, TrailStep):
                 saves = [
-                    *self.saves[-_MOST_WITH_TRAIL:],
-                    *self.rescues.saves,
-                    *self.rescues.refused,
+                    *self.saves.own[-_MOST_WITH_TRAIL:],
+                    *self.saves.rescues,
+                    *self.saves.of(Origin.REFUSED_RESCUE),
                 ]
-                saves += [save for save in self.saves if any(part.held for part in save.parts)]
+                saves += [save for save in self.saves.own if any(part.held for part in save.parts)]
                 self.trainings.see(entry, self.collector.timeline, {save.step for save in saves})
                 continue
             self.collector.see(entry)
@@ -253,14 +255,18 @@ class CheckpointManager:
     def _note_pointers(self, save: Save) -> None:
         rewritten = self._written_after(save)
         files = [file for file in save.files if save.parts and file not in rewritten]
-        found = pointers_to(save, files, self.saves[-4:])
+        found = pointers_to(save, files, self.saves.own[-4:])
         save.pointers |= found
         for pointer in (Path(path) for path, text in found.items() if text):
             if not pointer.is_symlink() and (stamp := stamp_of_file(pointer)):
                 self.ledger.seal(pointer, stamp)
 
     def _written_after(self, save: Save) -> set[Path]:
-        return {file for later in self.saves[self.saves.index(save) + 1 :] for file in later.files}
+        return {
+            file
+            for later in self.saves.own[self.saves.own.index(save) + 1 :]
+            for file in later.files
+        }
 
     def _parts_now(self, save: Save) -> list[Part]:
         """Without the files that a later save has written over."""
@@ -309,7 +315,7 @@ class CheckpointManager:
             if save.in_background and is_whole and not save.side_flaw:
                 self.hold(save)
             return save
-        known = {series(other.main.path) for other in self.saves[-8:] if other.is_sound}
+        known = {series(other.main.path) for other in self.saves.own[-8:] if other.is_sound}
         save.took_state |= series(save.main.path) in known
         if save.in_background and save.is_sound:
             save.finished = True
@@ -328,7 +334,7 @@ class CheckpointManager:
 
     def recheck(self) -> None:
         """A save from another thread or process may still have been growing when it was read."""
-        for save in self.saves[-2:]:
+        for save in self.saves.own[-2:]:
             is_known = save.is_sound or (save.parts and save.verdict.state is State.NONFINITE)
             if save.in_background and save not in self.pending and not is_known:
                 now = [*self._parts_now(save), *self._side_parts_now(save)]
@@ -360,7 +366,7 @@ class CheckpointManager:
         held = [part for part in self._all_parts() if part.held]
         if held and not has_room_for(max(held, key=lambda part: part.size)):
             self._warn(_NOT_HELD.format("the disk is nearly full"))
-            for save in self.saves:
+            for save in self.saves.own:
                 if save in self.pending and any(part.held for part in self.parts_with_sides(save)):
                     self.reopen(save)
             self.release_all()
@@ -375,41 +381,63 @@ class CheckpointManager:
         for part in self._all_parts():
             self.store.release(part)
 
-    def forget(self, saves: list[Save]) -> None:
-        """Their files stay where they are."""
+    def forget(self, saves: Iterable[Save]) -> None:
+        """Take saves of the job's own off the list. Their files stay where they are."""
         for save in list(saves):
             self.reopen(save)
             del self.pending[save]
             self.collector.forget(save)
-            if save in self.saves:
-                self.saves.remove(save)
+            self.saves.remove(save)
+
+    def refuse(self, file: Path, why: str) -> None:
+        """Keep the save with this file from being chosen again."""
+        if save := self.save_at(file):
+            save.refused = why
 
     def keep_saves(self) -> None:
         """The job is about to write over its earlier saves."""
-        own = [save for save in self.saves if save.ours and save.files and save.holds_state]
+        own = [save for save in self.saves.own if save.ours and save.files and save.holds_state]
         self.kept.keep(part for save in own for part in save.parts)
 
     def start_over(self) -> None:
         """Training begins again at step 0."""
         self.keep_saves()
-        self.forget(self.saves)
-        self.rescues.keep_only([])
+        self.forget(self.saves.own)
+        self.rescues.clear()
 
     def started_from(self, save: Save) -> None:
-        """The checkpoint that the job resumed from by itself is a candidate too."""
-        self.saves.insert(0, save)
+        """Add the checkpoint that the job has resumed from by itself, which is a candidate too."""
+        self.add_oldest([save])
         self.reopen(save)
 
+    def add_oldest(self, saves: Iterable[Save]) -> None:
+        self.saves.replace(Origin.JOB, [*saves, *self.saves.own])
+
+    def add_newest(self, save: Save) -> None:
+        """Make a save the job's newest: one whose write was not seen, or one that is put back."""
+        self.saves.add(save)
+
+    def add_by_step(self, save: Save) -> None:
+        saves = sorted([*self.saves.own, save], key=lambda each: (each.model, each.step))
+        self.saves.replace(Origin.JOB, saves)
+
+    def add_borrowed(self, save: Save) -> None:
+        """Make another node's save this node's resume point too, once it has been put in place."""
+        self.forget([s for s in self.saves.own if (s.model, s.step) >= (save.model, save.step)])
+        self.saves.add(save)
+        for part in save.parts:
+            part.stamp = part_at(part.path).stamp
+
     def usable(self, before: int | None = None) -> list[Save]:
-        """Sound saves, oldest first. Weights alone count only if the job saves nothing fuller."""
-        sound = [save for save in self.saves if save not in self.pending and save.is_sound]
+        """List the sound saves, oldest first. Weights alone count if there is nothing fuller."""
+        sound = [save for save in self.saves.own if save not in self.pending and save.is_sound]
         sound = [s for s in sound if before is None or s.step < before or s.resumed_well]
         named = [save for save in sound if save.main.is_named_state]
         return [save for save in sound if save.has_optimizer] or named or sound
 
     def newest_good(self, before: int | None = None) -> Save | None:
-        """Of the job's own saves and the rescues."""
-        rescues = [s for s in self.rescues.saves if before is None or s.step < before]
+        """Return the best of the job's own saves and the rescues."""
+        rescues = [s for s in self.saves.rescues if before is None or s.step < before]
         sound = [*self.usable(before)[-1:], *(save for save in rescues if save.is_sound)]
         return max(sound, key=merit, default=None)
 
@@ -417,8 +445,8 @@ class CheckpointManager:
         """Hold the newest good save, and the newest from before the loss went wrong."""
         needed = {*self.usable()[-1:], *self.usable(trouble_since)[-1:], *self.pending}
         needed.update(filter(None, [self.awaited]))
-        self.sides.keep_for([*needed, *self.rescues.saves])
-        for age, save in enumerate(self.saves[::-1]):
+        self.sides.keep_for([*needed, *self.saves.rescues])
+        for age, save in enumerate(self.saves.own[::-1]):
             if save in needed or not (save.parts or age > 2):
                 continue
             self.release(save)
@@ -429,17 +457,16 @@ class CheckpointManager:
                 self.forget([save])
 
     def owns(self, file: Path) -> bool:
-        """Also what is left of a save that the job was removing when it died."""
+        """Say whether a file is the job's, as is the rest of a save that it died removing."""
         if not self.ledger.was_removed_by_job(file):
             return self.ledger.owns(file)
-        parts = [part for save in self.saves if save.ours for part in save.parts]
+        parts = [part for save in self.saves.own if save.ours for part in save.parts]
         names = ((part, os.path.relpath(file, part.path)) for part in parts)
         stamps = [part.stamp[n] for part, n in names if n in part.stamp and n not in part.unseen]
         return stamp_of_file(file) in stamps
 
     def save_at(self, file: Path) -> Save | None:
-        saves = [*self.saves, *self.rescues.saves]
-        return next((save for save in reversed(saves) if save.contains(file)), None)
+        return next((save for save in reversed(self.saves.candidates) if save.contains(file)), None)
 
     def close(self) -> None:
         self.verifier.close()

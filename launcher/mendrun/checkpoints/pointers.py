@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def read_pointer(path: Path) -> str | None:
     return None
 
 
-def pointers_to(save: Save, files: Iterable[Path], recent: list[Save]) -> dict[str, str]:
+def pointers_to(save: Save, files: Iterable[Path], recent: Sequence[Save]) -> dict[str, str]:
     """Those of the files that name the save, each with its text.
 
     A number that names no recent save gets "": such a file is no pointer, whatever it says later.

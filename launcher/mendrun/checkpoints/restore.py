@@ -67,7 +67,7 @@ def restore(
     manager: CheckpointManager, choice: CheckpointChoice, goes_on: bool = True
 ) -> Iterator[Move]:
     """Each move is yielded once it is made. `goes_on` says whether the job is launched again."""
-    good, known = choice.good, [save for save in manager.saves if save.parts]
+    good, known = choice.good, [save for save in manager.saves.own if save.parts]
     # What the user started from is moved only to make way for something better.
     rejected = [(save, reason) for save, reason in choice.rejected if save.ours or good]
     # Weights alone may be all that the script meant to save, and the result of its run.
@@ -87,8 +87,8 @@ def restore(
         yield from _tried("clear an unfinished save away", _clear_later_folders(manager, good))
         for part in good.parts:
             yield from _put_back(manager, part, good.step)
-        manager.forget(manager.saves[manager.saves.index(good) + 1 :])
-        for older in manager.saves[:-1]:
+        manager.forget(manager.saves.own[manager.saves.own.index(good) + 1 :])
+        for older in manager.saves.own[:-1]:
             manager.release(older)
         manager.hold(good)
     removed = [save for save, _ in rejected if save.parts]
@@ -98,8 +98,8 @@ def restore(
 
 def hand_over(manager: CheckpointManager, save: Save) -> Iterator[Move]:
     """The script's earlier trainings have run again, and may have saved under the same names."""
-    if save in manager.saves[:-1]:
-        manager.saves.append(manager.saves.pop(manager.saves.index(save)))
+    if save in manager.saves.own[:-1]:
+        manager.add_newest(save)
         for part in save.parts:
             yield from _tried("put the checkpoint back", _put_back(manager, part, save.step))
 
@@ -169,7 +169,7 @@ def _is_movable(manager: CheckpointManager, save: Save, part: Part, name: str) -
 
 def _has_folder_to_itself(manager: CheckpointManager, save: Save, part: Part) -> bool:
     """Then the samples and logs that the job put in it go too."""
-    others = [p.path for other in manager.saves if other is not save for p in other.parts]
+    others = [p.path for other in manager.saves.own if other is not save for p in other.parts]
     is_shared = any(path.is_relative_to(part.path) for path in others)
     use = manager.ledger.folder(part.path)
     is_new = use is not None and (use.first_time >= save.began - 0.001 or save.in_background)
@@ -192,7 +192,7 @@ def _remove_if_empty(manager: CheckpointManager, part: Part, moved: list[str]) -
 def _clear_later_folders(manager: CheckpointManager, good: Save) -> Iterator[Move]:
     """The job may have made a later save's folder, and died before it wrote any tensors."""
     main, ledger = good.main, manager.ledger
-    earlier = manager.saves[: manager.saves.index(good) + 1]
+    earlier = manager.saves.own[: manager.saves.own.index(good) + 1]
     is_dated = main.is_folder and good.ours and good.began
     for path in ledger.made_in(main.path.parent, good.began) if is_dated else ():
         is_needed = any(part.path.is_relative_to(path) for save in earlier for part in save.parts)
@@ -209,7 +209,7 @@ def _clear_later_folders(manager: CheckpointManager, good: Save) -> Iterator[Mov
 
 def _replace_companions(manager: CheckpointManager, good: Save) -> Iterator[Move]:
     """A file such as scheduler.pt, if a later save wrote over it, must match the weights again."""
-    later = manager.saves[manager.saves.index(good) + 1 :]
+    later = manager.saves.own[manager.saves.own.index(good) + 1 :]
     rewritten = {file for save in later for file in save.files}
     for part in good.parts:
         is_stale = part not in good.essential and part.path in rewritten and not part.in_place

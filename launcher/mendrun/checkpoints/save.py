@@ -12,6 +12,10 @@ from mendrun.probe.protocol import Fingerprint, LoopStart
 FileStamp = tuple[int, int]  # size and modification time
 Stamp = dict[str, FileStamp]  # by each file's name inside a part; a lone file's name is "."
 
+# Values of `RescueDetails.leaves_out` that change nothing. Stored rescues have them.
+LEFT_OUT_SAVE = "the job's own save"
+LEFT_OUT_ANY_EVALUATION = "any evaluation"
+
 _NUMBER = r"-?\d+(?:\.\d+)?"
 _NUMBERS = re.compile(_NUMBER)
 _PROGRESS = re.compile(rf"(step|iter|iteration|epoch|ep|ba|update|loss|acc)s?[-_=]?{_NUMBER}")
@@ -33,7 +37,7 @@ class Baseline:
 
 @dataclass(frozen=True)
 class RescueDetails:
-    """What sets a save apart that mendrun had the job write."""
+    """Holds what sets a save apart that mendrun had the job write."""
 
     home: str  # where the framework would have put it
     output: str  # the folder on the way there that existed at the time
@@ -45,6 +49,11 @@ class RescueDetails:
     without_random: tuple[int, ...] = ()  # the ranks whose random state it lacks
     uncalled: tuple[str, ...] = ()  # callbacks that might have added to it
     has_own_statistics: bool = False  # BatchNorm's are not those of rank 0
+
+    @property
+    def loses_work(self) -> bool:
+        """Say whether what it leaves out can change the training."""
+        return self.leaves_out not in ("", LEFT_OUT_SAVE, LEFT_OUT_ANY_EVALUATION)
 
 
 @dataclass(eq=False)
@@ -190,6 +199,11 @@ class Save:
             file == part.path or os.path.relpath(file, part.path) in part.stamp
             for part in self.parts
         )
+
+
+def merit(save: Save) -> tuple[int, int, bool, bool]:
+    """Rank a save. Of two alike, the job's own is the better: its step has no work left undone."""
+    return save.model, save.step, save.has_optimizer, save.rescue is None
 
 
 def _fullness(part: Part) -> tuple[bool, ...]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.save import Part, Save, name_shape, shape
+from mendrun.checkpoints.save_list import SaveList
 from mendrun.checkpoints.verdict import State, Verdict
 
 _MOST_VERSIONS = 256
@@ -45,7 +46,7 @@ class SideVersion:
 class SideFiles:
     """The versions that a resume may need, oldest first."""
 
-    def __init__(self, store: HoldStore, saves: list[Save]) -> None:
+    def __init__(self, store: HoldStore, saves: SaveList) -> None:
         self.versions: list[SideVersion] = []
         self._store = store
         self._saves = saves
@@ -78,12 +79,12 @@ class SideFiles:
 
     def unnamed(self) -> list[tuple[SideVersion, Part]]:
         """New versions for the weights that lie beside a whole state, each with its source."""
-        if not any(save.has_optimizer for save in self._saves):
+        if not any(save.has_optimizer for save in self._saves.own):
             return []
         known = {(each.part.path, each.part.stamp["."]) for each in self.versions}
         return [
             (SideVersion(replace(part, held=None), save.model, save.step, save.began, False), part)
-            for save in self._saves
+            for save in self._saves.own
             for part in save.parts
             if save.files and not part.is_folder and (part.path, part.stamp["."]) not in known
             if self._is_side_weights(save, part)
@@ -100,7 +101,9 @@ class SideFiles:
         """A plain list of tensors does if it has the model's shapes, which predictions do not."""
         if not verdict.weights_guessed:
             return verdict.has_weights
-        states = [part.verdict for save in self._saves[-8:] for part in save.parts if part.verdict]
+        states = [
+            part.verdict for save in self._saves.own[-8:] for part in save.parts if part.verdict
+        ]
         shapes = {s.largest_shape for s in states if s.has_optimizer or not s.weights_guessed}
         return bool(verdict.largest_shape) and verdict.largest_shape in shapes
 

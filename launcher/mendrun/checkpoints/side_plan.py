@@ -87,7 +87,7 @@ class _Planner:
         if point is None or not point.ours or point.ends_stage or point.model != version.model:
             return False
         is_its_own = self._good is not None and version.part.path in self._good.files
-        was_cut = is_its_own and not self._manager.saves[-1].finished
+        was_cut = is_its_own and not self._manager.saves.own[-1].finished
         return self._goes_on or bool(self._rejected) or was_cut
 
 

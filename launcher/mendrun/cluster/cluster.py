@@ -7,7 +7,8 @@ from typing import TypeVar
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.cluster.rendezvous import Rendezvous
 from mendrun.monitor.ranks.comparison import Findings, NodeReport
-from mendrun.rescue.leader import RescueOrder, RescueReport, next_order
+from mendrun.rescue.leader import next_order
+from mendrun.rescue.messages import RescueOrder, RescueReport
 
 T = TypeVar("T")
 Merge = Callable[[list[T]], T]

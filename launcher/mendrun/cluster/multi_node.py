@@ -36,7 +36,7 @@ from mendrun.cluster.wire import (
 from mendrun.interfaces import StartHelper
 from mendrun.monitor.ranks.comparison import Findings, NodeReport
 from mendrun.policy.units import duration_text
-from mendrun.rescue.leader import RescueOrder, RescueReport
+from mendrun.rescue.messages import RescueOrder, RescueReport
 
 _TICK = 0.1
 _CLOSE_SECONDS = 3.0  # how long the leader keeps the store open for the others to leave

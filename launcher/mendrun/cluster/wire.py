@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from mendrun.cluster.checkpoints import Candidate
 from mendrun.monitor.ranks.comparison import Findings, NodeReport
-from mendrun.rescue.leader import RescueOrder, RescueReport
+from mendrun.rescue.messages import RescueOrder, RescueReport
 
 T = TypeVar("T")
 MOST_BYTES = 2**20

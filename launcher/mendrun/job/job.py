@@ -1,6 +1,7 @@
 """The job: the user's command, what it turned out to run, and the remedies in force."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -45,22 +46,49 @@ class Remedies:
     passed: int = 0  # how often a rule has passed its own arguments or variables
 
 
+class ResumeWay(Enum):
+    """Says how a job comes by the checkpoint that it is to resume from."""
+
+    BY_SETTING = auto()  # an argument or a config names it, on this node or on another
+    # The probe gives these two to the framework's loop, whether or not a setting names them too.
+    BY_FRAMEWORK = auto()  # a checkpoint that the framework wrote of its own accord
+    BY_PROBE = auto()  # a rescue, which the probe had it write
+    BY_ITSELF = auto()  # the job has no way to be told, and can only find the checkpoint
+
+
 @dataclass(frozen=True)
 class Resume:
-    """The checkpoint that the next attempt resumes from, and how the job is told."""
+    """Names the checkpoint that the next attempt resumes from, and how the job is told."""
 
     path: str
     paths: tuple[str, ...]  # everything that was saved with it
     step: int
     edits: tuple[Setting, ...] = ()
-    # False when the job has no way to be told, and can only find the checkpoint by itself.
-    told: bool = False
-    in_process: bool = False
-    form: int = 0  # which of the ways to write the path this is
-    other_forms: bool = False
-    drill: bool = False
-    is_rescue: bool = False
+    way: ResumeWay = ResumeWay.BY_ITSELF
+    form: int = 0  # which of the spellings of the path the edits have
+    forms: int = 0  # how many there are to try
     model: int = 0  # the training that it belongs to
+    drill: bool = False
+
+    @property
+    def told(self) -> bool:
+        return self.way is not ResumeWay.BY_ITSELF
+
+    @property
+    def in_process(self) -> bool:
+        return self.way in (ResumeWay.BY_FRAMEWORK, ResumeWay.BY_PROBE)
+
+    @property
+    def other_forms(self) -> bool:
+        return self.form + 1 < self.forms
+
+    def as_told(self) -> "Resume":
+        """Hold the job to this checkpoint, since another node's is told of it."""
+        return self if self.told else replace(self, way=ResumeWay.BY_SETTING)
+
+    def without_edits(self) -> "Resume":
+        way = self.way if self.in_process else ResumeWay.BY_ITSELF
+        return replace(self, edits=(), way=way, forms=0)
 
 
 @dataclass(frozen=True)

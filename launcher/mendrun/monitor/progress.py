@@ -7,6 +7,7 @@ from mendrun.checkpoints.trainings import KnownTraining, Trainings
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Changes
 from mendrun.monitor.actions import Action, Alarm, Detector, Usage
+from mendrun.monitor.replay import changed_aspects
 from mendrun.monitor.resume_proof import ResumeProof
 from mendrun.monitor.workers import Training, Worker, Workers
 from mendrun.probe.protocol import Message, TrainingEnded
@@ -103,9 +104,8 @@ class ProgressDetector(Detector):
     def _has_other_length(self, known: KnownTraining) -> bool:
         """A rule's own arguments, or more nodes, may make the training shorter."""
         begins = self._proof.begun.get(known.number)
-        then = set(known.first_remedies)
-        changed = then.symmetric_difference(begins.identity.remedies if begins else ())
-        return any(each.startswith(("settings=", "nodes=")) for each in changed)
+        now = begins.identity.remedies if begins else ()
+        return not changed_aspects(known.first_remedies, now).isdisjoint(("settings", "nodes"))
 
 
 def _is_followed_by(training: Training, main: Training) -> bool:

@@ -1,7 +1,7 @@
 """Compares the first steps of a resumed training with those that were recorded after its save."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
@@ -27,6 +27,16 @@ class Difference:
 
     kind: Kind
     text: str
+    has_started_again: bool = False  # its loop has
+
+
+def started_again(sign: str) -> Difference:
+    return Difference("course", f"its loop has started again: {sign}", has_started_again=True)
+
+
+def changed_aspects(then: Iterable[str], now: Iterable[str]) -> frozenset[str]:
+    """Name the aspects in which two sets of `Job.remedy_marks` differ."""
+    return frozenset(mark.partition("=")[0] for mark in set(then).symmetric_difference(now))
 
 
 @dataclass(frozen=True)
@@ -95,9 +105,9 @@ class Replay:
 
     @property
     def _changed(self) -> frozenset[str]:
-        """The aspects that remedies have changed since."""
-        then, now = set(self._before.remedies if self._before else ()), self.steps[0].remedies
-        return frozenset(each.partition("=")[0] for each in then.symmetric_difference(now))
+        """Name the aspects that remedies have changed since."""
+        then = self._before.remedies if self._before else ()
+        return changed_aspects(then, self.steps[0].remedies)
 
     # The course of the training.
 
@@ -121,7 +131,7 @@ class Replay:
             is_behind = new < old
             is_inside_pass = before.data is not None and before.data.is_midway and now.depth > 1
             if self._has_started_again(name):
-                yield Difference("course", f"its loop has started again: {where}")
+                yield started_again(where)
             elif new > old + (before.is_write and not is_inside_pass):
                 yield Difference("course", f"it passes over steps: {where}")
         if "nodes" in self._changed:

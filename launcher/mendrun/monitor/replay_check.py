@@ -15,7 +15,7 @@ from mendrun.monitor.actions import (
     Warn,
 )
 from mendrun.monitor.position import judge_write
-from mendrun.monitor.replay import Difference, Replay
+from mendrun.monitor.replay import Difference, Replay, started_again
 from mendrun.monitor.starts import (
     BETTER_SAVE,
     OTHER_OBJECTIVE,
@@ -119,10 +119,10 @@ class ReplayCheck:
     def _act_on_differences(self, start: Start, model: int) -> Iterator[Action]:
         """Stop the attempt, if a difference is of a kind that must not be trained on."""
         since, differences = self._job.since_trail, self._differences(model)
-        by_kind = {each.kind: each.text for each in differences[::-1]}
-        if text := by_kind.get("objective"):
+        by_kind = {each.kind: each for each in differences[::-1]}
+        if found := by_kind.get("objective"):
             start.is_open = False
-            yield alarm(text, "", OTHER_OBJECTIVE)
+            yield alarm(found.text, "", OTHER_OBJECTIVE)
         elif since.is_forced or not start.is_resume:
             return
         elif differences and since.needs_replay and self._is_chosen(start):
@@ -131,10 +131,10 @@ class ReplayCheck:
         elif self._is_trained_further(start, model):
             details = self._if_retrainable(start)
             yield from self.stop(start, "its training had ended there, and it trains on", *details)
-        elif (text := by_kind.get("course")) and not _starts_again_by_design(start, text):
-            yield from self.stop(start, text, *self._if_better(start, math.inf))
-        elif (text := by_kind.get("samples")) and start.save and start.save.rescue:
-            yield from self.stop(start, text)
+        elif (found := by_kind.get("course")) and not _starts_again_by_design(start, found):
+            yield from self.stop(start, found.text, *self._if_better(start, math.inf))
+        elif (found := by_kind.get("samples")) and start.save and start.save.rescue:
+            yield from self.stop(start, found.text)
         elif differences and (better := self._if_better(start, self._max_lost_work)):
             yield from self.stop(start, differences[0].text, *better)
 
@@ -158,13 +158,14 @@ class ReplayCheck:
         save, most = start.save, self._max_lost_work
         if save is None or save is not self.wanted:
             return []
-        is_cheap = save.work <= most or self._has_earlier(save, self._known.saves, most)
+        is_cheap = save.work <= most or self._has_earlier(save, self._known.saves.own, most)
         return [BETTER_SAVE] if is_cheap else []
 
     def _if_better(self, start: Start, most: float) -> list[str]:
         if start.save is None or start.save is not self.wanted or start.save.rescue:
             return []
-        exact = [*self._known.rescues, *(save for save in self._known.saves if save.is_exact)]
+        saves = self._known.saves
+        exact = [*saves.rescues, *(save for save in saves.own if save.is_exact)]
         if self._has_earlier(start.save, exact, most):
             return [BETTER_SAVE]
         return if_doubtful(start.save, self._max_lost_work)
@@ -191,11 +192,11 @@ class ReplayCheck:
         verdict = judge_write(start.save, Path(write.path), write.counters, past_paths)
         is_shown = (replays := self._replays(model)) and all(r.shows_position for r in replays)
         if verdict.problem and not is_shown:
-            problem = f"its loop has started again: {verdict.problem}"
+            found = started_again(verdict.problem)
             if not self._job.since_trail.is_forced:
-                yield from self.stop(start, problem, *self._if_better(start, math.inf))
+                yield from self.stop(start, found.text, *self._if_better(start, math.inf))
                 return
-            start.differences.append(Difference("course", problem))
+            start.differences.append(found)
         elif verdict.is_redone and not is_shown:
             text = f"it does the work of {start.source} a second time"
             start.differences.append(Difference("state", text))
@@ -276,6 +277,6 @@ class ReplayCheck:
         return [Difference("state", text)] if start.had_left_loop and is_inside else []
 
 
-def _starts_again_by_design(start: Start, problem: str) -> bool:
+def _starts_again_by_design(start: Start, difference: Difference) -> bool:
     """A script that loads only weights means to begin a loop with them."""
-    return start.kind == "weights-only" and problem.startswith("its loop has started again")
+    return start.kind == "weights-only" and difference.has_started_again

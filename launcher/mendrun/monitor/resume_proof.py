@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mendrun.checkpoints.save import Save
 from mendrun.checkpoints.trainings import KnownTraining, Trail
+from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Job
 from mendrun.monitor.actions import (
     Action,
@@ -22,7 +23,15 @@ from mendrun.monitor.losses import LossRange
 from mendrun.monitor.position import starts_at_first_epoch
 from mendrun.monitor.replay import Difference
 from mendrun.monitor.replay_check import ReplayCheck
-from mendrun.monitor.starts import RESUME_FAILED, KnownSaves, Start, alarm, if_doubtful, job_changed
+from mendrun.monitor.starts import (
+    BETTER_SAVE,
+    RESUME_FAILED,
+    KnownSaves,
+    Start,
+    alarm,
+    if_doubtful,
+    job_changed,
+)
 from mendrun.monitor.workers import Worker, Workers
 from mendrun.policy.units import duration_text
 from mendrun.probe.protocol import (
@@ -52,7 +61,7 @@ class ResumeProof:
         self._identifier = Identifier(known.trainings, job.since_trail)
         self._earlier = dict(known.trainings.known)
         paths = [Path(job.resume.path)] if job.resume else []
-        saves = [*known.saves, *known.rescues]
+        saves = known.saves.candidates
         self.wanted = next((s for p in paths for s in saves[::-1] if s.contains(p)), None)
         self.replay = ReplayCheck(job, workers, known, self.wanted, max_lost_work)
         self.starts = self.replay.starts
@@ -365,13 +374,25 @@ class ResumeProof:
             yield Warn(f"{text} mendrun knows no option that would make it. {_LOAD_CURE}")
             yield from self._started_over(update, "it did not load its checkpoint")
 
+    def may_have_better_save(self, failure: Diagnosis, has_fallen_at_start: bool) -> bool:
+        """Say whether to try another save. A first one may lack a file that the script needs."""
+        save = self.wanted
+        resume = self._job.resume
+        if save is None or resume is None:
+            return False
+        if "not_resumed" in failure.details and resume.other_forms:
+            return False
+        is_raised = has_fallen_at_start and failure.cause in ("user_error", "unknown")
+        is_doubtful = bool(if_doubtful(save, self._max_lost_work)) and self.has_read(save)
+        return BETTER_SAVE in failure.details or (is_raised and is_doubtful)
+
     def has_read(self, save: Save) -> bool:
         return any(save.contains(Path(read.path)) for read in self._known.reads)
 
     def _save_with(
         self, worker: Worker, update: FirstUpdate | TrainingBegins, model: int
     ) -> Save | None:
-        saves = (save for save in self._known.saves[::-1] if save.model == model and save.parts)
+        saves = (save for save in self._known.saves.own[::-1] if save.model == model and save.parts)
         return next((save for save in saves if _has(save, worker, update)), None)
 
     def _trail_with(self, update: FirstUpdate) -> Trail | None:
@@ -393,7 +414,7 @@ def _known_differences(job: Job, save: Save, has_optimizer: bool) -> Iterator[Di
         yield Difference("state", "the random state of a lost rank is gone")
     if rescue and rescue.has_own_statistics:
         yield Difference("state", "BatchNorm's statistics have another rank's batch for that step")
-    if rescue and rescue.leaves_out not in ("", "the job's own save", "any evaluation"):
+    if rescue and rescue.loses_work:
         yield Difference("state", f"{rescue.leaves_out} that was due at that step is left out")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mendrun.checkpoints.save import Save
+from mendrun.checkpoints.save_list import SaveList
 from mendrun.checkpoints.trainings import KnownTraining, Trail, Trainings
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.monitor.actions import (
@@ -25,12 +26,11 @@ OTHER_OBJECTIVE = "other_objective"
 
 @dataclass(frozen=True)
 class KnownSaves:
-    """The manager's own lists, which the proof reads. It registers trainings as they begin."""
+    """Shows the proof the checkpoint manager's lists. The proof registers new trainings."""
 
-    saves: Sequence[Save] = ()
+    saves: SaveList = field(default_factory=SaveList)
     reads: Sequence[FileEvent] = ()
     past_paths: Mapping[str, int | None] | None = None
-    rescues: Sequence[Save] = ()
     trainings: Trainings = field(default_factory=Trainings)
 
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.errors import CannotApply
 from mendrun.job.job import Job, Remedies
 from mendrun.policy.schema import Policy
@@ -11,7 +10,6 @@ from mendrun.recovery.resume import resuming
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Restart, ResumeOptions
 from mendrun.remedies.resume import told_latest
-from mendrun.text import display_path
 
 
 def correct_guess(
@@ -47,26 +45,13 @@ def correct_guess(
     return None
 
 
-def with_own_blame(diagnosis: Diagnosis, job: Job, trained: bool) -> Diagnosis:
-    """A script that falls over the resume point that it was given is not the user's mistake."""
-    resume, said = job.resume, " ".join((diagnosis.explanation, *diagnosis.evidence))
-    is_raised = diagnosis.cause in ("user_error", "unknown") and diagnosis.evidence
-    if trained or not (is_raised and resume and resume.told and resume.path in said):
-        return diagnosis
-    cure = (
-        f"mendrun told the job to resume from {display_path(resume.path)}, and the job could not"
-        " load it that way. Say how it resumes in checkpoints.resume."
-    )
-    return replace(diagnosis, cure=cure)
-
-
 def _revert(job: Job, state: RunState, complaint: str) -> Restart | None:
     before = state.last_accepted.remedies if state.last_accepted else Remedies()
     guesses = [edit for edit in job.remedies.edits if edit not in before.edits and edit.is_parsed]
     resume = job.resume
     is_named = resume and any(edit.key[-1] in complaint for edit in resume.edits)
     if resume and resume.edits and (is_named or not guesses):
-        untold = replace(resume, edits=(), told=resume.in_process, other_forms=False)
+        untold = resume.without_edits()
         return Restart(replace(job, resume=untold), state, "the script rejected the resume setting")
     if not guesses:
         return None

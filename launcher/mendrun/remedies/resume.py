@@ -8,7 +8,7 @@ from pathlib import Path
 from mendrun.errors import CannotApply
 from mendrun.job.arguments import read_arguments
 from mendrun.job.find_settings import new_setting, typed
-from mendrun.job.job import Job, Resume, describe
+from mendrun.job.job import Job, Resume, ResumeWay, describe
 from mendrun.job.program import Scalar
 from mendrun.job.settings import Setting, matching, normal
 from mendrun.policy.programs import Profile
@@ -34,39 +34,58 @@ class ResumePoint:
 
 
 def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: int = 0) -> Job:
-    """`form` picks among the ways to spell the path, should the first prove wrong."""
+    """Tell the job where to resume. `form` picks among the ways to spell the path."""
     if job.profile and job.profile.cannot_resume and not template:
         raise CannotApply(job.profile.cannot_resume)
-    resume = Resume(str(point.path), tuple(map(str, point.paths)), point.step, form=form)
-    by_trainer = job.observed.trainings > 0 and point.format in ("trainer", "lightning")
-    is_rescue = point.is_rescue
-    by_trainer |= is_rescue
-    is_sole = job.observed.trainings <= 1  # or else a setting would reach each of its trainings
-    resume = replace(resume, in_process=by_trainer, is_rescue=is_rescue, model=point.model)
-    if template is not None:
-        edits = from_template(job, template, point)
-        resume = replace(resume, edits=edits, in_process=is_rescue)
-    elif job.profile and job.profile.resume is not None:
-        resume = replace(resume, edits=from_profile(job, job.profile, point))
-    elif is_rescue:  # a script that is told "latest" would look for it in vain
-        forms = guesses(job, point) if is_sole else []
-        named = (form for form in forms if any(str(point.path) in str(e.value) for e in form))
-        resume = replace(resume, edits=next(named, ()))
-    elif is_sole and (forms := guesses(job, point)):
-        more = form + 1 < len(forms) and not by_trainer
-        resume = replace(resume, edits=forms[min(form, len(forms) - 1)], other_forms=more)
+    forms = possible_edits(job, point, template)
+    edits = forms[min(form, len(forms) - 1)] if forms else ()
     if job.remedies.sets_start_epoch and (start := point.loop_start):
         for setting in start_settings(job, start):
-            resume = replace(resume, edits=(*resume.edits, edit(setting, start.value)))
+            edits += (edit(setting, start.value),)
             job = job.noting(describe(setting, start.value))
-    return replace(job, resume=replace(resume, told=bool(resume.edits) or by_trainer))
+    way = way_of(job, point, has_template=template is not None, has_edits=bool(edits))
+    resume = Resume(
+        path=str(point.path),
+        paths=tuple(map(str, point.paths)),
+        step=point.step,
+        edits=edits,
+        way=way,
+        form=form,
+        forms=len(forms) if way is ResumeWay.BY_SETTING else 0,
+        model=point.model,
+    )
+    return replace(job, resume=resume)
+
+
+def way_of(job: Job, point: ResumePoint, has_template: bool, has_edits: bool) -> ResumeWay:
+    if point.is_rescue:
+        return ResumeWay.BY_PROBE
+    if job.observed.trainings > 0 and point.format in ("trainer", "lightning"):
+        return ResumeWay.BY_SETTING if has_template else ResumeWay.BY_FRAMEWORK
+    return ResumeWay.BY_SETTING if has_edits else ResumeWay.BY_ITSELF
+
+
+def possible_edits(
+    job: Job, point: ResumePoint, template: list[str] | None
+) -> list[tuple[Setting, ...]]:
+    """List the sets of edits to try in turn: the user's, the known program's, or else guesses."""
+    if template is not None:
+        return [from_template(job, template, point)]
+    if job.profile and job.profile.resume is not None:
+        return [from_profile(job, job.profile, point)]
+    if job.observed.trainings > 1:  # a setting would reach each of them
+        return []
+    forms = guesses(job, point)
+    if point.is_rescue:  # a script that is told "latest" would look for it in vain
+        return [form for form in forms if any(str(point.path) in str(e.value) for e in form)][:1]
+    return forms
 
 
 def told_latest(resume: Resume) -> Resume | None:
     """Some scripts refuse an output folder that exists, unless they are told this word."""
     paths = [each for each in resume.edits if each.value == resume.path and not resume.in_process]
     edits = tuple(edit(each, "latest") if each in paths else each for each in resume.edits)
-    return replace(resume, edits=edits, other_forms=False) if paths else None
+    return replace(resume, edits=edits, forms=0) if paths else None
 
 
 def guesses(job: Job, point: ResumePoint) -> list[tuple[Setting, ...]]:

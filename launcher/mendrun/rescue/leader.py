@@ -1,80 +1,29 @@
-"""How the nodes agree on a rescue while their ranks still live. Pure.
+"""Moves a rescue through its stages, on the leader, while the nodes' ranks still live.
 
-Each node keeps one report up to date, and the leader answers with one order. The order moves to
-its next stage once every node has reported the present one as finished.
+    offer -> prepare -> write -> verify -> done
+      +---------+---------+--------+----> dropped
+
+The order moves on once every node has reported the present stage as finished. Only a job that
+trains on has a verify stage. One that ends has its rescue verified once its ranks are gone.
 """
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from dataclasses import replace
 
-from pydantic import Field
-
-# "save": at an agreed step, and training goes on. "stop": the same, before the job ends.
-# "now": from the state that the ranks have, since they may never finish another step.
-Wish = Literal["save", "stop", "now"]
-Stage = Literal["offer", "prepare", "write", "verify", "done", "dropped"]
-URGENCY: dict[Wish | None, int] = {None: 0, "save": 1, "stop": 2, "now": 3}
-NOTHING_NEW = "no step was made since the last checkpoint"
-
-
-@dataclass(frozen=True)
-class Offer:
-    """What the ranks of one node can save."""
-
-    ranks: int  # how many of them can
-    world_size: int
-    step: int  # the furthest that one has finished
-    rank: int  # the lowest that has
-    step_end: int = 0  # the first at which all of them can still save
-    is_replicated: bool = False
-    error: str = ""  # set if all have raised one exception at one place and step
-    callbacks: tuple[str, ...] = ()  # the job's that add files to its checkpoints
-
-
-@dataclass(frozen=True)
-class RescueReport:
-    """One node's part."""
-
-    is_away: bool = True  # it runs no attempt
-    wish: Wish | None = None
-    number: int = 0  # of the last order that it has seen
-    finished: Stage | None = None  # of that order
-    offer: Offer | None = None
-    saved_step: int = 0  # the newest that it knows a checkpoint of
-    problem: str = ""
-    vetoes: bool = False  # the problem rules out every other node's state too
-
-
-@dataclass(frozen=True)
-class RescueOrder:
-    """The rescue that is under way, or else the last one."""
-
-    number: int = 0
-    name: Annotated[str, Field(pattern=r"^[0-9a-f]{0,16}$")] = ""  # of its folder
-    wish: Wish = "save"
-    stage: Stage = "done"
-    step: int = 0
-    step_end: int = 0
-    writer: int | None = None  # the rank that writes alone
-    callbacks: tuple[str, ...] = ()
-    problem: str = ""
-
-    @property
-    def is_over(self) -> bool:
-        return self.stage in ("done", "dropped")
+from mendrun.rescue.messages import NOTHING_NEW, URGENCY, RescueOrder, RescueReport, SaveMode
 
 
 def next_order(order: RescueOrder, reports: list[RescueReport], new_name: str) -> RescueOrder:
+    """Return the order that follows from all nodes' reports, which is often the same one."""
     present = [report for report in reports if not report.is_away]
     current = [report for report in present if report.number == order.number]
     is_finished = len(current) == len(present) and all(r.finished == order.stage for r in current)
-    wish = max((report.wish for report in current), key=URGENCY.__getitem__, default=None)
-    if wish and _may_begin(wish, order, is_finished):
-        return RescueOrder(order.number + 1, new_name, wish, "offer")
+    mode = max((report.asks_for for report in current), key=URGENCY.__getitem__, default=None)
+    if mode and _may_begin(mode, order, is_finished):
+        return RescueOrder(order.number + 1, new_name, mode, "offer")
     if order.is_over:
         return order
     # Nobody waits for a save that has failed, unless its ranks are to train on.
-    is_hopeless = order.stage == "write" and order.wish != "save" and _first_problem(current)
+    is_hopeless = order.stage == "write" and order.mode != "save" and _first_problem(current)
     if not (is_finished or is_hopeless):
         return order
     if order.stage == "offer":
@@ -83,15 +32,15 @@ def next_order(order: RescueOrder, reports: list[RescueReport], new_name: str) -
         return replace(order, stage="dropped", problem=problem)
     if order.stage == "prepare":
         return replace(order, stage="write")
-    is_unverified = order.stage == "write" and order.wish == "save"
+    is_unverified = order.stage == "write" and order.mode == "save"
     return replace(order, stage="verify" if is_unverified else "done")
 
 
-def _may_begin(wish: Wish, order: RescueOrder, is_finished: bool) -> bool:
+def _may_begin(mode: SaveMode, order: RescueOrder, is_finished: bool) -> bool:
     if order.is_over:
         return is_finished
     # Ranks that may be about to enter a save's collectives are called back only after a failure.
-    return URGENCY[wish] > URGENCY[order.wish] and (wish == "now" or order.stage == "verify")
+    return URGENCY[mode] > URGENCY[order.mode] and (mode == "now" or order.stage == "verify")
 
 
 def _first_problem(reports: list[RescueReport]) -> str:
@@ -107,7 +56,7 @@ def _plan(order: RescueOrder, reports: list[RescueReport]) -> RescueOrder:
     has_everyone = sum(offer.ranks for offer in offers) == best.world_size
     callbacks = tuple(sorted({name for offer in offers for name in offer.callbacks}))
     planned = replace(order, stage="prepare", step=best.step, callbacks=callbacks)
-    if order.wish != "now":
+    if order.mode != "now":
         if not has_everyone:
             return _dropped(order, _first_problem(reports) or "not every rank has answered")
         return replace(planned, step_end=max(offer.step_end for offer in offers))

@@ -1,12 +1,43 @@
-"""How often to save, for `rescue.every: auto`."""
+"""Says when a timed save is due, for `rescue.every`."""
 
 import math
+from typing import Literal
 
 SHORTEST_SECONDS = 30.0
 _ASSUMED_SECONDS = 3600.0  # between two failures, until the run has shown more
 
 
 def best_interval(save_seconds: float, run_seconds: float, failures: int) -> float:
-    """Young's interval, at which saving and redone work together cost least."""
+    """Return Young's interval, at which saving and redone work together cost least."""
     between_failures = (run_seconds + _ASSUMED_SECONDS) / (failures + 1)
     return max(SHORTEST_SECONDS, math.sqrt(2 * save_seconds * between_failures))
+
+
+class Schedule:
+    """Counts the time since the last save, whether that was a rescue or the job's own."""
+
+    def __init__(self, every: float | Literal["auto"] | None) -> None:
+        self._every = every
+        self._saved_at: float | None = None
+        self._save_seconds = 0.0
+
+    def start(self, now: float) -> None:
+        """Start the clock, if no save has yet."""
+        if self._saved_at is None:
+            self._saved_at = now
+
+    def restart(self, now: float) -> None:
+        self._saved_at = now
+
+    def note_cost(self, seconds: float) -> None:
+        self._save_seconds = seconds
+
+    def elapsed_interval(self, now: float, run_seconds: float, failures: int) -> float | None:
+        """Return the interval if it has passed, and else None."""
+        if not self._every or self._saved_at is None:
+            return None
+        if self._every == "auto":
+            seconds = best_interval(self._save_seconds, run_seconds, failures)
+        else:
+            seconds = float(self._every)
+        return seconds if now >= self._saved_at + seconds else None

@@ -27,14 +27,16 @@ def notes(journal: Journal, decision: Decision) -> None:
 
 
 def begin_attempt(journal: Journal, restart: Restart) -> None:
-    job, attempts = restart.job, journal.summary.attempts
+    job = restart.job
+    attempts = journal.summary.attempts
     lost = attempts[-1].steps_lost if attempts else 0
     resumed_from = display_path(job.resume.path) if job.resume else None
     rule = restart.choice.rule if restart.choice else None
     attempts.append(
         AttemptSummary(None, resumed_from, list(job.changes), rule=rule, started=time.time())
     )
-    summary, kept = journal.summary, job.resume.step if job.resume else 0
+    summary = journal.summary
+    kept = job.resume.step if job.resume else 0
     summary.skipped_steps = [step for step in summary.skipped_steps if step <= kept]
     summary.numerics_changed = job.remedies.numerics_changed or bool(summary.skipped_steps)
     if restart.is_rehearsal:
@@ -80,7 +82,8 @@ def exactness(journal: Journal, found: Exactness) -> None:
 
 def permanent_changes(journal: Journal, job: Job, launch: Launch) -> None:
     """Record what the user would have to change to make the remedies permanent."""
-    summary, variables = journal.summary, Rewrite(job.remedies.edits).of_kind("variable")
+    summary = journal.summary
+    variables = Rewrite(job.remedies.edits).of_kind("variable")
     summary.mended_command = mended.command(job, launch)
     summary.mended_configs = mended.config_diffs(job)
     summary.mended_variables = {e.key[0]: (e.value and str(e.value)) or None for e in variables}
@@ -89,12 +92,15 @@ def permanent_changes(journal: Journal, job: Job, launch: Launch) -> None:
 def failure(
     journal: Journal, policy: Policy, result: AttemptResult, decision: Decision, node: str
 ) -> None:
-    diagnosis, attempt = result.diagnosis, journal.attempt
+    diagnosis = result.diagnosis
+    attempt = journal.attempt
     if diagnosis is None or result.signal:
         return
     attempt.cause = journal.summary.cause = diagnosis.cause
-    attempt.explanation, attempt.cure = diagnosis.explanation, diagnosis.cure
-    attempt.evidence, attempt.rank = list(diagnosis.evidence), diagnosis.rank
+    attempt.explanation = diagnosis.explanation
+    attempt.cure = diagnosis.cure
+    attempt.evidence = list(diagnosis.evidence)
+    attempt.rank = diagnosis.rank
     attempt.node = result.node or None
     if isinstance(decision, Restart):
         resume = decision.job.resume
@@ -166,9 +172,13 @@ def observed_end(result: AttemptResult, decision: Decision) -> Stop:
 
 
 def finish(journal: Journal, stop: Stop) -> None:
-    summary, code = journal.summary, stop.code
-    summary.outcome, summary.exit_code, summary.explanation = stop.outcome, code, stop.explanation
-    summary.cause, summary.verified = stop.cause or summary.cause, stop.verified
+    summary = journal.summary
+    code = stop.code
+    summary.outcome = stop.outcome
+    summary.exit_code = code
+    summary.explanation = stop.explanation
+    summary.cause = stop.cause or summary.cause
+    summary.verified = stop.verified
     summary.resumable = stop.is_resumable
     journal.event("end", outcome=stop.outcome, exit_code=code, explanation=stop.explanation)
     journal.save()

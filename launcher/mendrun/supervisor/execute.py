@@ -6,34 +6,55 @@ from contextlib import suppress
 from pathlib import Path
 
 from mendrun.checkpoints.choose import CheckpointChoice
-from mendrun.checkpoints.layout import part_at
 from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.restore import SetAside, restore
-from mendrun.checkpoints.save import Save
 from mendrun.policy.units import duration_text
 from mendrun.recovery.types import Decision, Restart
 from mendrun.supervisor import announce
 from mendrun.supervisor.outcome.rescues import adopt_rescue
 from mendrun.supervisor.outcome.resume_point import AgreedChoice
-from mendrun.supervisor.rounds import wait_for_all
 from mendrun.supervisor.services import Services
 from mendrun.text import display_path
 
 
-def execute(
+def restore_shared_files(choice: AgreedChoice, goes_on: bool, services: Services) -> None:
+    """On the node that moves first, restore all that it can reach."""
+    if choice.moves_first and not services.cluster.is_cut_off:
+        announce.moves(services.journal, restore(services.checkpoints, choice, goes_on))
+
+
+def restore_own_files(choice: AgreedChoice, goes_on: bool, services: Services) -> None:
+    """Restore what the first node has left to this one, and take the resume point on."""
+    checkpoints = services.checkpoints
+    if not (choice.moves_first or services.cluster.is_cut_off):
+        own = CheckpointChoice(None, choice.rejected) if choice.is_borrowed else choice
+        with suppress(FileNotFoundError):  # shared with a third node, but not with the first
+            announce.moves(services.journal, restore(checkpoints, own, goes_on))
+    if choice.good and choice.is_borrowed:
+        checkpoints.add_borrowed(choice.good)
+        if not choice.good.main.stamp:
+            services.journal.warn(
+                f"{display_path(choice.good.main.path)} is on another node's disk only. The resume"
+                " works only if the script loads it there and sends it to the other ranks."
+            )
+    adopt_rescue(choice.rescue, choice.good, checkpoints, services.journal)
+
+
+def prepare_restart(
     decision: Decision,
     choice: AgreedChoice,
     services: Services,
     stale_lock: str | None = None,
     stale_caches: tuple[str, ...] = (),
 ) -> None:
-    _restore(choice, services, isinstance(decision, Restart))
-    adopt_rescue(choice.rescue, choice.good, services)
+    """Do what a restart needs once the files are restored. A Stop needs nothing."""
     if not isinstance(decision, Restart):
         return
-    checkpoints, good = services.checkpoints, choice.good
+    checkpoints = services.checkpoints
+    good = choice.good
     if good and not (good.is_sound or choice.rescue):
-        path, why = display_path(good.main.path), good.verdict.reason
+        path = display_path(good.main.path)
+        why = good.verdict.reason
         services.journal.warn(f"{path} could not be verified ({why}), but there is no other.")
     if decision.clear_cache:
         announce.moves(services.journal, _clear_caches(stale_caches, checkpoints))
@@ -44,35 +65,6 @@ def execute(
         _clear_lock(Path(stale_lock), services)
     services.state_file.update(decision.job, decision.state)
     _pause(decision.wait, services)
-
-
-def _restore(choice: AgreedChoice, services: Services, goes_on: bool) -> None:
-    """One node moves shared files first, so the others find only those on their own disks."""
-    checkpoints, is_cut_off = services.checkpoints, services.cluster.is_cut_off
-    if choice.moves_first and not is_cut_off:
-        announce.moves(services.journal, restore(checkpoints, choice, goes_on))
-    wait_for_all(services)
-    if not (choice.moves_first or services.cluster.is_cut_off):
-        own = CheckpointChoice(None, choice.rejected) if choice.is_borrowed else choice
-        with suppress(FileNotFoundError):  # shared with a third node, but not with the first
-            announce.moves(services.journal, restore(checkpoints, own, goes_on))
-    if choice.good and choice.is_borrowed:
-        _adopt(checkpoints, choice.good)
-        if not choice.good.main.stamp:
-            services.journal.warn(
-                f"{display_path(choice.good.main.path)} is on another node's disk only. The resume"
-                " works only if the script loads it there and sends it to the other ranks."
-            )
-
-
-def _adopt(checkpoints: CheckpointManager, save: Save) -> None:
-    """Once its writer has put it in place, a borrowed save is this node's resume point too."""
-    checkpoints.forget(
-        [s for s in checkpoints.saves if (s.model, s.step) >= (save.model, save.step)]
-    )
-    checkpoints.saves.append(save)
-    for part in save.parts:
-        part.stamp = part_at(part.path).stamp
 
 
 def _clear_caches(names: tuple[str, ...], checkpoints: CheckpointManager) -> Iterator[SetAside]:
@@ -89,7 +81,8 @@ def _clear_lock(lock: Path, services: Services) -> None:
 
 
 def _pause(seconds: float, services: Services) -> None:
-    end, signals = time.monotonic() + seconds, services.signals
+    end = time.monotonic() + seconds
+    signals = services.signals
     if seconds:
         services.state_file.store()
         services.journal.tell("wait", f"Waiting {duration_text(seconds)}.", seconds=seconds)

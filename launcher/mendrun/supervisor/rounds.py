@@ -1,4 +1,4 @@
-"""Every round between the nodes, in the order in which they come.
+"""Defines every round between the nodes, in the order in which `loop.py` starts them.
 
 In a round each node reports, the leader merges the reports, and all get the same answer. With one
 node the answer is its own report. A node that skips a round or adds one is dropped from the job.
@@ -7,6 +7,7 @@ node the answer is its own report. A node that skips a round or adds one is drop
 from dataclasses import replace
 from fractions import Fraction
 from operator import itemgetter
+from pathlib import Path
 
 from mendrun import exits
 from mendrun.checkpoints.choose import choose
@@ -48,10 +49,9 @@ from mendrun.supervisor.outcome.proposals import (
 from mendrun.supervisor.outcome.rescues import (
     as_seen_here,
     give_up_rescues,
-    refuse_own_save,
     usable_rescues,
 )
-from mendrun.supervisor.outcome.resume_point import AgreedChoice, gather_saves, waiter
+from mendrun.supervisor.outcome.resume_point import AgreedChoice, gather_saves
 from mendrun.supervisor.services import Services
 
 _ALONE = (
@@ -64,9 +64,19 @@ _ALONE = (
 
 
 def ask_to_join(request: JoinRequest, services: Services) -> None:
-    """Does not wait. `cluster.arrivals` gives the answer."""
+    """Begin the round that lets nodes in, without waiting for it."""
     request = replace(request, spare_ports=(free_port(), free_port()))
     services.cluster.arrive(request, merge_join_requests)
+
+
+def ask_to_join_launched(services: Services) -> None:
+    """Ask for a node that has nothing to settle, and launches without the answer."""
+    ask_to_join(JoinRequest(services.hardware.bf16, launched=True), services)
+
+
+def wait_for_joining(services: Services) -> JoinRequest | None:
+    """Wait for the answer to `ask_to_join`. None means that this node is cut off."""
+    return services.cluster.arrivals(JoinRequest)
 
 
 def wait_for_all(services: Services) -> None:
@@ -81,8 +91,9 @@ def agree_on_forecast(own: Forecast, services: Services) -> Forecast:
 
 
 def agree_to_launch(decision: Decision, services: Services) -> Decision:
-    """Also a barrier: no node launches until every process of the last attempt is gone."""
-    cluster, ending = services.cluster, services.signals.first_ending
+    """Agree to launch or to end. No node launches until the last attempt is gone on all."""
+    cluster = services.cluster
+    ending = services.signals.first_ending
     announce.notes(services.journal, decision)
     if isinstance(decision, Restart) and ending:
         decision = interruption(ending)
@@ -92,7 +103,8 @@ def agree_to_launch(decision: Decision, services: Services) -> Decision:
         return cluster.agree(Readiness(decision), merge_readiness).end or decision
     if decision.is_early:
         return decision
-    job, resume = decision.job, decision.job.resume
+    job = decision.job
+    resume = decision.job.resume
     own = Readiness(told=bool(resume and resume.told), parked=services.standby.suits(job))
     agreed = cluster.agree(own, merge_readiness)
     if own.parked and not agreed.parked:
@@ -104,12 +116,14 @@ def agree_to_launch(decision: Decision, services: Services) -> Decision:
         return Stop("stopped", exits.RETRY_ELSEWHERE, text, "node_lost" if cluster.lost else None)
     cluster.lost.clear()
     if resume and agreed.told:  # so that no node starts from step 0 beside the others
-        decision = replace(decision, job=replace(job, resume=replace(resume, told=True)))
+        decision = replace(decision, job=replace(job, resume=resume.as_told()))
     return decision if decision.is_rehearsal else _with_node_count(decision, services)
 
 
 def _with_node_count(restart: Restart, services: Services) -> Restart:
-    job, before, now = restart.job, restart.state.nodes, services.cluster.size
+    job = restart.job
+    before = restart.state.nodes
+    now = services.cluster.size
     if before not in (0, now):
         services.journal.warn(
             f"The job goes from {before} to {now} nodes, so its global batch is"
@@ -124,8 +138,9 @@ def _with_node_count(restart: Restart, services: Services) -> Restart:
 
 
 def agree_on_result(own: AttemptResult | None, services: Services) -> AttemptResult:
-    """`own` is None for a node that could not watch its part of the attempt."""
-    cluster, signals = services.cluster, services.signals
+    """Merge the results. `own` is None for a node that could not watch its part of the attempt."""
+    cluster = services.cluster
+    signals = services.signals
     if own and own.diagnosis:
         cluster.tell(halt=True)
     result = cluster.agree(own or AttemptResult(signal=signals.first_ending), merge_results)
@@ -136,8 +151,9 @@ def agree_on_result(own: AttemptResult | None, services: Services) -> AttemptRes
 
 
 def _node_loss(services: Services) -> Diagnosis:
-    """Whatever the other nodes saw is only its echo."""
-    cluster, lost = services.cluster, services.cluster.lost
+    """Blame the lost nodes, since whatever the others saw is only an echo of that."""
+    cluster = services.cluster
+    lost = services.cluster.lost
     text = f"Lost {', '.join(lost[:8])}, which left or stopped answering."
     if cluster.is_cut_off:
         text = f"This node has lost touch with the job: {lost[-1]} left or stopped answering."
@@ -146,19 +162,27 @@ def _node_loss(services: Services) -> Diagnosis:
 
 
 def agree_on_files_read(services: Services) -> None:
-    """Before any checkpoint is trusted, and before a run is called verified."""
-    saves, rescues = services.checkpoints.saves, services.checkpoints.rescues.saves
+    """Share which files are sound, before a checkpoint is trusted or a run is verified."""
+    saves = services.checkpoints.saves.own
+    rescues = services.checkpoints.saves.rescues
     own = FilesRead(files_found_sound(saves) + files_found_sound(rescues))
     answer = services.cluster.agree(own, merge_files_read)
-    take_on_the_rest([*saves, *rescues], set(answer.digests))
+    take_on_the_rest(services.checkpoints.saves.candidates, set(answer.digests))
 
 
 def agree_on_checkpoint(job: Job, result: AttemptResult, services: Services) -> AgreedChoice:
+    checkpoints = services.checkpoints
     if result.rescue_failed:
-        give_up_rescues(job, services)
-    elif result.refuses_save:
-        refuse_own_save(job, services)
-    gather_saves(services)
+        give_up_rescues(job, checkpoints, services.journal)
+    elif result.refuses_save and job.resume:
+        checkpoints.refuse(Path(job.resume.path), "the job did not resume from it exactly")
+    gather_saves(
+        checkpoints,
+        services.cluster,
+        services.wait_for_verdict,
+        declared=services.policy.checkpoints.dir,
+        since=services.journal.attempt.started,
+    )
     agree_on_files_read(services)
     choice = _agree_on_own_save(job, result, services)
     choice.rescue = _agree_on_rescue(job, result, choice.good, services)
@@ -166,24 +190,28 @@ def agree_on_checkpoint(job: Job, result: AttemptResult, services: Services) -> 
 
 
 def _agree_on_own_save(job: Job, result: AttemptResult, services: Services) -> AgreedChoice:
-    """One round, and one more for each save that some node cannot use."""
-    adopt_saves_of_lost_nodes(job, services)
+    """Agree in one round, and one more for each save that some node cannot use."""
+    checkpoints = services.checkpoints
+    cluster = services.cluster
+    adopt_saves_of_lost_nodes(job, checkpoints, cluster)
     before = result.trouble_since if is_numeric(result) else None
     vetoes: dict[int, Objection] = {}
     while True:
-        own = choose(services.checkpoints, before, waiter(services), skip=vetoes)
-        answer = services.cluster.agree(proposal_of(own, services), merge_proposals)
-        services.checkpoints.trainings.adopt(answer.trainings)
+        own = choose(checkpoints, before, services.wait_for_verdict, skip=vetoes)
+        answer = cluster.agree(proposal_of(own, checkpoints, cluster), merge_proposals)
+        checkpoints.trainings.adopt(answer.trainings)
         if answer.veto is None or answer.veto.step in vetoes:
-            return agreed_choice(job, own, answer, [*vetoes.values()], services)
+            return agreed_choice(job, own, answer, [*vetoes.values()], checkpoints, cluster)
         vetoes[answer.veto.step] = answer.veto
 
 
 def _agree_on_rescue(
     job: Job, result: AttemptResult, own: Save | None, services: Services
 ) -> Save | None:
-    """A proposal and an approval, until every node can reach one or none is left."""
-    cluster, usable = services.cluster, usable_rescues(result, own, services)
+    """Propose and approve rescues, until every node can reach one or none is left."""
+    cluster = services.cluster
+    checkpoints = services.checkpoints
+    usable = usable_rescues(result, own, checkpoints, services.wait_for_verdict, services.journal)
     refused: set[int] = set()
     while True:
         mine = next(
@@ -192,7 +220,7 @@ def _agree_on_rescue(
         best = cluster.agree(RescueProposal(mine), merge_rescue_proposals).best
         if best is None or best.step in refused:
             return None
-        save = as_seen_here(best, usable, job, services)
+        save = as_seen_here(best, usable, job, checkpoints, cluster.name)
         if cluster.agree(Approval(save is not None), merge_approvals).is_given:
             return save
         refused.add(best.step)
@@ -213,4 +241,4 @@ def agree_on_decision(
     return decide(*facts, None if services.cluster.is_cut_off else leader)
 
 
-# `execute` then calls `wait_for_all` once, while the node that wrote the checkpoint moves files.
+# The loop then calls `wait_for_all` once, while the node that wrote the checkpoint moves files.

@@ -1,15 +1,16 @@
-"""The things that last for a whole run."""
+"""Holds the things that last for a whole run."""
 
 import os
-import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mendrun.checkpoints.choose import Wait
 from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.cluster.cluster import Cluster
 from mendrun.diagnosis.catalogue import Catalogue
 from mendrun.hardware.health import HealthWatch
 from mendrun.hardware.types import Hardware
+from mendrun.job.job import Remedies
 from mendrun.policy.schema import Policy
 from mendrun.process.console import Console
 from mendrun.process.ports import free_port
@@ -17,14 +18,15 @@ from mendrun.process.signals import Signals
 from mendrun.record.journal import Journal
 from mendrun.recovery.state import RunState
 from mendrun.remedies.types import Machine
-from mendrun.schedulers.tasks import Task
+from mendrun.rescue.support import why_off
 from mendrun.supervisor.launch.standby import Standby
+from mendrun.supervisor.nodes import Nodes
 from mendrun.supervisor.state_file import StateFile
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Services:
-    """What the supervisor works with. It never leaves this package."""
+    """Holds what the supervisor works with. Nothing in this package's folders takes it whole."""
 
     policy: Policy
     hardware: Hardware
@@ -32,29 +34,21 @@ class Services:
     journal: Journal
     state_file: StateFile
     checkpoints: CheckpointManager
-    cluster: Cluster
+    wait_for_verdict: Wait
+    nodes: Nodes
     standby: Standby
     console: Console
     signals: Signals
     catalogue: Callable[[], Catalogue]  # loaded at its first use, which is after the launch
-    observe: bool = False
-    task: Task | None = None  # while `cluster` does not have the other tasks
+    observe: bool
 
     @property
+    def cluster(self) -> Cluster:
+        return self.nodes.cluster
+
     def why_no_rescue(self) -> str:
-        """Whatever the job's loop is."""
         job = self.state_file.job
-        if self.observe:
-            return "mendrun only observes the job"
-        if not self.policy.rescue.enabled:
-            return "rescue.enabled is off"
-        return "the job could not resume from one" if job and job.remedies.no_rescue else ""
-
-    @property
-    def rescue_signals(self) -> tuple[int, ...]:
-        """Those before which the job saves. Ctrl-C is not among them: its user will not wait."""
-        named = {signal.Signals[f"SIG{name}"] for name in ("TERM", *self.policy.slurm.warnings)}
-        return tuple(sorted(map(int, named & self.signals.ending - {signal.SIGINT})))
+        return why_off(self.policy, job.remedies if job else Remedies(), self.observe)
 
     def machine(self, state: RunState) -> Machine:
         return Machine(

@@ -16,9 +16,8 @@ from mendrun.checkpoints.hold import HoldStore
 from mendrun.checkpoints.layout import Layout
 from mendrun.checkpoints.ledger import Ledger
 from mendrun.checkpoints.manager import CheckpointManager, StoredCheckpoints
-from mendrun.checkpoints.rescue_folders import merit
 from mendrun.checkpoints.verifying.verifier import Verifier
-from mendrun.cluster.cluster import Cluster, RendezvousError
+from mendrun.cluster.cluster import RendezvousError
 from mendrun.cluster.rendezvous import Rendezvous, rendezvous_of
 from mendrun.diagnosis.catalogue import Catalogue
 from mendrun.hardware.health import HealthWatch
@@ -45,14 +44,15 @@ from mendrun.schedulers.tasks import Task, task_of
 from mendrun.supervisor import announce
 from mendrun.supervisor.launch.standby import Standby
 from mendrun.supervisor.loop import supervise
-from mendrun.supervisor.nodes import connect_nodes, connect_tasks
+from mendrun.supervisor.nodes import Nodes
+from mendrun.supervisor.outcome.resume_point import waiter
 from mendrun.supervisor.services import Services
 from mendrun.supervisor.state_file import StateFile, StoredJob, read_state, with_stored
 
 
 @dataclass(frozen=True)
 class RunRequest:
-    """What the command line asks for."""
+    """Holds what the command line asks for."""
 
     job: Job
     policy: Policy
@@ -66,7 +66,7 @@ class RunRequest:
 
 @dataclass(frozen=True)
 class _Unfinished:
-    """The record of an earlier mendrun that did not get to the end of this job."""
+    """Holds the record of an earlier mendrun that did not get to the end of this job."""
 
     summary: Summary
     job: StoredJob
@@ -80,15 +80,16 @@ def run_job(request: RunRequest, head_start: HeadStart) -> int:
     task = None if rendezvous else task_of(launch, os.environ)
     node = _node_name(launch, rendezvous, task)
     journal, unfinished = _open_record(request, node, head_start.console.say)
-    services = _services(request, journal, None if request.observe else rendezvous, head_start)
-    services.task = None if request.observe else task
+    services = _services(request, journal, rendezvous, task, head_start)
     add_receivers(journal, request.policy, request.job, lambda: _speaks_for_job(launch, services))
     try:
-        job, state = request.job, RunState(drill=request.drill)
+        job = request.job
+        state = RunState(drill=request.drill)
         if unfinished:
-            job, state = with_stored(job, unfinished.job), unfinished.state
+            job = with_stored(job, unfinished.job)
+            state = unfinished.state
             if task and state.nodes > 1:
-                connect_tasks(task, services)
+                services.nodes.connect_tasks()
             services.checkpoints.continue_from(unfinished.tracked)
             job = replace(job, since_trail=Changes(is_rerun=True, is_forced=request.resume))
         if request.resume:
@@ -105,10 +106,8 @@ def run_job(request: RunRequest, head_start: HeadStart) -> int:
 
 
 def _forced(job: Job, state: RunState, checkpoints: CheckpointManager) -> tuple[Job, RunState]:
-    """The user has looked at the failure, so its budget is whole again, and its rescue is taken."""
-    rescues = checkpoints.rescues
-    rescues.saves[:] = sorted([*rescues.saves, *rescues.refused], key=merit)
-    rescues.refused.clear()
+    """Refill the budget and offer a refused rescue, since the user has looked at the failure."""
+    checkpoints.rescues.offer_refused()
     state = replace(state, history=History(), failed_step=None, numbers_failed=False)
     return job.with_remedies(no_rescue=False), state
 
@@ -122,7 +121,9 @@ def _keep_hash_seed(drawn: str, checkpoints: CheckpointManager) -> None:
 def _open_record(
     request: RunRequest, node: str | None, say: Callable[[str], None]
 ) -> tuple[Journal, _Unfinished | None]:
-    job, digest, problem = request.job, job_digest(request.job.program), None
+    job = request.job
+    digest = job_digest(request.job.program)
+    problem = None
     try:
         if request.resume:
             folder = open_last_run(request.folder, job.program.name, digest, node)
@@ -130,11 +131,14 @@ def _open_record(
         else:
             folder, is_unfinished = open_run_folder(request.folder, digest, node)
     except OSError as error:
-        folder, is_unfinished = _spare_folder(), False
+        folder = _spare_folder()
+        is_unfinished = False
         problem = f"The run folder cannot be written ({error}), so the record is in {folder.path}."
     unfinished = _read_unfinished(folder) if is_unfinished and not request.observe else None
     summary = unfinished.summary if unfinished else Summary()
-    summary.outcome, summary.exit_code, summary.explanation = "running", None, "The job is running."
+    summary.outcome = "running"
+    summary.exit_code = None
+    summary.explanation = "The job is running."
     summary.job, summary.command = digest, list(job.launch.command)
     summary.hardware = request.hardware.describe()
     for earlier in open_requests(folder):  # it was meant for the last mendrun
@@ -148,7 +152,7 @@ def _open_record(
 
 
 def _node_name(launch: Launch, rendezvous: Rendezvous | None, task: Task | None) -> str | None:
-    """The name by which a node finds its own files again: its rank, if that is fixed."""
+    """Return the name by which a node finds its own files again: its rank, if that is fixed."""
     if rendezvous is None and launch.nnodes[1] == 1:
         return str(task.rank) if task else None
     rank = launch.node_rank if launch.nnodes[1] > 1 else None
@@ -169,35 +173,51 @@ def _read_unfinished(folder: RunFolder) -> _Unfinished | None:
 
 
 def _services(
-    request: RunRequest, journal: Journal, rendezvous: Rendezvous | None, head_start: HeadStart
+    request: RunRequest,
+    journal: Journal,
+    rendezvous: Rendezvous | None,
+    task: Task | None,
+    head_start: HeadStart,
 ) -> Services:
-    policy, signals = request.policy, Signals(request.policy.signals.ending)
-    ledger = Ledger(journal.folder.ledger)
-    checkpoints = CheckpointManager(
-        ledger,
-        Layout(request.job.spellings, ledger),
-        HoldStore(journal.folder.path),
-        Verifier(Helper, rate=policy.checkpoints.verify_rate),
-        journal.warn,
-        holding=policy.checkpoints.hold and not request.observe,
-    )
-    if rendezvous:
-        checkpoints.expect_other_nodes()
-    cluster = connect_nodes(rendezvous, policy, signals) if rendezvous else Cluster()
+    policy = request.policy
+    signals = Signals(policy.signals.ending)
+    checkpoints = _checkpoint_manager(request, journal)
+    if request.observe:  # each node then watches only itself
+        rendezvous = None
+        task = None
+    nodes = Nodes(rendezvous, task, policy=policy, signals=signals, checkpoints=checkpoints)
     wants_standby = policy.standby and policy.restarts.max > 0 and not request.observe
+    standby = Standby(wants_standby, request.hardware, journal, nodes.cluster, signals, head_start)
     return Services(
-        policy,
-        request.hardware,
-        HealthWatch(request.hardware),
-        journal,
-        StateFile(journal, checkpoints),
-        checkpoints,
-        cluster,
-        Standby(wants_standby, request.hardware, journal, cluster, signals, head_start),
-        head_start.console,
-        signals,
-        _catalogue_loader(policy),
-        request.observe,
+        policy=policy,
+        hardware=request.hardware,
+        health=HealthWatch(request.hardware),
+        journal=journal,
+        state_file=StateFile(journal, checkpoints),
+        checkpoints=checkpoints,
+        wait_for_verdict=waiter(checkpoints.verifier, signals, head_start.console),
+        nodes=nodes,
+        standby=standby,
+        console=head_start.console,
+        signals=signals,
+        catalogue=_catalogue_loader(policy),
+        observe=request.observe,
+    )
+
+
+def _checkpoint_manager(request: RunRequest, journal: Journal) -> CheckpointManager:
+    settings = request.policy.checkpoints
+    ledger = Ledger(journal.folder.ledger)
+    layout = Layout(request.job.spellings, ledger)
+    if settings.dir:
+        layout.output_folders.add(Path(settings.dir).absolute())
+    return CheckpointManager(
+        ledger=ledger,
+        layout=layout,
+        store=HoldStore(journal.folder.path),
+        verifier=Verifier(Helper, rate=settings.verify_rate),
+        warn=journal.warn,
+        holding=settings.hold and not request.observe,
     )
 
 
@@ -222,7 +242,9 @@ def _catalogue_loader(policy: Policy) -> Callable[[], Catalogue]:
 
 
 def _close(stop: Stop, services: Services) -> None:
-    journal, signals, policy = services.journal, services.signals, services.policy
+    journal = services.journal
+    signals = services.signals
+    policy = services.policy
     was_asked_to_stop = any(each.kind == "stop" for each in open_requests(journal.folder))
     services.standby.drop()
     announce.finish(journal, stop)
@@ -237,15 +259,15 @@ def _close(stop: Stop, services: Services) -> None:
         signals.pause(seconds)
 
     finished = FinishedRun(
-        journal,
-        policy.slurm,
-        policy.kubernetes,
-        services.observe,
-        signals.first_ending,
-        services.cluster.name in stop.faulty_nodes,
-        pause,
-        services.console.flush,
-        signals.is_stop_requested or was_asked_to_stop,
+        journal=journal,
+        slurm=policy.slurm,
+        kubernetes=policy.kubernetes,
+        observe=services.observe,
+        signal=signals.first_ending,
+        gpu_failed=services.cluster.name in stop.faulty_nodes,
+        pause=pause,
+        flush=services.console.flush,
+        is_stop_requested=signals.is_stop_requested or was_asked_to_stop,
     )
     hand_over(finished)
     journal.folder.lease.release()

@@ -86,7 +86,8 @@ class StateFile:
     """Writes state.json, from the checkpoints and the latest job and state that it was given."""
 
     def __init__(self, journal: Journal, checkpoints: CheckpointManager) -> None:
-        self._journal, self._checkpoints = journal, checkpoints
+        self._journal = journal
+        self._checkpoints = checkpoints
         self.job: StoredJob | None = None
         self._state = RunState()
 

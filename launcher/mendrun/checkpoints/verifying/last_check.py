@@ -24,7 +24,7 @@ def _bad_side_files(manager: CheckpointManager, wait: Wait) -> Iterator[tuple[Pa
     histories = manager.sides.by_path()
     newest = [history[-1].part for history in histories.values()]
     # A bad file of another name than best or ema has become no version.
-    newest += [part for save in manager.saves for part in save.parts if part.path in histories]
+    newest += [part for save in manager.saves.own for part in save.parts if part.path in histories]
     parts = [part for part in newest if part.in_place]
     read_parts(manager, parts, wait)
     for part in parts:
@@ -34,7 +34,7 @@ def _bad_side_files(manager: CheckpointManager, wait: Wait) -> Iterator[tuple[Pa
 
 def _cut_short(manager: CheckpointManager, wait: Wait) -> Iterator[tuple[Path, str]]:
     since = max((save.began for save in manager.usable()[-1:]), default=0.0)
-    parts = [part for save in manager.saves for part in save.parts]
+    parts = [part for save in manager.saves.own for part in save.parts]
     parts += [version.part for version in manager.sides.versions]
     sound = [p for p in parts if p.verdict and p.verdict.state is State.SOUND and not p.is_folder]
     stamps = {(part.path, part.stamp["."]) for part in sound}
@@ -68,7 +68,7 @@ def _unfinished(path: Path, write: Write) -> str:
 
 def _was_meant_for_state(manager: CheckpointManager, path: Path, write: Write) -> bool:
     """An empty file may also be a lock, a marker or a list of no errors."""
-    took_state = any(save.took_state and path in save.files for save in manager.saves)
+    took_state = any(save.took_state and path in save.files for save in manager.saves.own)
     is_named = path.suffix in _CHECKPOINT_SUFFIXES or (took_state and path.suffix in _DATA_SUFFIXES)
     return write.is_by_library or is_named
 

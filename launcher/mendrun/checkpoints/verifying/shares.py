@@ -1,7 +1,7 @@
 """On a shared disk, each node reads only the files that it wrote. This makes up the whole."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from mendrun.checkpoints.save import Part, Save
 from mendrun.checkpoints.verdict import State
@@ -9,7 +9,7 @@ from mendrun.checkpoints.verdict import State
 _MOST_SAVES = 3  # an older one is seldom resumed from, and is then read whole
 
 
-def files_found_sound(saves: list[Save]) -> tuple[str, ...]:
+def files_found_sound(saves: Sequence[Save]) -> tuple[str, ...]:
     """Digests, since the nodes exchange them for thousands of files."""
     return tuple(
         _digest(save, part, name)
@@ -20,7 +20,7 @@ def files_found_sound(saves: list[Save]) -> tuple[str, ...]:
     )
 
 
-def take_on_the_rest(saves: list[Save], found_sound: Collection[str]) -> None:
+def take_on_the_rest(saves: Sequence[Save], found_sound: Collection[str]) -> None:
     """A verdict that rests on a file for which no node answers is void. This node will read it."""
     for save in saves:
         for part in filter(_is_sound, save.parts):

@@ -50,13 +50,15 @@ class Connections:
     """Reads the probes' messages in the order in which they were sent, and sends commands."""
 
     def __init__(self, launched: LaunchedJob, workers: Workers) -> None:
-        self._launched, self._workers = launched, workers
+        self._launched = launched
+        self._workers = workers
         self._of: dict[Worker, _Connection] = {}
         self._by_peer: dict[Peer, Worker] = {}
 
     def read(self) -> Iterator[tuple[Worker, Message, float]]:
         """A Hello comes with its new Worker."""
-        channel, received = self._launched.channel, self._launched.backlog
+        channel = self._launched.channel
+        received = self._launched.backlog
         self._launched.backlog = []
         for _ in range(_MOST_READS):
             if not (channel and select.select([channel], [], [], 0)[0]):
@@ -77,11 +79,14 @@ class Connections:
             self._of = {worker: self._of[worker] for worker in self._workers.all}
 
     def _sender(self, received: Received) -> Worker | None:
-        peer, message = received.peer, received.message
+        peer = received.peer
+        message = received.message
         if isinstance(message, Hello):
             return self._add(peer, message, received.time)
         if isinstance(message, Answering) and (worker := self._workers.by_pid.get(message.pid)):
-            self._of[worker].answerer, self._by_peer[peer], worker.can_answer = peer, worker, True
+            self._of[worker].answerer = peer
+            self._by_peer[peer] = worker
+            worker.can_answer = True
             return None
         worker = (
             self._by_peer.pop(peer, None) if isinstance(message, Gone) else self._by_peer.get(peer)
@@ -91,7 +96,8 @@ class Connections:
         return worker if isinstance(message, Stack) or self._of[worker].peer is peer else None
 
     def _add(self, peer: Peer, hello: Hello, when: float) -> Worker:
-        process, parents = None, []
+        process = None
+        parents = []
         with suppress(psutil.Error):
             process = psutil.Process(peer.pid)
             parents = process.parents()
@@ -134,7 +140,8 @@ class Connections:
         for number in (protocol.STACK_SIGNAL, signal.SIGCONT):
             self.signal([worker], number)
         time.sleep(_STACK_SECONDS)
-        channel, frames = self._launched.channel, []
+        channel = self._launched.channel
+        frames = []
         with suppress(OSError):
             dump = Path(protocol.stack_file(channel.folder if channel else "", worker.hello.pid))
             frames = re.findall(

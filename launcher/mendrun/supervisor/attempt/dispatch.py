@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.restore import hand_over
+from mendrun.diagnosis.catalogue import Catalogue
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.hardware.memory import return_freed_memory
 from mendrun.job.settings import show
@@ -17,6 +19,8 @@ from mendrun.probe import protocol
 from mendrun.probe.protocol import Changed, Message, Reply, Step
 from mendrun.process.attempt_log import AttemptLog
 from mendrun.process.launched_job import LaunchedJob
+from mendrun.process.signals import Signals
+from mendrun.record.journal import Journal
 from mendrun.supervisor import announce
 from mendrun.supervisor.attempt.connections import Connections
 from mendrun.supervisor.attempt.learn import learn
@@ -25,8 +29,8 @@ from mendrun.supervisor.attempt.usage import has_unprobed_python, is_stale_lock,
 from mendrun.supervisor.launch.plan import Plan
 from mendrun.supervisor.launch.sources import note_sources
 from mendrun.supervisor.launch.tracker_runs import TrackerRuns
+from mendrun.supervisor.nodes import Nodes
 from mendrun.supervisor.outcome.resume_point import note_output_folders
-from mendrun.supervisor.services import Services
 
 UNPROBED = (
     "The probe does not reach the job, so mendrun sees only its log and its exit code. Install"
@@ -48,21 +52,37 @@ class Dispatcher:
         log: AttemptLog,
         monitor: Monitor,
         saves: AttemptSaves,
-        services: Services,
+        *,
+        journal: Journal,
+        checkpoints: CheckpointManager,
+        nodes: Nodes,
+        signals: Signals,
+        catalogue: Callable[[], Catalogue],
+        observe: bool,
     ) -> None:
-        self._plan, self._launched, self._log, self._monitor = plan, launched, log, monitor
-        self._saves, self._services, self._journal = saves, services, services.journal
+        self._journal = journal
+        self._checkpoints = checkpoints
+        self._nodes = nodes
+        self._signals = signals
+        self._catalogue = catalogue
+        self._observe = observe
+        self._plan = plan
+        self._launched = launched
+        self._log = log
+        self._monitor = monitor
+        self._saves = saves
         self._workers = monitor.workers
         self.connections = Connections(launched, monitor.workers)
-        self._tracker_runs = TrackerRuns(services.journal, plan.basic_orders.tracker_runs)
+        self._tracker_runs = TrackerRuns(self._journal, plan.basic_orders.tracker_runs)
         self.alarm: Diagnosis | None = None
         self.listeners: list[Callable[[Worker, Message], None]] = []  # for all but steps
         self._has_stored_job = False
         self._sources: protocol.Sources | None = None  # until they are noted
-        self._next_tick = self._next_record = 0.0
+        self._next_tick = 0.0
+        self._next_record = 0.0
 
     def poll(self) -> None:
-        self._services.checkpoints.trainings.interrupted_by = self._services.signals.first_ending
+        self._checkpoints.trainings.interrupted_by = self._signals.first_ending
         for worker, message, when in self.connections.read():
             self._receive(worker, message, when)
         if time.monotonic() >= self._next_tick:
@@ -76,18 +96,18 @@ class Dispatcher:
             return_freed_memory()
 
     def on_exit(self, status: int | None) -> None:
-        """Every process has ended."""
+        """Judge what is left to judge, now that every process has ended."""
         self._saves.on_exit()
         if status == 0:
             self.perform(self._monitor.on_exit(self._usage()))
         self._monitor.progress.note_progress(self._monitor.numerics.first_bad_step)
-        if self._services.cluster.rendezvous is None:
+        if self._nodes.cluster.rendezvous is None:
             self.conclude_resume(None)
         self._note_sources()
         self.record()
 
     def conclude_resume(self, failure: Diagnosis | None) -> None:
-        """With other nodes, only once they have said how the attempt ended for them."""
+        """Give the resume its verdict, once any other nodes have said how the attempt ended."""
         if failure and RESUME_FAILED in failure.details:
             self._saves.resumed(actions.Resumed(None, "none"))
         else:
@@ -117,7 +137,8 @@ class Dispatcher:
 
     def _note_sources(self) -> None:
         """Once the job is accepted as the run's, its next launch is compared with this one."""
-        check, checkpoints = self._monitor.check, self._services.checkpoints
+        check = self._monitor.check
+        checkpoints = self._checkpoints
         is_first = not checkpoints.trainings.files
         since = self._plan.job.since_trail
         is_accepted = (since.files or since.is_rerun) and check.proof.is_settled
@@ -135,13 +156,13 @@ class Dispatcher:
 
     def _after_first_update(self, update: protocol.FirstUpdate) -> None:
         if self._journal.attempt.resume == "none" and not (self.alarm or self._has_stored_job):
-            self._services.checkpoints.start_over()
+            self._checkpoints.start_over()
         if not self._has_stored_job:  # a rerun after `kill -9` needs the script's options
             self._has_stored_job, job = True, learn(self._plan.job, self._workers)
-            note_output_folders(job, self._services)
-            self._services.state_file.store(job)
+            note_output_folders(job, self._checkpoints)
+            self._saves.store(job)
         elif update.id is not None:  # it may have moved the resume point
-            self._services.state_file.store()
+            self._saves.store()
 
     def _note_change(self, changed: Changed) -> None:
         change = f"{changed.what} {show(changed.old)} -> {show(changed.new)} (in-process)"
@@ -178,28 +199,29 @@ class Dispatcher:
                 case actions.Exactness():
                     announce.exactness(journal, action)
                 case actions.HandOver(save):
-                    announce.moves(journal, hand_over(self._services.checkpoints, save))
-                    self._services.checkpoints.awaited = None
+                    announce.moves(journal, hand_over(self._checkpoints, save))
+                    self._checkpoints.awaited = None
                 case actions.ResumedInRange(save):
                     save.resumed_well = True
 
     def _raise_alarm(self, diagnosis: Diagnosis) -> None:
         if self.alarm:
             return
-        cure = diagnosis.cure or self._services.catalogue().describe(diagnosis.cause).cure
+        cure = diagnosis.cure or self._catalogue().describe(diagnosis.cause).cure
         self.alarm = replace(diagnosis, cure=cure)
-        if self._services.observe:
+        if self._observe:
             self._journal.tell("alarm", f"Would stop the job now. {diagnosis.explanation}")
 
     def _usage(self) -> Usage:
-        relay, hangs = self._launched.relay, self._monitor.hangs
+        relay = self._launched.relay
+        hangs = self._monitor.hangs
         is_active = relay.is_blocked or hangs.is_active(relay.last_output, time.time())
         usage = Usage(
             relay.last_output,
             relay.is_blocked,
             self._log.matched,
             self._log.nan_streak,
-            any_node_is_active=self._services.cluster.share_activity(is_active),
+            any_node_is_active=self._nodes.cluster.share_activity(is_active),
         )
         if not hangs.wants_sample(time.time()):
             return usage
@@ -210,14 +232,18 @@ class Dispatcher:
     def record(self) -> None:
         """Write down the losses and how far the attempt has come."""
         self._next_record = time.monotonic() + _RECORD_SECONDS
-        journal, workers, losses = self._journal, self._workers, self._monitor.numerics.losses
+        journal = self._journal
+        workers = self._workers
+        losses = self._monitor.numerics.losses
         if losses:
             lines = "".join(f"{step},{when:.3f},{loss:.6g}\n" for step, when, loss in losses)
             journal.append(journal.folder.losses(len(journal.summary.attempts)), lines)
             losses.clear()
-        attempt, (model, step) = journal.attempt, workers.position
+        attempt = journal.attempt
+        (model, step) = workers.position
         if self._saves.last_step_at not in (0.0, attempt.last_step_at):
-            attempt.first_step, attempt.last_step = workers.bases.get(model, 0) + 1, step
+            attempt.first_step = workers.bases.get(model, 0) + 1
+            attempt.last_step = step
             attempt.first_step_at = self._saves.timeline.first_step_at
             attempt.last_step_at = self._saves.last_step_at
             journal.save()

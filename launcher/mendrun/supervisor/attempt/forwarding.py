@@ -5,12 +5,16 @@ import os
 import signal
 import time
 
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.monitor.workers import Worker, Workers
+from mendrun.policy.schema import Policy
 from mendrun.probe.protocol import SignalSent
 from mendrun.process.launched_job import LaunchedJob
+from mendrun.process.signals import Signals
+from mendrun.record.journal import Journal
+from mendrun.rescue.support import rescue_signals
 from mendrun.supervisor.attempt.connections import Connections
 from mendrun.supervisor.attempt.interrupts import Interrupts
-from mendrun.supervisor.services import Services
 
 _GRACES_WHILE_SAVING = 10
 _NOTICE_SECONDS = 3.0
@@ -26,10 +30,20 @@ class SignalForwarder:
         connections: Connections,
         workers: Workers,
         is_direct: bool,
-        services: Services,
+        *,
+        policy: Policy,
+        journal: Journal,
+        checkpoints: CheckpointManager,
+        signals: Signals,
     ) -> None:
-        self._launched, self._tree, self._connections = launched, launched.tree, connections
-        self._is_direct, self._services = is_direct, services
+        self._policy = policy
+        self._journal = journal
+        self._checkpoints = checkpoints
+        self._signals = signals
+        self._launched = launched
+        self._tree = launched.tree
+        self._connections = connections
+        self._is_direct = is_direct
         self._interrupts = Interrupts(launched, connections, workers)
         self._endings: list[int] = []  # the ending signals that were passed on
         self._notice_at = math.inf
@@ -39,7 +53,7 @@ class SignalForwarder:
     def forward(self, number: int, ranks: list[Worker]) -> None:
         if number == signal.SIGINT and self._give_to_debugger():
             return
-        if number in self._services.signals.ending and self._launched.channel:
+        if number in self._signals.ending and self._launched.channel:
             self._launched.channel.note_ending()
         if number == signal.SIGWINCH:
             self._launched.relay.copy_window_size()
@@ -50,9 +64,10 @@ class SignalForwarder:
             self._tree.signal_all(signal.SIGCONT)
         elif not self._tree.got_from_slurm(number):
             self._deliver(number, ranks)
-        for rank in ranks if number in self._services.rescue_signals else ():
+        is_saved_for = number in rescue_signals(self._policy, self._signals.ending)
+        for rank in ranks if is_saved_for else ():
             self._connections.send(rank, SignalSent(number))
-        if number in self._services.signals.ending:
+        if number in self._signals.ending:
             self._note_ending(number, bool(ranks))
 
     def _give_to_debugger(self) -> bool:
@@ -61,7 +76,7 @@ class SignalForwarder:
         # With no terminal, it was sent by someone who cannot use the debugger.
         debugged = self._interrupts.debugged if os.isatty(0) else []
         if debugged:
-            self._services.signals.withdraw(signal.SIGINT)
+            self._signals.withdraw(signal.SIGINT)
             self._connections.signal(debugged, signal.SIGINT)
         return bool(debugged)
 
@@ -70,12 +85,12 @@ class SignalForwarder:
         if self.ending_since is None:
             self.ending_since = time.monotonic()
             self._reached_ranks = has_ranks
-            self._services.journal.event("signal", name=signal.Signals(number).name)
+            self._journal.event("signal", name=signal.Signals(number).name)
             if number == signal.SIGINT:
                 self._notice_at = self.ending_since + _NOTICE_SECONDS
 
     def _deliver(self, number: int, ranks: list[Worker]) -> None:
-        """Straight to the workers: launchers die of USR1, and cut a save short after TERM."""
+        """Signal the workers directly: launchers die of USR1, and cut a save short after TERM."""
         self._connections.signal(ranks, number)
         is_wrapped = not self._is_direct and self._tree.root not in [w.os_pid for w in ranks]
         if not ranks:
@@ -89,7 +104,7 @@ class SignalForwarder:
 
     def has_waited_enough(self, ranks_alive: bool) -> bool:
         assert self.ending_since is not None
-        grace = self._services.policy.signals.grace
+        grace = self._policy.signals.grace
         if self._endings.count(signal.SIGINT) > 1:
             return True
         only_launcher_left = self._is_direct and self._reached_ranks
@@ -97,10 +112,10 @@ class SignalForwarder:
             return True
         if time.monotonic() > self._notice_at:
             self._notice_at = math.inf
-            self._services.journal.tell("still_running", _STILL_RUNNING)
+            self._journal.tell("still_running", _STILL_RUNNING)
         if self._endings == [signal.SIGINT] and self._interrupts.is_handled:
             self.restart_grace()  # it begins when a worker fails, or with another signal
             return False
-        if self._services.checkpoints.is_saving:
+        if self._checkpoints.is_saving:
             grace *= _GRACES_WHILE_SAVING
         return time.monotonic() > self.ending_since + grace

@@ -1,36 +1,54 @@
-"""Saves that no failure calls for: `mendrun save`, `mendrun stop` and `rescue.every`."""
+"""Asks for the rescues that `mendrun save`, `mendrun stop` and `rescue.every` call for."""
 
 import signal
 import time
+from collections.abc import Callable
 
 from mendrun.checkpoints.hold import has_room_for
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import Save
 from mendrun.monitor.workers import Workers
+from mendrun.policy.schema import Policy
 from mendrun.policy.units import duration_text
+from mendrun.process.signals import Signals
+from mendrun.record.journal import Journal
 from mendrun.record.requests import Answer, Request, open_requests
-from mendrun.rescue.schedule import best_interval
-from mendrun.supervisor.attempt.rescue_driver import AttemptRescue
+from mendrun.rescue.choice import needed_while_running
+from mendrun.rescue.node import NodeRescue
+from mendrun.rescue.schedule import Schedule
+from mendrun.rescue.support import PLAIN_LOOP, describe_support
 from mendrun.supervisor.attempt.saves import AttemptSaves
-from mendrun.supervisor.services import Services
 from mendrun.text import display_path
 
 _POLL_SECONDS = 0.5
 _WARM_UP_SECONDS = 1.0  # after the first step, so that a job of a few seconds never pays for it
-PLAIN_LOOP = (
-    "a rescue needs Trainer, Lightning's Trainer or Composer, and the job trains in another way,"
-    " such as a training loop of its own"
-)
 
 
 class RequestedSaves:
-    """Turns requests and timers into wishes for a rescue, and says what came of them."""
+    """Turns requests and timers into rescues, and says what came of them."""
 
     def __init__(
-        self, rescue: AttemptRescue, workers: Workers, saves: AttemptSaves, services: Services
+        self,
+        rescue: NodeRescue,
+        workers: Workers,
+        saves: AttemptSaves,
+        *,
+        policy: Policy,
+        journal: Journal,
+        checkpoints: CheckpointManager,
+        signals: Signals,
+        why_off: Callable[[], str],
     ) -> None:
-        self._rescue, self._workers, self._saves, self._services = rescue, workers, saves, services
-        self._journal, self._rescues = services.journal, services.checkpoints.rescues
-        self._next_poll = self._saved_at = self._save_seconds = 0.0
+        self._policy = policy
+        self._journal = journal
+        self._checkpoints = checkpoints
+        self._signals = signals
+        self._why_off = why_off
+        self._rescue = rescue
+        self._workers = workers
+        self._saves = saves
+        self._next_poll = 0.0
+        self._schedule = Schedule(policy.rescue.every)
         self._own_save: Save | None = None
         self._served: list[Request] = []  # by the rescue that is under way
         self._waiting: list[Request] = []  # to stop after the job's own next save
@@ -43,7 +61,7 @@ class RequestedSaves:
         if order.is_over and order.number != self._concluded:
             self._concluded = order.number
             self._conclude()
-        if time.monotonic() < self._next_poll or self._services.signals.first_ending:
+        if time.monotonic() < self._next_poll or self._signals.first_ending:
             return
         self._next_poll = time.monotonic() + _POLL_SECONDS
         self._follow_own_saves()
@@ -56,34 +74,28 @@ class RequestedSaves:
 
     @property
     def _why_not(self) -> str:
-        """Why no rescue can be made. It is known only once the job has made a step."""
-        if why := self._services.why_no_rescue:
+        """Say why no rescue can be made, which is known once the job has made a step."""
+        if why := self._why_off():
             return why
         return "" if self._rescue.ranks.loop else PLAIN_LOOP
 
     def _say_what_is_possible(self) -> None:
-        loop, summary = self._rescue.ranks.loop, self._journal.summary
-        if self._why_not and summary.rescue and not self._services.why_no_rescue:
+        loop = self._rescue.ranks.loop
+        summary = self._journal.summary
+        if self._why_not and summary.rescue and not self._why_off():
             return  # its loop is over
-        if self._why_not or loop is None:
-            text = f"Not possible: {self._why_not}."
-        elif loop.is_replicated:
-            text = f"{loop.framework} is made to save when the job fails or is told to stop."
-        else:
-            text = (
-                f"{loop.framework} is made to save when the job is told to stop, or all ranks raise"
-                " one exception. Its state is sharded, so nothing is saved when a rank dies."
-            )
+        why_not = self._why_not
+        text = describe_support(loop) if loop and not why_not else f"Not possible: {why_not}."
         if text != summary.rescue:
             summary.rescue = text
             self._journal.event("rescue_support", text=text)
             self._journal.save()
-        if self._why_not and self._services.policy.rescue.every:
+        if self._why_not and self._policy.rescue.every:
             self._journal.warn(f"rescue.every has no effect: {self._why_not}.")
         is_warm = time.time() > self._saves.timeline.first_step_at + _WARM_UP_SECONDS
         if is_warm and not (self._why_not or self._is_verifier_up):
             self._is_verifier_up = True
-            self._services.checkpoints.verifier.start()  # or a restart would wait for its imports
+            self._checkpoints.verifier.start()  # or a restart would wait for its imports
 
     def _serve(self, requests: list[Request]) -> None:
         stops = [request for request in requests if request.kind == "stop"]
@@ -95,20 +107,23 @@ class RequestedSaves:
             self._fail(requests, self._why_not)
         elif requests:
             self._served = stops or requests
-            self._rescue.wish("stop" if stops else "save")
+            self._rescue.ask_for("stop" if stops else "save", time.monotonic())
         return None
 
     def _conclude(self) -> None:
-        order, save = self._rescue.order, self._rescue.newest
-        served, self._served, self._saved_at = self._served, [], time.monotonic()
+        order = self._rescue.order
+        save = self._rescue.newest
+        served = self._served
+        self._served = []
+        self._schedule.restart(time.monotonic())
         if order.stage == "dropped":
             self._fail(served, order.problem)
-            if order.wish == "save" and not served and self._is_training:
+            if order.mode == "save" and not served and self._rescue.ranks.are_training:
                 self._journal.warn(f"A timed save was not made: {order.problem}.")
             return None
         if save and save.rescue:
-            self._save_seconds = save.rescue.seconds
-        if order.wish != "save":
+            self._schedule.note_cost(save.rescue.seconds)
+        if order.mode != "save":
             return self._stop([r for r in served if r.kind == "stop"], "The ranks have saved.")
         text = "Saved and verified, on another node."
         if save:
@@ -119,11 +134,6 @@ class RequestedSaves:
         if served:
             self._journal.tell("saved", text)
         return None
-
-    @property
-    def _is_training(self) -> bool:
-        ranks = self._rescue.ranks.living.values()
-        return bool(ranks) and all(rank.is_running for rank in ranks)
 
     def _fail(self, requests: list[Request], why: str) -> None:
         for request in requests:
@@ -145,42 +155,42 @@ class RequestedSaves:
     def _stop(self, requests: list[Request], text: str) -> None:
         if requests:
             self._journal.tell("stopping", f"Stopping, as `mendrun stop` asked. {text}")
-            self._services.signals.receive(signal.SIGTERM, None, is_requested=True)
+            self._signals.receive(signal.SIGTERM, None, is_requested=True)
 
     def _follow_own_saves(self) -> None:
         save = self._saves.newest_good
         if save is not self._own_save and save is not None:
-            self._own_save, self._saved_at = save, time.monotonic()
+            self._own_save = save
+            self._schedule.restart(time.monotonic())
             waiting = [request for request in self._waiting if request.path.exists()]
             self._stop(waiting, f"{display_path(save.main.path)} is verified.")
 
     def _drop_outdated(self) -> None:
-        rescues, checkpoints = self._rescues, self._services.checkpoints
-        for save in list(rescues.checks):
-            rescues.take_verdict(save)
-        newest = rescues.saves[-1] if rescues.saves else None
+        store = self._checkpoints.rescues
+        for save in list(store.checks):
+            store.take_verdict(save)
+        rescues = self._checkpoints.saves.rescues
+        newest = rescues[-1] if rescues else None
         if newest is None or not self._workers.has_read_loss_after(newest.model, newest.step):
             return
         if has_room_for(newest.main):
-            rescues.drop_outdated(checkpoints.usable(), self._saves.trouble_since)
+            own = self._checkpoints.usable()
+            trouble_since = self._saves.trouble_since
+            store.keep_only(needed_while_running(rescues, store.checks, own, trouble_since))
         else:
             self._journal.warn("A rescue was removed, since the job needs the room on its disk.")
-            rescues.keep_only([])
+            store.clear()
 
     def _save_if_due(self) -> None:
-        """The node with rank 0 keeps the time, since it sees every save of the job's own."""
-        every, loop = self._services.policy.rescue.every, self._rescue.ranks.loop
-        self._saved_at = self._saved_at or time.monotonic()
-        if not (every and loop and loop.rank == 0 and self._is_training) or self._why_not:
+        """Keep the time on the node with rank 0, since that sees every save of the job's own."""
+        now = time.monotonic()
+        ranks = self._rescue.ranks
+        self._schedule.start(now)
+        if self._why_not or not (ranks.loop and ranks.loop.rank == 0 and ranks.are_training):
             return
-        seconds = self._best_interval() if every == "auto" else float(every)
-        if time.monotonic() >= self._saved_at + seconds:
-            self._journal.event("timed_save", every=duration_text(round(seconds)))
-            self._rescue.wish("save")
-
-    def _best_interval(self) -> float:
         attempts = self._journal.summary.attempts
-        seconds = sum(
-            (each.ended or time.time()) - each.started for each in attempts if each.started
-        )
-        return best_interval(self._save_seconds, seconds, sum(bool(a.cause) for a in attempts))
+        run_seconds = sum((a.ended or time.time()) - a.started for a in attempts if a.started)
+        failures = sum(bool(attempt.cause) for attempt in attempts)
+        if seconds := self._schedule.elapsed_interval(now, run_seconds, failures):
+            self._journal.event("timed_save", every=duration_text(round(seconds)))
+            self._rescue.ask_for("save", now)

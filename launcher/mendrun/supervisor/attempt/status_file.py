@@ -5,26 +5,42 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.job.job import InProcessChanges, Job
 from mendrun.job.settings import show
 from mendrun.monitor.monitor import Monitor
 from mendrun.monitor.ranks.comparison import Findings, NodeReport
 from mendrun.monitor.ranks.paces import Split
+from mendrun.record.journal import Journal
 from mendrun.record.live import HEARTBEAT_SECONDS, Checkpoint, LiveStatus, RankRow, Slow, to_json
 from mendrun.supervisor.attempt.saves import AttemptSaves
-from mendrun.supervisor.services import Services
+from mendrun.supervisor.nodes import Nodes
 from mendrun.text import number_ranges
 
 _FEW_NODES = 8
-_WRITE_SECONDS, _WRITE_SECONDS_WITH_MANY = 2.0, 5.0
+_WRITE_SECONDS = 2.0
+_WRITE_SECONDS_WITH_MANY = 5.0
 
 
 class StatusFile:
     """Makes a LiveStatus of what the supervisor knows."""
 
-    def __init__(self, job: Job, monitor: Monitor, saves: AttemptSaves, services: Services) -> None:
-        self._monitor, self._saves, self._services = monitor, saves, services
-        self._redacted = services.journal.redactor.text
+    def __init__(
+        self,
+        job: Job,
+        monitor: Monitor,
+        saves: AttemptSaves,
+        *,
+        journal: Journal,
+        checkpoints: CheckpointManager,
+        nodes: Nodes,
+    ) -> None:
+        self._journal = journal
+        self._checkpoints = checkpoints
+        self._nodes = nodes
+        self._monitor = monitor
+        self._saves = saves
+        self._redacted = self._journal.redactor.text
         self._remedies = tuple(map(self._redacted, remedies_in_force(job)))
         self._written: LiveStatus | None = None
         self._written_at = -math.inf
@@ -35,10 +51,8 @@ class StatusFile:
         return not has_shown_one and bool(self._monitor.ranks.last_steps)
 
     def update(self, reports: Sequence[NodeReport], findings: Findings) -> None:
-        age, is_small = (
-            time.monotonic() - self._written_at,
-            self._services.cluster.size <= _FEW_NODES,
-        )
+        age = time.monotonic() - self._written_at
+        is_small = self._nodes.cluster.size <= _FEW_NODES
         if self.awaits_first_step or age >= HEARTBEAT_SECONDS:
             self.write(reports, findings)
         elif age >= (_WRITE_SECONDS if is_small else _WRITE_SECONDS_WITH_MANY) and self._written:
@@ -50,32 +64,36 @@ class StatusFile:
         self._write(self._status(reports, findings))
 
     def _write(self, status: LiveStatus) -> None:
-        journal = self._services.journal
+        journal = self._journal
         self._written, self._written_at = status, time.monotonic()
         journal.replace(journal.folder.live, to_json(status))
 
     def _status(self, reports: Sequence[NodeReport], findings: Findings) -> LiveStatus:
-        services, steps, slow = self._services, self._monitor.ranks.last_steps, findings.slow
-        save = services.checkpoints.newest_good(self._monitor.numerics.trouble_since)
+        steps = self._monitor.ranks.last_steps
+        slow = findings.slow
+        save = self._checkpoints.newest_good(self._monitor.numerics.trouble_since)
         steps = sorted(steps, key=lambda step: step.number)  # a GPU's are reported again, late
         last_step_at = steps[-1].time if steps else None
         work = self._saves.timeline.work_at(last_step_at or 0.0)
         seconds = steps[-1].time - steps[0].time if steps else 0.0
+        losses = (s.loss for s in reversed(steps) if s.is_read and s.loss is not None)
+        checkpoint = Checkpoint(self._redacted(str(save.main.path)), save.step) if save else None
+        speed = (steps[-1].number - steps[0].number) / seconds if seconds > 0.001 else None
         return LiveStatus(
-            time.time(),
-            len(services.journal.summary.attempts),
-            services.cluster.leads,
-            self._monitor.workers.position[1],
-            last_step_at,
-            next((s.loss for s in reversed(steps) if s.is_read and s.loss is not None), None),
-            steps[-1].rate if steps and math.isfinite(steps[-1].rate) else None,
-            (steps[-1].number - steps[0].number) / seconds if seconds > 0.001 else None,
-            Checkpoint(self._redacted(str(save.main.path)), save.step) if save else None,
-            max(0.0, work - (save.work if save else 0.0)),
-            self._remedies,
-            Slow(slow.rank, slow.phase, slow.share, findings.slow_text) if slow else None,
-            {report.node: report.host for report in reports},
-            tuple(
+            time=time.time(),
+            attempt=len(self._journal.summary.attempts),
+            leads=self._nodes.cluster.leads,
+            step=self._monitor.workers.position[1],
+            last_step_at=last_step_at,
+            loss=next(losses, None),
+            learning_rate=steps[-1].rate if steps and math.isfinite(steps[-1].rate) else None,
+            steps_per_second=speed,
+            checkpoint=checkpoint,
+            seconds_at_risk=max(0.0, work - (save.work if save else 0.0)),
+            remedies=self._remedies,
+            slow=Slow(slow.rank, slow.phase, slow.share, findings.slow_text) if slow else None,
+            hosts={report.node: report.host for report in reports},
+            ranks=tuple(
                 RankRow(pace.rank, report.node, pace.step, _row(pace.recent), _row(pace.overall))
                 for report in reports
                 for pace in report.paces
@@ -88,7 +106,8 @@ def _row(split: Split | None) -> tuple[float, float, float] | None:
 
 
 def remedies_in_force(job: Job) -> Iterator[str]:
-    remedies, untouched = job.remedies, InProcessChanges()
+    remedies = job.remedies
+    untouched = InProcessChanges()
     for edit in remedies.edits:
         yield f"{edit.label()}={show(edit.value)}"
     for name, value in vars(remedies.live).items():

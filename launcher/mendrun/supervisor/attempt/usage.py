@@ -16,10 +16,12 @@ _SECONDS_TO_CONNECT = 2.0
 def measure(processes: list[psutil.Process]) -> dict[int, ProcessUsage]:
     usage = {}
     for process in processes:
-        written = read = 0
+        written = 0
+        read = 0
         with suppress(psutil.Error, AttributeError, ValueError):  # not every kernel counts I/O
             counters = process.io_counters()
-            written, read = counters.write_chars, counters.read_chars
+            written = counters.write_chars
+            read = counters.read_chars
         with suppress(psutil.Error):
             is_stopped = process.status() == psutil.STATUS_STOPPED
             seconds = sum(process.cpu_times()[:4])

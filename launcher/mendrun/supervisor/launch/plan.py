@@ -16,7 +16,7 @@ from mendrun.probe.protocol import Hello, Orders, ResumeOrder, Value
 
 @dataclass(frozen=True)
 class Plan:
-    """One launch of a job, with its edited configs written."""
+    """Describes one launch of a job, with its edited configs written."""
 
     job: Job
     rewrite: Rewrite
@@ -30,11 +30,16 @@ class Plan:
 
     @property
     def launch(self) -> Launch:
-        """The command as given, with the edits too wherever it shows the script's arguments."""
+        """Return the command as given, with the edits wherever it shows the script's arguments."""
         launch = with_launcher_changes(self.job)
         if launch.program == self.job.program.name:
             launch = launch.with_args(self.rewrite.arguments(launch.args))
         return launch
+
+    @property
+    def is_direct(self) -> bool:
+        """Say whether the command is a launcher, and not a script that wraps one."""
+        return self.job.launch.launcher.starts_ranks
 
     @property
     def variables(self) -> dict[str, str | None]:
@@ -61,12 +66,14 @@ class Plan:
         return self._with_remedies(orders, worker)
 
     def seed_of(self, hello: Hello, launch_number: int = 0) -> int:
-        """The same for a process in each attempt, and another for each process."""
+        """Derive a seed that is the same in each attempt, and another for each process."""
         key = (self.basic_orders.seed, process_name(hello), launch_number)
         return int(hashlib.sha256(ascii(key).encode()).hexdigest()[:15], 16)
 
     def _with_remedies(self, orders: Orders, worker: Worker) -> Orders:
-        job, resume, live = self.job, self.job.resume, self.job.remedies.live
+        job = self.job
+        resume = self.job.resume
+        live = self.job.remedies.live
         is_changed = job.remedies.program or live != InProcessChanges()
         is_edited = _same_program(worker.program, job.remedies.program or job.program.name)
         settings: dict[str, dict[str, Value]] = {}
@@ -103,7 +110,8 @@ class Plan:
         return ResumeOrder(resume.path, resume.in_process, self.verified)
 
     def _variables_for(self, worker: Worker) -> dict[str, str | None]:
-        variables, port = self.variables, self.job.remedies.port
+        variables = self.variables
+        port = self.job.remedies.port
         if port and not worker.env.get("LOCAL_RANK"):
             variables["MASTER_PORT"] = str(port)
         if "TORCHELASTIC_RESTART_COUNT" in worker.env:  # some scripts resume only if it is set

@@ -13,7 +13,8 @@ from mendrun.job.job import Changes, Job
 from mendrun.job.launchers.python import is_python
 from mendrun.probe.protocol import Sources
 
-_WHOLE_BYTES, _SAMPLE_BYTES = 2**20, 2**16
+_WHOLE_BYTES = 2**20
+_SAMPLE_BYTES = 2**16
 # These differ from one requeue, node or login to the next, and the job is the same.
 _PASSING = re.compile(
     r"(SLURM|SRUN|SBATCH|PBS|LSB|PMIX?|OMPI|SSH|XDG|TORCHELASTIC|PET|MASTER|KUBERNETES|MENDRUN)_"
@@ -32,7 +33,8 @@ def note_sources(sources: Sources, job: Job, checkpoints: CheckpointManager) -> 
 
 def with_changes(job: Job, checkpoints: CheckpointManager) -> Job:
     """Between two attempts only the code is looked at, since the job may keep its inputs fresh."""
-    trainings, since = checkpoints.trainings, job.since_trail
+    trainings = checkpoints.trainings
+    since = job.since_trail
     paths = _not_written(trainings.files if since.is_rerun else trainings.code, checkpoints)
     files = [path for path, now in _digests(paths).items() if trainings.files.get(path, now) != now]
     before = trainings.variables if since.is_rerun else {}

@@ -48,8 +48,12 @@ class Standby:
         signals: Signals,
         head_start: HeadStart,
     ) -> None:
-        self._is_wanted, self._hardware, self._journal = is_wanted, hardware, journal
-        self._cluster, self._signals, self._head_start = cluster, signals, head_start
+        self._is_wanted = is_wanted
+        self._hardware = hardware
+        self._journal = journal
+        self._cluster = cluster
+        self._signals = signals
+        self._head_start = head_start
         self._recipes: dict[str, bytes] = {}  # what each rank imported, as compressed JSON
         self._recorded_at = 0.0
         self._parked: LaunchedJob | None = None
@@ -77,7 +81,8 @@ class Standby:
 
     def _is_eligible(self, plan: Plan) -> bool:
         """Only where every worker is sure to meet the probe before any of the user's code."""
-        launch, rendezvous = plan.job.launch, self._cluster.rendezvous
+        launch = plan.job.launch
+        rendezvous = self._cluster.rendezvous
         is_odd = launch.option("no_python") or launch.option("run_path")
         is_agreed = rendezvous and not rendezvous.is_elastic and launch.endpoint and self._ports
         is_known = launch.launcher.has_standby and (launch.nnodes[1] == 1 or bool(is_agreed))
@@ -90,7 +95,8 @@ class Standby:
         return joined.spare_ports if has_two and isinstance(joined, JoinRequest) else ()
 
     def _consider(self, plan: Plan, workers: Workers) -> None:
-        ranks, now = workers.ranks, time.time()
+        ranks = workers.ranks
+        now = time.time()
         self._why_none = _TOO_EARLY if any(worker.step for worker in ranks) else None
         if not ranks or not all(w.step > 2 and now > w.updated_at + _START_DELAY for w in ranks):
             return
@@ -99,7 +105,8 @@ class Standby:
         for worker in ranks:
             if worker.recipe:
                 self._recipes[worker.env.get("RANK", "")] = zlib.compress(worker.recipe.encode())
-                self._recorded_at, worker.recipe = worker.started, None
+                self._recorded_at = worker.started
+                worker.recipe = None
         is_the_script = all(worker.program == plan.job.launch.program for worker in ranks)
         if not is_the_script or len(self._recipes) != len(ranks):
             self._why_none = "the launcher's workers are not the ones that train"
@@ -118,7 +125,9 @@ class Standby:
             launch = launch.with_port(free_port())
         env = plan.environment() | {protocol.STANDBY: "1"}
         self._parked = LaunchedJob(launch.command, env, self._head_start.console)
-        self._started_at, self._ready_workers, self._why_none = time.monotonic(), 0, None
+        self._started_at = time.monotonic()
+        self._ready_workers = 0
+        self._why_none = None
         set_priority([psutil.Process(self._parked.tree.guard.pid)], background_policy())
 
     def _basis_of(self, job: Job) -> tuple[Launch, dict[str, str | None]]:
@@ -143,7 +152,8 @@ class Standby:
         return None
 
     def _greet(self, parked: LaunchedJob, peer: Peer, hello: Hello) -> bool:
-        env, rank = hello.env, hello.env.get("RANK", "")
+        env = hello.env
+        rank = hello.env.get("RANK", "")
         if is_launcher_program(hello.program) or not {protocol.STANDBY, "LOCAL_RANK"} <= env.keys():
             parked.greeted.add(peer)
             peer.send(Orders())
@@ -223,7 +233,10 @@ class Standby:
         """The parked launch if there is one, or else a cold one."""
         self._head_start.inputs.rewind()
         self._has_launched = True
-        parked, why_none, self._parked, self._why_none = self._parked, self._why_none, None, None
+        parked = self._parked
+        why_none = self._why_none
+        self._parked = None
+        self._why_none = None
         if parked:
             self._cold_launch_at = None
             self._journal.event("standby_released")
@@ -231,13 +244,17 @@ class Standby:
         self._recipes = {}
         if why_none:
             self._journal.tell("cold_start", f"Launching cold, without the standby: {why_none}.")
-        command, env, early = plan.launch.command, plan.environment(), self._head_start
+        command = plan.launch.command
+        env = plan.environment()
+        early = self._head_start
         launched = early.take(command, env) or LaunchedJob(command, env, early.console)
         self._cold_launch_at = launched.started
         return launched
 
     def drop(self, reason: str | None = None) -> None:
-        parked, self._parked, self._why_none = self._parked, None, reason
+        parked = self._parked
+        self._parked = None
+        self._why_none = reason
         if parked:
             parked.close()
             if reason:

@@ -23,7 +23,8 @@ class TrackerRuns:
     """Keeps in the summary, for each program and rank, the runs of its latest process."""
 
     def __init__(self, journal: Journal, earlier: tuple[TrackerRun, ...]) -> None:
-        self._journal, self._earlier = journal, {run.id for run in earlier}
+        self._journal = journal
+        self._earlier = {run.id for run in earlier}
         self._owners: dict[tuple[str, str], Worker] = {}
         self._ambiguous: set[tuple[str, str]] = set()
         self._runs: dict[tuple[str, str], list[TrackerRun]] = {}
@@ -35,7 +36,8 @@ class TrackerRuns:
         if run.state == "finished":
             self._runs[key] = [run if r.id == run.id else r for r in self._runs.get(key, ())]
             return self._store()
-        owner, self._owners[key] = self._owners.get(key), worker
+        owner = self._owners.get(key)
+        self._owners[key] = worker
         if owner is not worker:
             self._runs[key] = []
         # Two copies of one program run side by side, and a restart could mix their runs up.

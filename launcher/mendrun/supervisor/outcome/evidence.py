@@ -5,26 +5,31 @@ from pathlib import Path
 
 import re2
 
+from mendrun.checkpoints.ledger import Ledger
+from mendrun.diagnosis.catalogue import Catalogue
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.diagnosis.evidence import Ending, Evidence, StalePadding
 from mendrun.diagnosis.logs import diagnose_logs
 from mendrun.diagnosis.statements import with_whole_assert
+from mendrun.hardware.health import HealthWatch
 from mendrun.hardware.memory import oom_kills
 from mendrun.job.job import Job
 from mendrun.monitor.monitor import Monitor
 from mendrun.monitor.workers import Workers
 from mendrun.probe.protocol import LabelsMasked
 from mendrun.supervisor.attempt.attempt import Attempt
-from mendrun.supervisor.services import Services
 from mendrun.text import display_path
 
 _OWN_LOG_BYTES = 2**20
 
 
-def gather_evidence(attempt: Attempt, job: Job, services: Services) -> Evidence:
-    workers, last_step_at = attempt.workers, attempt.saves.last_step_at
+def gather_evidence(
+    attempt: Attempt, job: Job, catalogue: Catalogue, health: HealthWatch, ledger: Ledger
+) -> Evidence:
+    workers = attempt.workers
+    last_step_at = attempt.saves.last_step_at
     scanners = list(attempt.log.scanners.values())
-    own_logs = _tails(attempt.connections.own_logs(workers.main))
+    own_logs = _tails(attempt.dispatcher.connections.own_logs(workers.main))
     has_only_log = scanners and not (last_step_at or own_logs)
     base = workers.bases.get(workers.position[0], 0)
     # A rank that only received the NaN from another is not where it began.
@@ -40,13 +45,13 @@ def gather_evidence(attempt: Attempt, job: Job, services: Services) -> Evidence:
         logs=(*attempt.log.since(last_step_at - 0.5), *own_logs),
         from_whole_log=diagnose_logs(scanners, failed=True) if has_only_log else None,
         padding_sides=job.observed.padding_sides,
-        nonfinite=_bad_last_steps(attempt.monitor, services),
+        nonfinite=_bad_last_steps(attempt.monitor, catalogue),
         climb=attempt.monitor.numerics.climb,
         rate=_highest_rate(workers),
-        stale_padding=stale_padding(workers, job, services),
+        stale_padding=stale_padding(workers, job, ledger),
         left_early=_left_early(workers),
         oom_killed=attempt.oom_kills_before != oom_kills(),
-        health=services.health.check(),
+        health=health.check(),
         nan_origin=origin and origin._replace(step=base + origin.step),
         nan_rank=origin_rank,
         bad_index=next((worker.bad_index for worker in workers.main if worker.bad_index), None),
@@ -55,7 +60,8 @@ def gather_evidence(attempt: Attempt, job: Job, services: Services) -> Evidence:
 
 
 def _endings(attempt: Attempt) -> list[Ending]:
-    found, exit_status = [], attempt.exit_status
+    found = []
+    exit_status = attempt.exit_status
     for worker in attempt.workers.main:
         status = None if worker.was_ended_by_job else worker.status
         status = exit_status if exit_status and worker.os_pid == attempt.tree.root else status
@@ -70,7 +76,7 @@ def _endings(attempt: Attempt) -> list[Ending]:
 
 
 def _tails(files: dict[Path, int]) -> list[bytes]:
-    """The end of what the workers wrote to files instead of to mendrun."""
+    """Read the end of what the workers wrote to files instead of to mendrun."""
     tails = []
     for path, start in files.items():
         with suppress(OSError), path.open("rb") as file:
@@ -79,12 +85,13 @@ def _tails(files: dict[Path, int]) -> list[bytes]:
     return tails
 
 
-def _bad_last_steps(monitor: Monitor, services: Services) -> Diagnosis | None:
-    worker, step = monitor.numerics.first_bad, monitor.numerics.first_bad_step
+def _bad_last_steps(monitor: Monitor, catalogue: Catalogue) -> Diagnosis | None:
+    worker = monitor.numerics.first_bad
+    step = monitor.numerics.first_bad_step
     if not (worker and worker.main and worker.main.bad_run.nonfinite):
         return None
     text = f"The loss was NaN or infinite from step {step}, and then the job failed."
-    cure = services.catalogue().describe("nonfinite").cure
+    cure = catalogue.describe("nonfinite").cure
     return Diagnosis("nonfinite", text, cure, rank=worker.rank)
 
 
@@ -93,7 +100,7 @@ def _highest_rate(workers: Workers) -> float | None:
     return max((rate for rate in rates if rate > 0), default=None)
 
 
-def stale_padding(workers: Workers, job: Job, services: Services) -> StalePadding | None:
+def stale_padding(workers: Workers, job: Job, ledger: Ledger) -> StalePadding | None:
     wanted = job.remedies.live.padding_side
     reports = [w.first_update or w.crash for w in workers.main if w.is_mended]
     setups = [report.setup for report in reports if report and not report.setup.flips_padding]
@@ -101,20 +108,20 @@ def stale_padding(workers: Workers, job: Job, services: Services) -> StalePaddin
     if not (wanted and stale):
         return None
     files = sorted({Path(file) for setup in stale for file in setup.padded_files})
-    own = [file for file in files if services.checkpoints.ledger.owns(file)]
+    own = [file for file in files if ledger.owns(file)]
     others = [file for file in files if file not in own]
     side = stale[0].batch_sides[0]
     return StalePadding(side, tuple(map(display_path, own)), tuple(map(display_path, others)))
 
 
 def _left_early(workers: Workers) -> int | None:
-    """A rank that exited with 0 before another one's exception."""
+    """Find a rank that exited with 0 before another one's exception."""
     first_crash = min((worker.crashed_at for worker in workers.main if worker.crash), default=0)
     return next((w.rank for w in workers.ranks if w.exited_at < first_crash and not w.failed), None)
 
 
 def _labels_masked(monitor: Monitor) -> LabelsMasked | None:
-    """Only if it explains the run of bad steps, and the weights were left unharmed."""
+    """Return it only if it explains the bad steps, and the weights were left unharmed."""
     worker = monitor.numerics.first_bad or next(iter(monitor.workers.main), None)
     if not (worker and worker.labels_masked) or (worker.main and worker.main.nonfinite_at):
         return None

@@ -8,20 +8,19 @@ from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import Baseline, Part, Save
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.cluster.checkpoints import Candidate, CheckpointProposal, Objection, Piece
+from mendrun.cluster.cluster import Cluster
 from mendrun.job.job import Job
 from mendrun.supervisor.outcome.resume_point import AgreedChoice, paths_in_settings
-from mendrun.supervisor.services import Services
 from mendrun.text import display_path
 
 _RECENT_SAVES = 8
 _SHARED_FINGERPRINTS = 4
 
 
-def proposal_of(own: CheckpointChoice, services: Services) -> CheckpointProposal:
-    cluster = services.cluster
-    written = [
-        save for save in services.checkpoints.saves if save.ours and save.files and save.parts
-    ]
+def proposal_of(
+    own: CheckpointChoice, checkpoints: CheckpointManager, cluster: Cluster
+) -> CheckpointProposal:
+    written = [save for save in checkpoints.saves.own if save.ours and save.files and save.parts]
     written = [save for save in written if save.holds_state][-_RECENT_SAVES:]
     objections = [Objection(save.step, reason) for save, reason in own.rejected]
     gone = f"its files on {cluster.name} are gone"
@@ -31,7 +30,7 @@ def proposal_of(own: CheckpointChoice, services: Services) -> CheckpointProposal
         tuple(objections),
         tuple(save.step for save in written),
         everyone=not cluster.lost,
-        trainings=services.checkpoints.trainings.identities() if cluster.rendezvous else (),
+        trainings=checkpoints.trainings.identities() if cluster.rendezvous else (),
     )
 
 
@@ -59,7 +58,8 @@ def candidate_of(save: Save, node_id: int | None) -> Candidate:
 
 
 def _piece_of(part: Part) -> Piece:
-    v, path = part.verdict or Verdict(State.UNKNOWN), display_path(part.path)
+    v = part.verdict or Verdict(State.UNKNOWN)
+    path = display_path(part.path)
     stamp = part.stamp.get(".")
     return Piece(path, v.format, v.has_weights, v.has_optimizer, v.weights_guessed, stamp)
 
@@ -69,31 +69,33 @@ def agreed_choice(
     own: CheckpointChoice,
     answer: CheckpointProposal,
     vetoes: list[Objection],
-    services: Services,
+    checkpoints: CheckpointManager,
+    cluster: Cluster,
 ) -> AgreedChoice:
-    """What the leader's answer means for this node."""
-    cluster, best = services.cluster, answer.best
-    rejected = own.rejected + _bad_elsewhere(
-        services.checkpoints, own, [*vetoes, *answer.objections]
-    )
+    """Work out what the leader's answer means for this node."""
+    best = answer.best
+    rejected = own.rejected + _bad_elsewhere(checkpoints, own, [*vetoes, *answer.objections])
     if best is None:
         return AgreedChoice(None, rejected, moves_first=cluster.leads)
     is_holder = best.holder == cluster.node_id
     agreed = AgreedChoice(own.good, rejected, is_holder, world_size=best.world_size)
     if not (is_holder or _is_share_of(own.good, best)):
-        agreed.refusal = outside_job(best, job_folders(job, services), cluster.name)
-        agreed.good, agreed.is_borrowed = (None if agreed.refusal else borrowed(best)), True
+        agreed.refusal = outside_job(best, job_folders(job, checkpoints), cluster.name)
+        agreed.good = None if agreed.refusal else borrowed(best)
+        agreed.is_borrowed = True
     return agreed
 
 
 def _bad_elsewhere(
     checkpoints: CheckpointManager, own: CheckpointChoice, objections: list[Objection]
 ) -> list[tuple[Save, str]]:
-    """This node's share of what another found bad."""
+    """List this node's share of what another found bad."""
     known = {save.step for save, _ in own.rejected}
     found = []
     for step, reason in {o.step: o.reason for o in objections if o.is_bad}.items():
-        shares = [s for s in checkpoints.saves if s.step == step and s.files and s is not own.good]
+        shares = [
+            s for s in checkpoints.saves.own if s.step == step and s.files and s is not own.good
+        ]
         found += [(save, reason) for save in shares or [Save(step)] if step not in known]
     return found
 
@@ -104,10 +106,11 @@ def _is_share_of(save: Save | None, best: Candidate) -> bool:
     return save.has_optimizer == best.has_optimizer or bool(best.lacks)
 
 
-def job_folders(job: Job, services: Services) -> list[Path]:
-    checkpoints = services.checkpoints
+def job_folders(job: Job, checkpoints: CheckpointManager) -> list[Path]:
     folders = [*checkpoints.layout.output_folders, *paths_in_settings(job, job.spellings.resume)]
-    written = [part.path.parent for save in checkpoints.saves if save.files for part in save.parts]
+    written = [
+        part.path.parent for save in checkpoints.saves.own if save.files for part in save.parts
+    ]
     return [*folders, *written, Path.cwd(), Path(job.program.cwd)]
 
 
@@ -125,7 +128,7 @@ def outside_job(candidate: Candidate, folders: list[Path], node: str) -> str | N
 
 
 def borrowed(candidate: Candidate) -> Save:
-    """Another node's save, on that node's word. This node never moves its files."""
+    """Take another node's save on that node's word. This node never moves its files."""
     parts = [part_at(Path(piece.path).absolute()) for piece in candidate.pieces]
     for part, piece in zip(parts, candidate.pieces, strict=True):
         part.verdict = Verdict(
@@ -150,17 +153,17 @@ def borrowed(candidate: Candidate) -> Save:
     )
 
 
-def adopt_saves_of_lost_nodes(job: Job, services: Services) -> None:
-    """They are candidates if this node finds them as they were written, and can verify them."""
-    checkpoints, cluster = services.checkpoints, services.cluster
+def adopt_saves_of_lost_nodes(job: Job, checkpoints: CheckpointManager, cluster: Cluster) -> None:
+    """Make them candidates if this node finds them as they were written, and can verify them."""
     for candidate in cluster.take_saves_of_lost_nodes():
-        is_known = any(save.step == candidate.step and save.is_sound for save in checkpoints.saves)
-        if is_known or outside_job(candidate, job_folders(job, services), cluster.name):
+        is_known = any(
+            save.step == candidate.step and save.is_sound for save in checkpoints.saves.own
+        )
+        if is_known or outside_job(candidate, job_folders(job, checkpoints), cluster.name):
             continue
         save = borrowed(candidate)
         pairs = zip(save.parts, candidate.pieces, strict=True)
         if all(part.stamp and part.stamp.get(".") == piece.stamp for part, piece in pairs):
             for part in save.parts:
                 part.verdict = None
-            checkpoints.saves.append(save)
-            checkpoints.saves.sort(key=lambda each: (each.model, each.step))
+            checkpoints.add_by_step(save)

@@ -1,6 +1,7 @@
 """Gathers the saves that a job could resume from, and describes the chosen one to recovery."""
 
-from concurrent.futures import Future, wait
+from concurrent import futures
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +11,16 @@ from mendrun.checkpoints.layout import list_files
 from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import FileStamp, Save
 from mendrun.checkpoints.verdict import State, Verdict
+from mendrun.checkpoints.verifying.verifier import Verifier
+from mendrun.cluster.cluster import Cluster
 from mendrun.job.job import Job
 from mendrun.job.settings import matching
 from mendrun.probe.protocol import has_tensor_suffix
+from mendrun.process.console import Console
 from mendrun.process.progress import progress_bar
+from mendrun.process.signals import Signals
 from mendrun.recovery.types import ResumeOptions
 from mendrun.remedies.resume import ResumePoint
-from mendrun.supervisor.services import Services
 from mendrun.text import display_path
 
 _RECENT_SAVES = 8
@@ -24,7 +28,7 @@ _RECENT_SAVES = 8
 
 @dataclass
 class AgreedChoice(CheckpointChoice):
-    """The checkpoint that all nodes resume from, and this node's part in restoring it."""
+    """Names the checkpoint that all nodes resume from, and this node's part in restoring it."""
 
     moves_first: bool = True  # and so moves all that is on a shared disk
     is_borrowed: bool = False  # another node wrote it and answers for it
@@ -39,7 +43,12 @@ class AgreedChoice(CheckpointChoice):
         is_progress = good.rescue.is_progress if good.rescue else good.ours
         world_size = good.verdict.world_size if self.rescue else self.world_size
         return ResumeOptions(
-            point_of(good), good.work, is_progress, bool(self.rejected), world_size, good.model
+            point=point_of(good),
+            work=good.work,
+            is_progress=is_progress,
+            has_rejected=bool(self.rejected),
+            world_size=world_size,
+            model=good.model,
         )
 
 
@@ -48,15 +57,13 @@ def paths_in_settings(job: Job, spellings: list[str]) -> list[Path]:
     return [Path(job.program.cwd, v).absolute() for v in values if isinstance(v, str) and v]
 
 
-def note_output_folders(job: Job, services: Services) -> None:
-    """These are never taken for a checkpoint, whatever they are called."""
-    folders, declared = services.checkpoints.layout.output_folders, services.policy.checkpoints.dir
-    folders.update(paths_in_settings(job, job.spellings.output))
-    folders.update([Path(declared).absolute()] if declared else [])
+def note_output_folders(job: Job, checkpoints: CheckpointManager) -> None:
+    """Note the folders that are never taken for a checkpoint, whatever they are called."""
+    checkpoints.layout.output_folders.update(paths_in_settings(job, job.spellings.output))
 
 
 def verified_files(job: Job, checkpoints: CheckpointManager) -> dict[str, FileStamp]:
-    """Those of the resume point that this run wrote, and that may be loaded with their code."""
+    """List the resume point's files that this run wrote, and that may be loaded with their code."""
     save = job.resume and checkpoints.save_at(Path(job.resume.path))
     if not (save and save.ours and save.is_sound):
         return {}
@@ -66,24 +73,25 @@ def verified_files(job: Job, checkpoints: CheckpointManager) -> dict[str, FileSt
         for part in save.parts
         for name, stamp in part.stamp.items()
         if is_borrowed
-        or save in checkpoints.rescues.saves
+        or save in checkpoints.saves.rescues
         or (save.files and name not in part.unseen and checkpoints.owns(part.path / name))
     }
 
 
-def gather_saves(services: Services) -> None:
-    """The job has ended: settle what it was writing."""
-    checkpoints, declared = services.checkpoints, services.policy.checkpoints.dir
-    if services.cluster.rendezvous:
+def gather_saves(
+    checkpoints: CheckpointManager, cluster: Cluster, wait: Wait, declared: str | None, since: float
+) -> None:
+    """Close what the ended job was writing. Failing that, look in the `declared` folder."""
+    if cluster.rendezvous:
         reopen_grown(checkpoints)
-    close_saves(checkpoints, waiter(services))
-    if declared and services.cluster.leads and not any(save.files for save in checkpoints.saves):
-        adopt_declared(checkpoints, Path(declared).absolute(), services.journal.attempt.started)
+    close_saves(checkpoints, wait)
+    if declared and cluster.leads and not any(save.files for save in checkpoints.saves.own):
+        adopt_declared(checkpoints, Path(declared).absolute(), since)
 
 
 def reopen_grown(checkpoints: CheckpointManager) -> None:
     """A folder that several nodes write into may have been read before the last of them had."""
-    for save in checkpoints.saves[-_RECENT_SAVES:]:
+    for save in checkpoints.saves.own[-_RECENT_SAVES:]:
         folders = [part for part in save.parts if part.is_folder]
         folders = [part for part in folders if not checkpoints.layout.is_output_folder(part.path)]
         has_new = any(set(list_files(part.path)) > part.stamp.keys() for part in folders)
@@ -93,16 +101,15 @@ def reopen_grown(checkpoints: CheckpointManager) -> None:
             checkpoints.reopen(save)
 
 
-def waiter(services: Services) -> Wait:
-    """Waits for a verdict, with a progress bar if that takes long."""
-    signals, verifier = services.signals, services.checkpoints.verifier
+def waiter(verifier: Verifier, signals: Signals, console: Console) -> Wait:
+    """Make a function that waits for a verdict, with a progress bar if that takes long."""
 
     def wait_for(check: Future[Verdict], path: Path) -> Verdict:
         verifier.hurry()
-        if not wait([check], timeout=1).done:
+        if not futures.wait([check], timeout=1).done:
             endings = signals.endings
-            with progress_bar(f"Verifying {display_path(path)}", services.console) as show:
-                while not wait([check], timeout=0.2).done:
+            with progress_bar(f"Verifying {display_path(path)}", console) as show:
+                while not futures.wait([check], timeout=0.2).done:
                     show(*verifier.progress)
                     if signals.endings > endings:  # whoever sent it will not wait
                         verifier.close()
@@ -120,10 +127,10 @@ def point_of(save: Save) -> ResumePoint:
     weights = [each for each in verdicts if each.has_weights and not each.weights_guessed]
     tensor_files = [name for name in main.stamp if has_tensor_suffix(name)]
     return ResumePoint(
-        main.path,
-        tuple(part.path for part in save.essential),
-        save.step,
-        (main.verdict or Verdict(State.UNKNOWN)).format,
+        path=main.path,
+        paths=tuple(part.path for part in save.essential),
+        step=save.step,
+        format=(main.verdict or Verdict(State.UNKNOWN)).format,
         file=main.path / tensor_files[0] if len(tensor_files) == 1 else None,
         ambiguous=distinct or (not whole and len(weights) > 1),
         shards=tuple(

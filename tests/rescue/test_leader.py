@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from mendrun.cluster.wire import checked, plain
-from mendrun.rescue.leader import NOTHING_NEW, Offer, RescueOrder, RescueReport, next_order
+from mendrun.rescue.leader import next_order
+from mendrun.rescue.messages import NOTHING_NEW, Offer, RescueOrder, RescueReport
 
 
-def asked(wish):
-    return RescueOrder(1, "ab", wish, "offer")
+def asked(mode):
+    return RescueOrder(1, "ab", mode, "offer")
 
 
 def offers(*offered, **fields):
@@ -36,7 +37,7 @@ def test_the_agreed_step_is_one_that_no_rank_has_passed():
 
 
 @pytest.mark.parametrize(
-    ("wish", "offered", "is_planned"),
+    ("mode", "offered", "is_planned"),
     [
         ("save", [shard(0)], False),
         ("stop", [shard(0), None], False),
@@ -47,8 +48,8 @@ def test_the_agreed_step_is_one_that_no_rank_has_passed():
         ("now", [shard(0, error="a"), shard(2, error="a")], True),
     ],
 )
-def test_shards_are_saved_only_if_every_rank_takes_part(wish, offered, is_planned):
-    order = next_order(asked(wish), offers(*offered), "")
+def test_shards_are_saved_only_if_every_rank_takes_part(mode, offered, is_planned):
+    order = next_order(asked(mode), offers(*offered), "")
     assert order.stage == ("prepare" if is_planned else "dropped")
     assert bool(order.problem) != is_planned
 
@@ -64,16 +65,16 @@ def test_a_step_that_is_saved_already_is_not_saved_again():
     assert next_order(asked("now"), offers(replica(0, 9), saved_step=9), "").problem == NOTHING_NEW
 
 
-@pytest.mark.parametrize(("wish", "number"), [("save", 1), ("stop", 1), ("now", 2)])
-def test_only_a_failure_calls_ranks_back_from_a_save(wish, number):
+@pytest.mark.parametrize(("mode", "number"), [("save", 1), ("stop", 1), ("now", 2)])
+def test_only_a_failure_calls_ranks_back_from_a_save(mode, number):
     writing = RescueOrder(1, "ab", "save", "write")
-    assert next_order(writing, [RescueReport(False, wish, 1)], "cd").number == number
+    assert next_order(writing, [RescueReport(False, mode, 1)], "cd").number == number
 
 
-@pytest.mark.parametrize(("wish", "stage"), [("save", "write"), ("stop", "dropped")])
-def test_a_folder_is_not_removed_under_ranks_that_will_train_on(wish, stage):
+@pytest.mark.parametrize(("mode", "stage"), [("save", "write"), ("stop", "dropped")])
+def test_a_folder_is_not_removed_under_ranks_that_will_train_on(mode, stage):
     reports = [RescueReport(False, None, 1, "write", problem="full"), RescueReport(False, None, 1)]
-    assert next_order(RescueOrder(1, "ab", wish, "write"), reports, "").stage == stage
+    assert next_order(RescueOrder(1, "ab", mode, "write"), reports, "").stage == stage
 
 
 def test_a_folder_s_name_from_the_store_cannot_be_a_path():
@@ -83,10 +84,10 @@ def test_a_folder_s_name_from_the_store_cannot_be_a_path():
 
 @pytest.mark.parametrize("seed", range(200))
 def test_every_node_sees_each_stage_whatever_the_delays(seed):
-    rng, wish = random.Random(seed), ["save", "stop", "now"][seed % 3]
+    rng, mode = random.Random(seed), ["save", "stop", "now"][seed % 3]
     order, nodes = RescueOrder(), range(4)
     reports = [RescueReport(False, finished="done") for _ in nodes]
-    reports[rng.choice(nodes)] = RescueReport(False, wish, finished="done")
+    reports[rng.choice(nodes)] = RescueReport(False, mode, finished="done")
     seen, lost = {node: [] for node in nodes}, rng.choice([None, *nodes])
     for turn in range(400):
         node = rng.choice(nodes)
@@ -97,6 +98,6 @@ def test_every_node_sees_each_stage_whatever_the_delays(seed):
             reports[node] = RescueReport(False, None, order.number, order.stage, replica(node, 9))
         order = next_order(order, reports, "ab")
     assert order.number == 1 and order.is_over
-    assert order.stage == "done" or (lost is not None and wish != "now")
+    assert order.stage == "done" or (lost is not None and mode != "now")
     stories = {tuple(stages) for node, stages in seen.items() if node != lost}
     assert len(stories) == 1 and stories.pop()[0] == "offer"

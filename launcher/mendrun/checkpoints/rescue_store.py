@@ -1,4 +1,4 @@
-"""The saves that mendrun had the job write. They lie outside the job's output folder."""
+"""Keeps the saves that mendrun had the job write, which lie apart from the job's own."""
 
 import os
 import shutil
@@ -9,20 +9,26 @@ from pathlib import Path
 
 from mendrun.checkpoints.layout import KEPT_FOLDER, part_at
 from mendrun.checkpoints.ledger import Ledger
-from mendrun.checkpoints.save import Part, Save
+from mendrun.checkpoints.save import Part, Save, merit
+from mendrun.checkpoints.save_list import Origin, SaveList
 from mendrun.checkpoints.verdict import Verdict
 
 
-class Rescues:
-    """This node's rescues, oldest first. The job's own saves are tracked without regard to them."""
+class RescueStore:
+    """Keeps this node's rescues on disk for as long as they are in the list of saves."""
 
-    def __init__(self) -> None:
-        self.saves: list[Save] = []
-        self.refused: list[Save] = []  # the job could not resume from these; they stay on disk
+    def __init__(self, saves: SaveList) -> None:
+        self._saves = saves
         self.folders: list[Path] = []  # those that this node removes once no rescue is in them
         self.homes: set[Path] = set()  # where this node has made rescues, or would put them
         self.callbacks: list[str] = []  # the job's that were seen to add files to its own saves
         self.checks: dict[Save, Future[Verdict]] = {}
+
+    def add(self, save: Save, check: Future[Verdict] | None = None) -> None:
+        if save not in self._saves.rescues:
+            self._saves.add(save, Origin.RESCUE)
+        if check:
+            self.checks[save] = check
 
     def take_verdict(self, save: Save) -> None:
         """Take the verdict in, if it is there."""
@@ -30,15 +36,43 @@ class Rescues:
             save.main.verdict = self.checks.pop(save).result() if save.main.is_steady else None
 
     def keep_only(self, kept: Collection[Save | None]) -> None:
-        for save in self.saves:
-            if save not in kept and (check := self.checks.pop(save, None)):
-                check.cancel()
-        self.saves[:] = [save for save in self.saves if save in kept]
+        """Remove all other rescues, from the list and from the disk."""
+        for save in self._saves.rescues:
+            if save not in kept:
+                self._saves.remove(save, Origin.RESCUE)
+        rescues = self._saves.rescues
+        for save in [save for save in self.checks if save not in rescues]:
+            self.checks.pop(save).cancel()
         for folder in list(self.folders):
-            if not any(save.main.path.is_relative_to(folder) for save in self.saves):
-                self.remove_folder(folder)
+            if not any(save.main.path.is_relative_to(folder) for save in rescues):
+                self._remove_folder(folder)
 
-    def remove_folder(self, folder: Path) -> None:
+    def clear(self) -> None:
+        self.keep_only([])
+
+    def refuse(self, save: Save) -> None:
+        """Leave a rescue on disk that the job could not resume from, and stop offering it."""
+        self.leave_folder(save.main.path)
+        self._saves.replace(Origin.REFUSED_RESCUE, [save])
+
+    def offer_refused(self) -> None:
+        """Offer the refused rescue again, as its user has asked."""
+        saves = [*self._saves.rescues, *self._saves.of(Origin.REFUSED_RESCUE)]
+        self._saves.replace(Origin.RESCUE, sorted(saves, key=merit))
+
+    def keep_as_last(self, save: Save, ledger: Ledger) -> bool:
+        """Keep only this rescue, among the job's own saves if it can go there. Say if it went."""
+        is_moved = move_home(save, ledger)
+        if is_moved:
+            self._saves.add(save, Origin.JOB)
+        self.keep_only([save])
+        return is_moved
+
+    def leave_folder(self, inside: Path) -> None:
+        """Leave the folder with this path in it for another node or the user to remove."""
+        self.folders[:] = [folder for folder in self.folders if not inside.is_relative_to(folder)]
+
+    def _remove_folder(self, folder: Path) -> None:
         self.leave_folder(folder)
         shutil.rmtree(folder, ignore_errors=True)
         for parent in list(folder.parents)[:3]:
@@ -46,30 +80,9 @@ class Rescues:
                 with suppress(OSError):
                     parent.rmdir()
 
-    def leave_folder(self, inside: Path) -> None:
-        """The folder with this path in it is another node's to remove, or the user's."""
-        self.folders[:] = [folder for folder in self.folders if not inside.is_relative_to(folder)]
-
-    def drop_outdated(self, own: list[Save], trouble_since: int | None) -> None:
-        """Keep the newest good one, and the newest from before the loss went wrong.
-
-        Neither is needed once one of the job's `own` good saves does as well.
-        """
-        good = [save for save in self.saves if save.is_sound]
-        kept = [save for save in self.saves if save in self.checks]
-        for limit in {None, trouble_since}:
-            earlier = [s for s in (*own, *good) if limit is None or s.step < limit]
-            kept += [max(earlier, key=merit)] if earlier else []
-        self.keep_only(kept)
-
-
-def merit(save: Save) -> tuple[int, int, bool, bool]:
-    """Of two alike, the job's own is the better: its step has no work left undone."""
-    return save.model, save.step, save.has_optimizer, save.rescue is None
-
 
 def rescue_part(path: Path, written: Collection[str] | None) -> Part:
-    """`written` has this node's files, where other nodes have written some too."""
+    """Describe a rescue's files. `written` has this node's, if other nodes have written some."""
     part = part_at(path)
     if written is not None and part.is_folder:
         part.unseen = part.unread = tuple(n for n in part.stamp if str(path / n) not in written)
@@ -98,5 +111,5 @@ def move_home(save: Save, ledger: Ledger) -> bool:
 
 
 def existing_folder(path: Path) -> Path:
-    """A framework may make its checkpoints' folder only at its first save."""
+    """Find the nearest folder that exists, since a framework may make its own at its first save."""
     return next(each for each in (path, *path.parents) if each.is_dir())

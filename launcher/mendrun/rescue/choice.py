@@ -1,0 +1,94 @@
+"""Says whether a job may resume from a rescue, and which rescues are still needed."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from mendrun.checkpoints.save import Save, merit
+from mendrun.diagnosis.diagnosis import Diagnosis
+from mendrun.job.job import Resume, ResumeWay
+from mendrun.monitor.starts import RESUME_FAILED
+from mendrun.probe.protocol import Rescued
+from mendrun.recovery.decide import is_numeric
+from mendrun.recovery.types import AttemptResult
+
+_PROGRESS_STEPS = 10  # fewer do not refill the budget, or a job could limp on for ever
+
+
+def is_progress(written: Rescued) -> bool:
+    """Say whether it refills the budget. One that passes over its step's fault does not."""
+    return written.step >= _PROGRESS_STEPS and written.is_step_over and not written.leaves_out
+
+
+def better_than(own: Save | None, rescues: Sequence[Save]) -> list[Save]:
+    """List the rescues that would be better than the job's `own` checkpoint, newest first."""
+    return [save for save in reversed(rescues) if own is None or merit(save) > merit(own)]
+
+
+def objection(save: Save, result: AttemptResult, attempt_started: float) -> str:
+    """Say why the job must not resume from this rescue, after an attempt that ended so."""
+    assert save.rescue
+    is_from_failure = save.rescue.is_at_end and save.began >= attempt_started
+    is_padding = result.diagnosis is not None and result.diagnosis.cause == "padding_side"
+    before = result.trouble_since if is_numeric(result) and save.model == result.model else None
+    is_late = before is not None and save.step >= before and not save.resumed_well
+    if is_late or (is_from_failure and (is_numeric(result) or is_padding)):
+        return "it was saved after the training had gone wrong"
+    if not save.is_sound:
+        return save.verdict.reason or "it holds no weights"
+    return "" if save.has_optimizer or save.verdict.lacks else "it holds no optimizer state"
+
+
+def needed_while_running(
+    rescues: Sequence[Save],
+    unread: Collection[Save],
+    own: Sequence[Save],
+    trouble_since: int | None,
+) -> list[Save]:
+    """Choose the newest good save, and the newest from before the loss went wrong.
+
+    A rescue is not needed once one of the job's `own` good saves does as well.
+    """
+    good = [*own, *(save for save in rescues if save.is_sound)]
+    needed = [save for save in rescues if save in unread]
+    for limit in {None, trouble_since}:
+        if earlier := [save for save in good if limit is None or save.step < limit]:
+            needed.append(max(earlier, key=merit))
+    return needed
+
+
+def needed_for_resume(rescues: Sequence[Save], chosen: Save | None, own: Save | None) -> list[Save]:
+    """Choose those to keep beside the resume point: the `chosen` rescue, or else the job's `own`.
+
+    Behind the job's own checkpoint, one rescue stays as a reserve.
+    """
+    point = chosen or own
+    earlier = [save for save in rescues if point and save.is_sound and merit(save) < merit(point)]
+    return [*earlier, chosen] if chosen else earlier[-1:]
+
+
+def shortcomings(save: Save) -> Iterator[str]:
+    """Say what a run that resumes from this rescue will lack."""
+    assert save.rescue
+    if save.rescue.leaves_out:
+        yield (
+            f"Step {save.step} was rescued before {save.rescue.leaves_out} that was due at it had"
+            " ended. A resumed run does not make up for that."
+        )
+    if save.rescue.uncalled:
+        yield (
+            f"A rescue does not call on_save of {', '.join(save.rescue.uncalled)}, since that might"
+            " upload it. If it adds state to a checkpoint, the rescue lacks that state."
+        )
+    if lost := save.rescue.without_random:
+        ranks = f"rank {lost[0]}" if len(lost) == 1 else f"{len(lost)} ranks"
+        yield (
+            f"The rescue of step {save.step} lacks the random state of {ranks}. Dropout and the"
+            " like will differ from an undisturbed run's."
+        )
+
+
+def could_not_load(resume: Resume | None, diagnosis: Diagnosis, has_loop_begun: bool) -> bool:
+    """Say whether a rescue failed its proof, or the script raised before its loop began."""
+    if resume is None or resume.way is not ResumeWay.BY_PROBE or diagnosis.echo:
+        return False
+    is_raised = diagnosis.cause in ("user_error", "unknown", "corrupt_checkpoint")
+    return RESUME_FAILED in diagnosis.details or (is_raised and not has_loop_begun)

@@ -1,0 +1,195 @@
+"""Does the work that the rules of a rescue ask for: commands, signals, folders and the record."""
+
+import os
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mendrun.checkpoints.manager import CheckpointManager
+from mendrun.checkpoints.rescue_store import existing_folder, rescue_part
+from mendrun.checkpoints.save import RescueDetails, Save
+from mendrun.checkpoints.space import free_bytes
+from mendrun.diagnosis.diagnosis import Diagnosis
+from mendrun.monitor.actions import Alarm
+from mendrun.monitor.monitor import Monitor
+from mendrun.monitor.workers import Worker
+from mendrun.probe import protocol
+from mendrun.probe.protocol import Message, RescueCommand, Rescued
+from mendrun.process.launched_job import LaunchedJob
+from mendrun.record.journal import Journal
+from mendrun.rescue.choice import is_progress
+from mendrun.rescue.messages import RescueOrder, RescueReport
+from mendrun.rescue.work import Written
+from mendrun.supervisor.attempt.dispatch import Dispatcher
+from mendrun.supervisor.attempt.saves import AttemptSaves
+from mendrun.supervisor.nodes import Nodes
+
+_MOST_RANDOM_BYTES = 2**20
+
+
+class AttemptRescueWork:
+    """Implements `RescueWork` for a running attempt."""
+
+    def __init__(
+        self,
+        launched: LaunchedJob,
+        monitor: Monitor,
+        dispatcher: Dispatcher,
+        saves: AttemptSaves,
+        *,
+        journal: Journal,
+        checkpoints: CheckpointManager,
+        nodes: Nodes,
+    ) -> None:
+        self._launched = launched
+        self._monitor = monitor
+        self._dispatcher = dispatcher
+        self._saves = saves
+        self._journal = journal
+        self._checkpoints = checkpoints
+        self._nodes = nodes
+        self._rescues = checkpoints.rescues
+        self._paused: list[Worker] = []
+        # Each rank's number and file. These are held open, as they go with the last process.
+        self._random_files: dict[Worker, tuple[int, int]] = {}
+
+    def on_message(self, worker: Worker, message: Message) -> None:
+        match message:
+            case protocol.Rescuable() if not worker.is_helper:
+                self._close_random_file(worker)
+                self._open_random_file(worker, message.rank)
+            case protocol.LoopEnded(is_gone=True):
+                self._close_random_file(worker)
+            case protocol.SavingCallback() if message.name not in self._rescues.callbacks:
+                self._rescues.callbacks.append(message.name)
+
+    def close(self) -> None:
+        for worker in list(self._random_files):
+            self._close_random_file(worker)
+
+    # The other nodes, the ranks and the user.
+
+    @property
+    def has_other_nodes(self) -> bool:
+        return self._nodes.cluster.rendezvous is not None
+
+    def exchange(self, report: RescueReport) -> RescueOrder:
+        return self._nodes.cluster.exchange_rescue(report)
+
+    def send(self, worker: Worker, command: RescueCommand) -> None:
+        self._dispatcher.connections.send(worker, command)
+
+    def tell(self, event: str, text: str) -> None:
+        self._journal.tell(event, text)
+
+    def raise_alarm(self, diagnosis: Diagnosis) -> None:
+        self._dispatcher.perform([Alarm(diagnosis)])
+
+    def pause_launchers(self, ranks: Sequence[Worker]) -> None:
+        above = {pid for worker in ranks for pid in worker.ancestors}
+        self._paused = [w for w in self._monitor.workers.all if w.is_launcher and w.os_pid in above]
+        self._dispatcher.connections.signal(self._paused, signal.SIGSTOP)
+
+    def resume_launchers(self) -> None:
+        paused = self._paused
+        self._paused = []
+        self._dispatcher.connections.signal(paused, signal.SIGCONT)
+
+    # The folder.
+
+    def make_folder(self, output: Path, name: str) -> Path:
+        folder = self._checkpoints.store.rescue_folder(output, name, self.has_other_nodes)
+        self._rescues.folders.append(folder)
+        self._rescues.homes |= {folder.parent, output}
+        return folder
+
+    def free_bytes(self, folder: Path) -> int | None:
+        return free_bytes(folder)
+
+    def copy_random_states(self, folder: Path, ranks: Sequence[Worker]) -> None:
+        for rank, file in (self._random_files[w] for w in ranks if w in self._random_files):
+            states = os.pread(file, _MOST_RANDOM_BYTES, 0)
+            Path(protocol.random_file(str(folder), rank)).write_bytes(states)
+
+    def _open_random_file(self, worker: Worker, rank: int) -> None:
+        with suppress(OSError):
+            if channel := self._launched.channel:
+                file = os.open(protocol.random_file(channel.folder, rank), os.O_RDONLY)
+                self._random_files[worker] = (rank, file)
+
+    def _close_random_file(self, worker: Worker) -> None:
+        if worker in self._random_files:
+            _, file = self._random_files.pop(worker)
+            os.close(file)
+
+    # The list of saves.
+
+    def own_saves(self) -> Sequence[Save]:
+        return self._checkpoints.usable()
+
+    def saving_callbacks(self) -> tuple[str, ...]:
+        return tuple(self._rescues.callbacks)
+
+    def register(self, written: Written) -> Save | None:
+        answers = written.answers
+        files = {file for answer in answers.values() for file in answer.files}
+        if not files:
+            self._rescues.leave_folder(written.folder)
+            return None
+        first = answers[min(answers)]
+        is_shared = self.has_other_nodes and written.order.writer is None
+        part = rescue_part(written.folder / first.name, files if is_shared else None)
+        step = self._monitor.workers.bases.get(first.model, 0) + first.step
+        save = Save(
+            step=step,
+            files=[part.path / name for name in part.stamp if name not in part.unseen],
+            began=time.time() - written.seconds_since_order,
+            parts=[part],
+            finished=True,
+            work=self._saves.timeline.work_at(self._saves.last_step_at),
+            model=first.model,
+            fingerprints={rank: list(answer.fingerprints) for rank, answer in answers.items()},
+            baseline=self._monitor.numerics.baseline(first.model, step),
+            rescue=self._details(written, first),
+        )
+        self._rescues.add(save, self._checkpoints.verify(part))
+        self._saves.store()
+        return save
+
+    def _details(self, written: Written, first: Rescued) -> RescueDetails:
+        assert written.loop
+        output = Path(written.loop.folder)
+        has_own_save = any(save.files for save in self._checkpoints.saves.own)
+        return RescueDetails(
+            home=str(output / first.name),
+            output=str(existing_folder(output)),
+            resume_parameter=written.loop.resume_parameter,
+            seconds=max(answer.seconds for answer in written.answers.values()),
+            is_at_end=written.order.mode != "save",
+            is_progress=is_progress(first),
+            leaves_out=first.leaves_out,
+            without_random=first.without_random,
+            has_own_statistics=first.has_own_statistics,
+            # Once the job has saved by itself, it is known that these add nothing.
+            uncalled=() if has_own_save else first.uncalled,
+        )
+
+    def has_verdict(self, save: Save) -> bool:
+        self._rescues.take_verdict(save)
+        return save not in self._rescues.checks
+
+    def record(self, save: Save) -> None:
+        assert save.rescue
+        seconds = save.rescue.seconds
+        self._journal.event("rescued", path=save.main.path, step=save.step, seconds=seconds)
+
+    def discard(self, save: Save | None, unfinished: Path | None) -> None:
+        rescues = self._checkpoints.saves.rescues
+        self._rescues.keep_only([each for each in rescues if each is not save])
+        if unfinished:
+            self._rescues.folders.append(unfinished)
+
+    def discard_all(self) -> None:
+        self._rescues.clear()
