@@ -1,7 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from mendrun.errors import CannotApply
+from mendrun.job.job import Observed, ResumeWay
+from mendrun.job.program import Program
 from mendrun.remedies.resume import resume_from
+from monitor.history import JOB
 from remedies.specimens import HF, NEGATABLE, SWITCH, Relaunch, job, parser_of, point
 
 PATH = "/out/ckpt_20.pt"
@@ -97,6 +102,24 @@ def test_other_forms_are_offered_until_they_run_out():
 def test_a_later_resume_replaces_an_earlier_one():
     once = resume_from(job("t.py", {"--resume": None}), point(), None)
     assert resumed(once, point("/out/ckpt_40.pt")).line == "--resume /out/ckpt_40.pt"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "trainings", "fields", "template", "way"),
+    [
+        ("--resume none", 0, {}, None, ResumeWay.BY_SETTING),
+        ("", 0, {}, None, ResumeWay.BY_ITSELF),
+        ("", 1, {"format": "trainer"}, None, ResumeWay.BY_FRAMEWORK),
+        ("", 1, {"format": "trainer"}, ["--load", "{path}"], ResumeWay.BY_SETTING),
+        ("", 1, {"is_rescue": True}, ["--load", "{path}"], ResumeWay.BY_PROBE),
+    ],
+)
+def test_the_way_in_which_a_job_resumes(arguments, trainings, fields, template, way):
+    failed = replace(JOB, program=Program("train.py", tuple(arguments.split())))
+    failed = replace(failed, observed=Observed(trainings=trainings))
+    resume = resume_from(failed, replace(point(), **fields), template).resume
+    assert resume.way is way and resume.as_told().told
+    assert resume.without_edits().told == resume.in_process
 
 
 def test_trainer_is_told_by_its_flag_and_in_process():

@@ -1,0 +1,135 @@
+"""Which rescue a job may resume from, which ones are kept, and when the next one is due."""
+
+import signal
+from dataclasses import replace
+
+import pytest
+
+from mendrun.checkpoints.verdict import State, Verdict
+from mendrun.diagnosis.diagnosis import Diagnosis
+from mendrun.job.job import Remedies, Resume, ResumeWay
+from mendrun.probe.protocol import Rescued
+from mendrun.recovery.types import AttemptResult
+from mendrun.rescue import choice
+from mendrun.rescue.schedule import SHORTEST_SECONDS, Schedule
+from mendrun.rescue.support import rescue_signals, why_off
+from monitor.history import policy
+from rescue.scripted import SOUND, own_save, rescue
+
+STARTED = 50.0
+TOO_LATE = "it was saved after the training had gone wrong"
+
+
+def steps(saves):
+    return [save.step for save in saves]
+
+
+@pytest.mark.parametrize(
+    ("save", "cause", "why"),
+    [
+        (rescue(34, began=60, is_at_end=True), "crash", ""),
+        (rescue(29), "nonfinite", ""),
+        (rescue(30), "nonfinite", TOO_LATE),
+        (rescue(30, resumed_well=True), "nonfinite", ""),
+        (rescue(20, began=60, is_at_end=True), "nonfinite", TOO_LATE),
+        (rescue(20, began=60, is_at_end=True), "padding_side", TOO_LATE),
+        (rescue(20, began=40, is_at_end=True), "padding_side", ""),
+        (rescue(34, Verdict(State.BROKEN, "it is cut short")), "crash", "it is cut short"),
+        (rescue(34, replace(SOUND, has_optimizer=False)), "crash", "it holds no optimizer state"),
+        (rescue(34, replace(SOUND, has_optimizer=False, lacks="rank1.pt")), "crash", ""),
+    ],
+)
+def test_what_rules_a_rescue_out(save, cause, why):
+    result = AttemptResult(Diagnosis(cause, ""), trouble_since=30)
+    assert choice.objection(save, result, STARTED) == why
+
+
+def test_the_job_s_own_save_beats_a_rescue_of_the_same_step():
+    rescues = [rescue(10), rescue(20), rescue(30), rescue(40)]
+    assert steps(choice.better_than(own_save(20), rescues)) == [40, 30]
+    assert steps(choice.better_than(None, rescues)) == [40, 30, 20, 10]
+
+
+def test_earlier_rescues_stay_as_a_reserve_and_later_ones_go():
+    rescues = [rescue(10), rescue(20), rescue(30), rescue(40)]
+    assert steps(choice.needed_for_resume(rescues, rescues[2], None)) == [10, 20, 30]
+    assert steps(choice.needed_for_resume(rescues, None, own_save(25))) == [20]
+    assert choice.needed_for_resume(rescues, None, None) == []
+
+
+def test_a_rescue_that_is_still_being_read_does_not_displace_a_good_one():
+    rescues = [rescue(10), rescue(20), rescue(30, verdict=None)]
+    assert sorted(steps(choice.needed_while_running(rescues, rescues[2:], [], None))) == [20, 30]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        (dict(step=10), True),
+        (dict(step=9), False),
+        (dict(step=10, is_step_over=False), False),
+        (dict(step=10, leaves_out="the evaluation"), False),
+    ],
+)
+def test_only_a_clean_rescue_of_enough_steps_refills_the_budget(fields, expected):
+    assert choice.is_progress(Rescued(1, **fields)) == expected
+
+
+def test_the_user_is_told_what_a_rescue_lacks():
+    assert not any(choice.shortcomings(rescue(7)))
+    save = rescue(7, leaves_out="the evaluation", uncalled=("Upload",), without_random=(3,))
+    left_out, uncalled, random = choice.shortcomings(save)
+    assert "the evaluation" in left_out and "Upload" in uncalled and "of rank 3." in random
+
+
+@pytest.mark.parametrize(
+    ("way", "diagnosis", "has_begun", "expected"),
+    [
+        (ResumeWay.BY_PROBE, Diagnosis("user_error", ""), False, True),
+        (ResumeWay.BY_PROBE, Diagnosis("user_error", ""), True, False),
+        (ResumeWay.BY_PROBE, Diagnosis("user_error", "", details={"resume_failed"}), True, True),
+        (ResumeWay.BY_PROBE, Diagnosis("unknown", "", echo=True), False, False),
+        (ResumeWay.BY_PROBE, Diagnosis("gpu_oom", ""), False, False),
+        (ResumeWay.BY_FRAMEWORK, Diagnosis("user_error", ""), False, False),
+    ],
+)
+def test_when_a_failure_is_blamed_on_the_rescue(way, diagnosis, has_begun, expected):
+    assert choice.could_not_load(Resume("/a", (), 7, way=way), diagnosis, has_begun) == expected
+
+
+def test_a_timed_save_is_due_an_interval_after_the_last_save_of_any_kind():
+    schedule = Schedule(60.0)
+    schedule.start(100)
+    schedule.start(150)
+    assert schedule.elapsed_interval(159, 0, 0) is None
+    assert schedule.elapsed_interval(160, 0, 0) == 60
+    schedule.restart(170)
+    assert schedule.elapsed_interval(229, 0, 0) is None
+
+
+def test_the_automatic_interval_follows_the_last_save_s_cost():
+    schedule = Schedule("auto")
+    schedule.start(0)
+    assert schedule.elapsed_interval(100, 0, 0) == SHORTEST_SECONDS
+    schedule.note_cost(50)
+    assert schedule.elapsed_interval(599, 0, 0) is None
+    assert schedule.elapsed_interval(600, 0, 0) == 600
+
+
+def test_without_the_setting_no_save_is_ever_due():
+    schedule = Schedule(None)
+    schedule.start(0)
+    assert schedule.elapsed_interval(1e9, 0, 0) is None
+
+
+def test_why_a_run_makes_no_rescues():
+    assert why_off(policy(), Remedies(), observe=False) == ""
+    assert "observes" in why_off(policy(), Remedies(), observe=True)
+    assert "rescue.enabled" in why_off(policy("rescue.enabled=false"), Remedies(), False)
+    assert "could not resume" in why_off(policy(), Remedies(no_rescue=True), False)
+
+
+def test_the_job_saves_before_the_ending_signals_but_ctrl_c():
+    ending = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP}
+    found = rescue_signals(policy("slurm.warnings=[USR1, USR2, INT]"), ending)
+    assert set(found) == {signal.SIGTERM, signal.SIGUSR1}
