@@ -12,6 +12,7 @@ import yaml
 from mendrun.cli.main import main
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/policies"
+RETIRED = {"pointers"}  # a file that has one still opens
 
 
 def assert_same(written, then, now):
@@ -22,6 +23,8 @@ def assert_same(written, then, now):
         elif key == "rules":
             assert [name for name in now[key] if name in value] == list(then[key])
             assert_same(value, then[key], now[key])
+        elif key in RETIRED:
+            assert key not in now
         elif value is not None:
             assert now.get(key) == then.get(key), key
 

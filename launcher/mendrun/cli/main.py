@@ -23,8 +23,6 @@ SUBCOMMANDS = {
     "stop": ("[RUN_DIR]", "have it save and end, with no requeue"),
     "policies": ("[--mend-*] [--schema]", "validate, and list the rules in force"),
 }
-# Version 0.1.0 launched a script of one of these names, so a later one does too.
-_ALSO_SCRIPTS = ("save", "status", "stop")
 HELP = """\
 A drop-in torchrun that names the cause of a failure, mends it and resumes.
 
@@ -89,7 +87,7 @@ def _dispatch(words: list[str]) -> int:
     if first == "--version":
         print(f"mendrun {__version__}")
         return exits.SOUND
-    if first in SUBCOMMANDS and not (first in _ALSO_SCRIPTS and os.path.isfile(first)):
+    if first in SUBCOMMANDS:
         return int(import_module(f"mendrun.cli.{first}").main(leading + rest[1:]))
     if first.isalpha() and not os.path.exists(first):
         raise UsageError(f"{first}: no such script or command; {suggestion(first, SUBCOMMANDS)}")

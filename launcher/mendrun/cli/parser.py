@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from mendrun.cli.options import OPTIONS, MendOptions, take_options
@@ -21,6 +22,11 @@ class SubcommandParser(argparse.ArgumentParser):
                 self.add_argument(flag, metavar=value, help=purpose)
             else:
                 self.add_argument(flag, action="store_true", help=purpose)
+
+    def add_run_folder(self, which: str = "for the newest of them") -> None:
+        """Take RUN_DIR. `which` says what a folder of runs stands for."""
+        purpose = f"a run folder, or a folder of runs {which}; by default ./.mendrun"
+        self.add_argument("folder", nargs="?", type=Path, metavar="RUN_DIR", help=purpose)
 
     def read(self, words: Sequence[str]) -> tuple[MendOptions, argparse.Namespace]:
         options, rest = take_options(words, os.environ)

@@ -17,13 +17,7 @@ from mendrun.text import printable
 def main(words: Sequence[str]) -> int:
     about = "Say what happened to a run, finished or not, and how to make its remedies permanent."
     parser = SubcommandParser("report", about, ["--mend-dir"])
-    parser.add_argument(
-        "folder",
-        nargs="?",
-        type=Path,
-        metavar="RUN_DIR",
-        help="a run folder, or a folder of runs for the newest of them; by default ./.mendrun",
-    )
+    parser.add_run_folder()
     parser.add_argument("--html", type=Path, metavar="FILE", help="write one self-contained page")
     options, given = parser.read(words)
     return run(given.folder or options.folder, given.html)

@@ -16,13 +16,7 @@ _POLL_SECONDS = 0.1
 
 def running_nodes(kind: Kind, about: str, words: Sequence[str]) -> list[RunFolder]:
     parser = SubcommandParser(kind, about, ["--mend-dir"])
-    parser.add_argument(
-        "folder",
-        nargs="?",
-        type=Path,
-        metavar="RUN_DIR",
-        help="a run folder, or a folder of runs if one of them is running; by default ./.mendrun",
-    )
+    parser.add_run_folder("if one of them is running")
     options, given = parser.read(words)
     top = given.folder or options.folder
     nodes = read_run(find_run(_only_running(top), kind))

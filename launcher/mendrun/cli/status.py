@@ -19,13 +19,7 @@ _WATCH_SECONDS = 2.0
 def main(words: Sequence[str]) -> int:
     about = "Show what a job is doing, and which rank holds it up. It needs only the run folder."
     parser = SubcommandParser("status", about, ["--mend-dir"])
-    parser.add_argument(
-        "folder",
-        nargs="?",
-        type=Path,
-        metavar="RUN_DIR",
-        help="a run folder, or a folder of runs for the newest of them; by default ./.mendrun",
-    )
+    parser.add_run_folder()
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object, with every rank"
     )

@@ -12,6 +12,7 @@ from typing import Any
 import mendrun.policies
 from mendrun.documents import BOM, Node, Unreadable, check_depth, parse_yaml, read_text
 from mendrun.errors import UsageError, suggestion
+from mendrun.migrations import migrate_policy
 from mendrun.text import as_unicode
 
 BUILT_IN_FOLDER = Path(mendrun.policies.__file__).parent
@@ -109,6 +110,7 @@ def _file_layer(path: Path, *, built_in: bool = False) -> Layer:
         data = {k: _literal(v) for k, v in root.value.items() if not re.match(SPARE_KEY, k)}
     except Unreadable as error:
         raise UsageError(f"{path}:{error.line}: {error}") from None
+    migrate_policy(data)
     return Layer(str(path), root, data, built_in=built_in)
 
 

@@ -39,7 +39,6 @@ class Spellings(Section):
     # File and folder names.
     step_folders: list[Pattern] = []
     not_checkpoints: list[Pattern] = []
-    pointers: list[Pattern] = []
 
 
 class Profile(Section):

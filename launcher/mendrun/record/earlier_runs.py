@@ -1,10 +1,11 @@
 """Chooses among the runs of one command, such as those of a sweep whose seed is in a variable."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from mendrun.record.variables import marks_of
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,6 @@ class EarlierRun:
             marks = frozenset(variables.read_bytes().split())
             began = variables.stat().st_mtime
         return cls(marks, began, written, is_unfinished)
-
-
-def marks_of(env: Mapping[str, str]) -> bytes:
-    """Give 16 bits for each variable: enough to see a change, and too few to reveal a secret."""
-    marks = {zlib.crc32(ascii(item).encode()) & 0xFFFF for item in env.items()}
-    return b" ".join(b"%04x" % mark for mark in sorted(marks))
 
 
 def continued_first(runs: Sequence[EarlierRun], env: Mapping[str, str]) -> list[int]:

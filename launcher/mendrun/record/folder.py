@@ -15,9 +15,11 @@ from itertools import chain, count
 from pathlib import Path
 from typing import IO, Any
 
+from mendrun.migrations import make_private
 from mendrun.record import files
-from mendrun.record.earlier_runs import EarlierRun, continued_first, marks_of
+from mendrun.record.earlier_runs import EarlierRun, continued_first
 from mendrun.record.lease import Lease
+from mendrun.record.variables import marks_of
 
 DEFAULT_ROOT = Path(".mendrun")
 _PRIVATE_FOLDER = ".mendrun-record"
@@ -207,10 +209,7 @@ class RunFolder:
         listed = self.read_summary().get("attempts", [])
         begun = max(files.attempts_begun(self.events) or 0, len(listed))
         self._attempts = {n for n in range(1, begun + 1) if self._place(f"attempt-{n}").is_dir()}
-        # Version 0.1.0 left their modes to the umask.
-        for path in (*map(self._place, _RECORD), *map(self.attempt, self._attempts)):
-            with suppress(OSError):
-                path.chmod(0o700 if path.is_dir() else 0o600)
+        make_private([*map(self._place, _RECORD), *map(self.attempt, self._attempts)])
 
     def _replace_record(self, name: str, data: bytes) -> None:
         # The check comes between the write and the rename, to leave the job the least time.

@@ -1,4 +1,4 @@
-"""state.json: what a requeued or restarted mendrun needs in order to go on where it was.
+"""Writes and reads state.json, by which a requeued or restarted mendrun goes on where it was.
 
 The tables here are format 1. A key may be added, if a file without it still means the same. None
 may be renamed or given another meaning, since users' run folders have them.
@@ -22,6 +22,7 @@ from mendrun.job.configs.discovery import with_configs
 from mendrun.job.job import InProcessChanges, Job, Observed, Remedies
 from mendrun.job.program import Option
 from mendrun.job.settings import Setting
+from mendrun.migrations import migrate_state
 from mendrun.policy.ladders import Choice, History
 from mendrun.probe.protocol import DataPass, Fingerprint, Identity, TrailStep
 from mendrun.record.journal import Journal
@@ -33,7 +34,7 @@ _RECENT_SAVES = 8  # stored beside those that are held
 
 @dataclass(frozen=True)
 class StoredJob:
-    """What the probe showed of the job, less its arguments, which may hold secrets."""
+    """Holds what the probe showed of the job, less its arguments, which may hold secrets."""
 
     remedies: Remedies = Remedies()  # noqa: RUF009
     observed: Observed = Observed()  # noqa: RUF009
@@ -92,8 +93,9 @@ class StateFile:
         self._state = RunState()
 
     def update(self, job: Job | None = None, state: RunState | None = None) -> None:
-        """For the next `store`. A relaunch should not wait for more writes than it must."""
-        self.job, self._state = _stored(job) if job else self.job, state or self._state
+        """Note these for the next `store`, as a relaunch should wait for few writes."""
+        self.job = _stored(job) if job else self.job
+        self._state = state or self._state
 
     def store(self, job: Job | None = None, state: RunState | None = None) -> None:
         self.update(job, state)
@@ -129,10 +131,9 @@ def _is_finite_number(value: object) -> bool:
 
 
 def read_state(path: Path) -> tuple[StoredJob, RunState, StoredCheckpoints]:
-    """Raises OSError or ValueError."""
+    """Read the state.json of any release. Raises OSError or ValueError."""
     fields = json.loads(path.read_bytes())
-    for save in fields.get("saves", ()):
-        _migrate(save)
+    migrate_state(fields)
     # A RunState can hold a Job, which pydantic has no need to learn.
     state = TypeAdapter(_StoredState).validate_python(fields)
     return (
@@ -144,7 +145,7 @@ def read_state(path: Path) -> tuple[StoredJob, RunState, StoredCheckpoints]:
 
 @dataclass(frozen=True)
 class _StoredState:
-    """The stored part of a RunState."""
+    """Holds the stored part of a RunState."""
 
     history: History = History()  # noqa: RUF009
     applied: tuple[Choice, ...] = ()
@@ -153,17 +154,6 @@ class _StoredState:
     numbers_failed: bool = False
     nodes: int = 0
     work: float = 0.0
-
-
-def _migrate(save: dict[str, Any]) -> None:
-    """Version 0.1.0 kept a few weights for each rank, and listed all of a shared folder."""
-    for rank, values in save.pop("samples", {}).items():
-        fingerprint = Fingerprint(0, "", "", "", (), tuple(values), has_state=False, updates=0)
-        save.setdefault("fingerprints", {})[rank] = [fingerprint]
-    for part in save.get("parts", ()):
-        if part.pop("shared", False):
-            names = {name: str(Path(part["path"], name)) for name in part["stamp"]}
-            part["unseen"] = [name for name, file in names.items() if file not in save["files"]]
 
 
 def _stored(job: Job) -> StoredJob:
@@ -180,7 +170,7 @@ def _stored(job: Job) -> StoredJob:
 
 
 def with_stored(job: Job, stored: StoredJob) -> Job:
-    """The job as it was given again, with all that the unfinished run knew of it."""
+    """Add all that the unfinished run knew of the job to the job as it was given again."""
     program = replace(
         job.program, options=stored.options, options_in_config=stored.options_in_config
     )

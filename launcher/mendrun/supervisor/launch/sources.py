@@ -12,14 +12,10 @@ from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.job.job import Changes, Job
 from mendrun.job.launchers.python import is_python
 from mendrun.probe.protocol import Sources
+from mendrun.record.variables import digests_by_name
 
 _WHOLE_BYTES = 2**20
 _SAMPLE_BYTES = 2**16
-# These differ from one requeue, node or login to the next, and the job is the same.
-_PASSING = re.compile(
-    r"(SLURM|SRUN|SBATCH|PBS|LSB|PMIX?|OMPI|SSH|XDG|TORCHELASTIC|PET|MASTER|KUBERNETES|MENDRUN)_"
-    r"(?!ARRAY_TASK_ID).*|.*_VISIBLE_DEVICES|HOSTNAME|TMPDIR|_|OLDPWD|SHLVL|PYTHONHASHSEED"
-)
 
 
 def note_sources(sources: Sources, job: Job, checkpoints: CheckpointManager) -> None:
@@ -28,7 +24,7 @@ def note_sources(sources: Sources, job: Job, checkpoints: CheckpointManager) -> 
     trainings = checkpoints.trainings
     trainings.code = list(dict.fromkeys(code))
     trainings.files = _digests(_not_written([*trainings.code, *sources.inputs], checkpoints))
-    trainings.variables = _variables(trainings.seed)
+    trainings.variables = digests_by_name(os.environ, trainings.seed)
 
 
 def with_changes(job: Job, checkpoints: CheckpointManager) -> Job:
@@ -38,7 +34,7 @@ def with_changes(job: Job, checkpoints: CheckpointManager) -> Job:
     paths = _not_written(trainings.files if since.is_rerun else trainings.code, checkpoints)
     files = [path for path, now in _digests(paths).items() if trainings.files.get(path, now) != now]
     before = trainings.variables if since.is_rerun else {}
-    now = _variables(trainings.seed) if before else {}
+    now = digests_by_name(os.environ, trainings.seed) if before else {}
     variables = {name for name, _ in before.items() ^ now.items()}
     words = {word for path in paths for word in _words(path)} if variables else set()
     changes = Changes(
@@ -74,15 +70,6 @@ def _digests(paths: Iterable[str]) -> dict[str, str]:
             content = b"".join(os.pread(file.fileno(), length, place) for place in places)
             found[path] = f"{size}-{hashlib.sha256(content).hexdigest()[:16]}"
     return found
-
-
-def _variables(salt: int) -> dict[str, str]:
-    """Digests, since some are secrets."""
-    return {
-        name: hashlib.sha256(os.fsencode(f"{salt}{value}")).hexdigest()[:8]
-        for name, value in os.environ.items()
-        if not _PASSING.fullmatch(name)
-    }
 
 
 def _words(path: str) -> list[str]:
