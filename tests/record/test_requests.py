@@ -40,6 +40,6 @@ def test_without_a_running_job_the_error_says_so(trial, command):
 @pytest.mark.trains
 def test_a_script_with_a_command_s_name_is_launched_by_its_path(trial):
     trial.write("stop", "print('I am a script')")
-    assert "there is no run" in trial.command("stop").stderr
+    assert "no such folder" in trial.command("stop").stderr
     trial.run("./stop", 0, [None])
     assert "I am a script" in trial.stdout

@@ -33,7 +33,7 @@ class CheckpointChoice:
 
 
 def close_saves(manager: CheckpointManager, wait: Wait) -> list[Save]:
-    """The job has ended, so whatever it was writing is as complete as it will get."""
+    """Close the saves of a job that has ended, which are as complete as they will get."""
     manager.read_ledger()
     manager.recheck()
     for save, check in list(manager.rescues.checks.items()):
@@ -75,7 +75,7 @@ def _earlier_in_series(save: Save, saves: Sequence[Save]) -> list[Save]:
 
 
 def _has_temporary_name(manager: CheckpointManager, save: Save) -> bool:
-    """Whether earlier saves were written under such a name, and then renamed."""
+    """Say whether earlier saves were written under such a name, and then renamed."""
     others = [other for other in manager.saves.own if other is not save and not other.lacks]
     earlier = [part.path for other in others for part in other.essential]
     temporary = {series(manager.ledger.former_name(path)) for path in earlier}
@@ -84,7 +84,7 @@ def _has_temporary_name(manager: CheckpointManager, save: Save) -> bool:
 
 
 def _missing_file(save: Save, earlier: list[Save]) -> str:
-    """For a save whose writer was killed: a file of state that the last complete ones had.
+    """Name a file of state that the last complete saves had, and a killed writer's lacks.
 
     A format that says itself when it is complete has been judged by the verifier.
     """
@@ -96,7 +96,7 @@ def _missing_file(save: Save, earlier: list[Save]) -> str:
 
 
 def _missing_side_file(manager: CheckpointManager, save: Save, earlier: list[Save]) -> str:
-    """For a save whose writer was killed: a side file that came with every save since its first."""
+    """Name a side file that came with every save, and that a killed writer's lacks."""
     written = set(map(kind_of, save.files))
     missing = _regular_kinds(manager, earlier) - written
     if not missing:
@@ -107,7 +107,7 @@ def _missing_side_file(manager: CheckpointManager, save: Save, earlier: list[Sav
 
 
 def _regular_kinds(manager: CheckpointManager, saves: list[Save]) -> set[str]:
-    """Those of side files that no save of these has left out, once it had begun to be written."""
+    """Find the kinds of side file that none of these saves has left out since their first."""
     known = manager.sides.kinds()
     seen: set[str] = set()
     skipped: set[str] = set()
@@ -119,7 +119,7 @@ def _regular_kinds(manager: CheckpointManager, saves: list[Save]) -> set[str]:
 
 
 def _doubt_first_save(manager: CheckpointManager, save: Save, earlier: list[Save]) -> None:
-    """With nothing to compare it with, only a whole state is trusted from a killed writer."""
+    """Trust only a whole state from a killed writer, if there is nothing to compare it with."""
     is_vouched_for = any(not other.may_lack_files or other.resumed_well for other in earlier)
     save.may_lack_files = not (is_vouched_for or save.verdict.format in _ONE_CALL_FORMATS)
     if not (save.may_lack_files and save.is_sound) or save.verdict.lacks:
@@ -140,7 +140,7 @@ def _needed_shapes(save: Save) -> list[str]:
 
 
 def forget_deleted(manager: CheckpointManager) -> None:
-    """Before a rerun: what the user has deleted meanwhile must not come back."""
+    """Forget what the user has deleted before a rerun, so that it does not come back."""
     ledger = manager.ledger
 
     def is_deleted(save: Save) -> bool:
@@ -160,7 +160,7 @@ def forget_deleted(manager: CheckpointManager) -> None:
 def choose(
     manager: CheckpointManager, before: int | None, wait: Wait, skip: Container[int] = ()
 ) -> CheckpointChoice:
-    """`before` is the first step that went wrong, after a failure of the numbers."""
+    """Choose the save to resume from. `before` is the first step whose numbers went wrong."""
     choice = CheckpointChoice()
     saves = [save for save in manager.saves.own if save.step not in skip and _has_files_left(save)]
     model = manager.collector.position[0]
@@ -203,7 +203,7 @@ def read_parts(manager: CheckpointManager, parts: list[Part], wait: Wait) -> boo
 
 
 def _is_unreadable_state(save: Save) -> bool:
-    """In a format that mendrun cannot read, but the job took its state and finished writing."""
+    """Recognise a save that mendrun cannot read, but that the job has finished writing."""
     return save.verdict.state is State.UNKNOWN and save.holds_state and save.finished and save.ours
 
 
@@ -214,7 +214,7 @@ def _has_files_left(save: Save) -> bool:
 
 
 def _can_restore(manager: CheckpointManager, save: Save) -> bool:
-    """Whether its own bytes are still there, and no stranger's file has taken their place."""
+    """Say whether its own bytes are still there, and no stranger's file has taken their place."""
     for part in save.essential:
         if part.in_place:
             continue
@@ -228,7 +228,7 @@ def _can_restore(manager: CheckpointManager, save: Save) -> bool:
 
 
 def _has_lost_side_file(manager: CheckpointManager, save: Save) -> bool:
-    """Whether the job has written over a file that comes with every save, and no copy is held."""
+    """Say whether a file that comes with every save is written over, and no copy is held."""
     later = manager.saves.own[manager.saves.own.index(save) + 1 :]
     rewritten = {file for other in later for file in other.files}.intersection(save.files)
     kept = [part for part in manager.parts_with_sides(save) if part.is_steady]

@@ -10,7 +10,8 @@ from mendrun.checkpoints.save_list import SaveList
 from mendrun.probe.protocol import FileEvent, Snapshot, has_tensor_suffix
 
 # A process that writes more files between two steps is writing a data set.
-_MOST_ALIKE, _MOST_FILES = 512, 4096
+_MOST_ALIKE = 512
+_MOST_FILES = 4096
 _MOST_FINGERPRINTS = 16  # of one rank
 _IN_A_SAVE = ("tensors", "write", "copy", "symlink")
 
@@ -44,7 +45,8 @@ class SaveCollector:
     """Appends to the manager's list of saves, and calls back whenever one gains a file."""
 
     def __init__(self, saves: SaveList, grew: Callable[[Save, int | None], None]) -> None:
-        self._saves, self._grew = saves, grew
+        self._saves = saves
+        self._grew = grew
         self.timeline = Timeline()
         self.position: tuple[int, int] = (0, 0)  # the main model, and its step
         self.trainers: set[int] = set()
@@ -55,21 +57,27 @@ class SaveCollector:
         self._adopted: dict[int, Save] = {}  # by their counts of updates
 
     def begin_attempt(self, timeline: Timeline) -> None:
-        self.timeline, self.position = timeline, (0, 0)
-        self.trainers, self.tensors, self._writers, self._batches = set(), {}, {}, {}
-        self._adopted, self._first_names = {}, {}
+        self.timeline = timeline
+        self.position = (0, 0)
+        self.trainers = set()
+        self.tensors = {}
+        self._writers = {}
+        self._batches = {}
+        self._adopted = {}
+        self._first_names = {}
 
     def adopt(self, save: Save) -> None:
-        """A save that was still being written when mendrun was killed."""
+        """Take up a save that was still being written when mendrun was killed."""
         for batch in self._batches.values():
             if batch.updates == save.updates and not save.parts:
                 save.files = list(dict.fromkeys([*save.files, *map(Path, batch.files)]))
             batch.save = save if batch.updates == save.updates else batch.save
         self.tensors[save] = {file for file in save.files if has_tensor_suffix(file.name)}
-        self._writers[save], self._adopted[save.updates] = {}, save
+        self._writers[save] = {}
+        self._adopted[save.updates] = save
 
     def has_trained_past(self, save: Save) -> bool:
-        """As far as the ledger shows: some process has written since a later update."""
+        """Say whether the ledger shows a write from after a later update than the save's."""
         return any(batch.updates > save.updates for batch in self._batches.values())
 
     def date_of(self, event: FileEvent) -> float:
@@ -147,11 +155,13 @@ class SaveCollector:
                 self._saves.remove(unwritten)
                 self.forget(unwritten)
         self._saves.add(save)
-        self.tensors[save], self._writers[save] = set(), {}
+        self.tensors[save] = set()
+        self._writers[save] = {}
         return save
 
     def _see_write(self, event: FileEvent) -> None:
-        batch, path = self._batch_of(event), event.path
+        batch = self._batch_of(event)
+        path = event.path
         if path not in batch.files:
             if len(batch.files) >= _MOST_FILES:
                 return
@@ -181,10 +191,8 @@ class SaveCollector:
         """Another thread or process writes a state that a training process took earlier."""
         if event.action not in ("tensors", "write"):
             return
-        file, own = (
-            Path(event.path),
-            [save for save in self._saves.own[-4:] if save in self.tensors],
-        )
+        file = Path(event.path)
+        own = [save for save in self._saves.own[-4:] if save in self.tensors]
         is_tensors = event.action == "tensors"
         unwritten = [save for save in own if not self.tensors[save] and save.took_state]
         unwritten = [save for save in unwritten if save is own[-1] or not self.tensors[own[-1]]]
@@ -219,7 +227,8 @@ class SaveCollector:
 
     def _follow_rename(self, event: FileEvent) -> None:
         """A save is often written under one name, and then given its own."""
-        source, target = Path(event.path), Path(event.other)
+        source = Path(event.path)
+        target = Path(event.other)
 
         def renamed(file: Path) -> Path:
             return target / file.relative_to(source) if file.is_relative_to(source) else file
@@ -237,6 +246,7 @@ class SaveCollector:
             if is_its_own and len(save.files) < _MOST_FILES:
                 files = list(dict.fromkeys(map(renamed, save.files)))
                 if files != save.files:
-                    save.files, self.tensors[save] = files, set(map(renamed, self.tensors[save]))
+                    save.files = files
+                    self.tensors[save] = set(map(renamed, self.tensors[save]))
                     if self.tensors[save]:
                         self._grew(save, event.pid if batch and batch.save is save else None)

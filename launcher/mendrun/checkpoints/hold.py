@@ -86,7 +86,8 @@ class HoldStore:
 
     def unmark(self, part: Part) -> Path | None:
         """Stop holding it, but leave the copy where it is."""
-        held, part.held = part.held, None
+        held = part.held
+        part.held = None
         for name in part.stamp if held else ():
             with suppress(OSError):
                 marker = held_marker(str(self.markers), os.stat(Path(held or "", name)))
@@ -123,7 +124,7 @@ class HoldStore:
         return Path(shutil.copy2(path, self.slot(path, "set-aside"), follow_symlinks=False))
 
     def slot(self, path: Path, purpose: str) -> Path:
-        """A fresh place for something, under its own name."""
+        """Make a fresh place for something, under its own name."""
         *preferred, last = self._homes(self.folder_around(path))
         for home in preferred:
             with suppress(OSError):
@@ -145,14 +146,14 @@ class HoldStore:
         return is_ours and ("held" in path.parts or any(map(path.is_relative_to, self._rejected)))
 
     def _homes(self, output: Path) -> list[Path]:
-        """The best first. None is beside the output folder, whose parent may be anybody's."""
+        """List them, best first. None is beside the output folder, as that may be anybody's."""
         run = self._run_folder.resolve()
         inside = output.resolve() / KEPT_FOLDER / run.name
         return [run, inside] if _is_one_mount(run, existing_folder(output)) else [inside]
 
 
 def has_room_for(part: Part) -> bool:
-    """Whether the job could write it once more, with some to spare."""
+    """Say whether the job could write it once more, with some to spare."""
     with suppress(OSError):
         free = free_bytes(part.held or part.path)
         return free is None or free >= _ROOM_FACTOR * part.size

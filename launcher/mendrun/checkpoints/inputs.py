@@ -44,7 +44,7 @@ def adopt_failed_resume(
 
 
 def _predecessors(path: Path) -> list[Path]:
-    """Oldest first."""
+    """List the earlier checkpoints of its series, oldest first."""
 
     def numbers(each: Path) -> list[int]:
         return [int(number) for number in re.findall(r"\d+", each.name)]

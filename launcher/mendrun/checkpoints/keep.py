@@ -20,7 +20,9 @@ class KeptFiles:
     """Takes copies before a relaunch, and afterwards drops those that were not needed."""
 
     def __init__(self, ledger: Ledger, layout: Layout, store: HoldStore) -> None:
-        self._ledger, self._layout, self._store = ledger, layout, store
+        self._ledger = ledger
+        self._layout = layout
+        self._store = store
         self._at_start: dict[str, None] = {}  # written before the first step, as they will be again
         self._side_files: dict[str, None] = {}
         self._linked: list[Part] = []
@@ -60,8 +62,11 @@ class KeptFiles:
         return str(path) in self._side_files and self._ledger.was_removed_by_job(path.parent)
 
     def take_changed(self) -> Iterator[tuple[Path, Path]]:
-        """After the attempt: each file that the job did change, and where its old version is."""
-        linked, self._linked, copied, self._copied = self._linked, [], self._copied, {}
+        """Yield each file that the ended attempt has changed, and where its old version is."""
+        linked = self._linked
+        copied = self._copied
+        self._linked = []
+        self._copied = {}
         for part in linked:
             if part.in_place or not part.is_steady or self._went_with_its_save(part.path):
                 self._store.release(part)

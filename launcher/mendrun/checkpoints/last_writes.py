@@ -70,7 +70,7 @@ class LastWrites:
                     self._add(event.other + path[len(source) :], write)
 
     def since(self, time: float, first_step_at: float) -> dict[Path, Write]:
-        """Those from that time on. What a script writes before it trains is no result."""
+        """Return the writes from that time on, but none from before the script trained."""
         writes = {
             path: write
             for path, write in (*self._tensors.items(), *self._others.items())

@@ -44,24 +44,25 @@ class Layout:
 
     def __init__(self, spellings: Spellings, ledger: Ledger) -> None:
         self.output_folders: set[Path] = set()  # as the job's settings name them
-        self._spellings, self._ledger = spellings, ledger
+        self._spellings = spellings
+        self._ledger = ledger
         self.has_other_nodes = False
         self._step_series: set[str] = set()
         self._is_side_shape = lru_cache(1024)(lambda *names: self.is_side_file(Path(*names)))
 
     def is_output_folder(self, folder: Path) -> bool:
-        """Or one that holds the output folder or the working folder."""
+        """Say whether it is, or holds, the output folder or the working folder."""
         return any(each.is_relative_to(folder) for each in (Path.cwd(), *self.output_folders))
 
     def folder_around(self, path: Path) -> Path:
-        """The job's folder that a checkpoint lies in, and that will outlast it."""
+        """Return the job's folder that a checkpoint lies in, and that will outlast it."""
         folder = path if path.is_dir() and not path.is_symlink() else path.parent
         while self._is_one_saves_folder(folder):
             folder = folder.parent
         return folder
 
     def _is_one_saves_folder(self, folder: Path) -> bool:
-        """Whether the job may rotate it away, from a parent that is the job's too."""
+        """Say whether the job may rotate it away, from a parent that is the job's too."""
         if self.is_output_folder(folder):
             return False
         use = self._ledger.folder(folder)
@@ -76,7 +77,7 @@ class Layout:
         return is_side or path.parent.name.lower() in _SIDE_FOLDERS
 
     def may_be_side_file(self, path: str) -> bool:
-        """The same, but quick for a job that writes thousands of files."""
+        """Say quickly whether it may be a side file, since a job may write thousands of files."""
         folder, _, name = path.rpartition(os.sep)
         return self._is_side_shape(os.path.basename(folder), _DIGITS.sub("0", name))
 
@@ -166,13 +167,14 @@ class Layout:
 
     def _may_be_part(self, file: Path, save: Save) -> bool:
         """A stranger's file, or an earlier run's, must not decide whether the save is good."""
-        use, stamp = self._ledger.folder(file.parent), stamp_of_file(file)
+        use = self._ledger.folder(file.parent)
+        stamp = stamp_of_file(file)
         is_new = use and stamp and (use.created or stamp[1] / 1e9 >= save.began)
         is_named = _FOLDER_FORMAT.fullmatch(file.name) or _FORMAT_STATE.fullmatch(file.name)
         return bool(is_new and is_named)
 
     def part_around(self, file: Path) -> Part:
-        """The checkpoint that a file belongs to, where this run did not see it written."""
+        """Return the checkpoint that a file belongs to, where this run did not see it written."""
         folder = None
         for each in list(file.parents)[: _DEPTH - 1]:
             if self.is_output_folder(each):

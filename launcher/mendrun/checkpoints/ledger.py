@@ -11,8 +11,11 @@ from mendrun.probe import protocol
 from mendrun.probe.protocol import FileEvent, LedgerEntry
 
 # Past these, new paths are left out, which makes them a stranger's. A save's files always get in.
-_MOST_IN_FOLDER, _MOST_FOLDERS = 10_000, 50_000
-_MOST_REMOVED, _MOST_RENAMES, _MOST_READS = 4096, 4096, 4096
+_MOST_IN_FOLDER = 10_000
+_MOST_FOLDERS = 50_000
+_MOST_REMOVED = 4096
+_MOST_RENAMES = 4096
+_MOST_READS = 4096
 _MOST_SEARCHED = 16
 _CHUNK_BYTES = 2**20
 _RACE_SECONDS = 2.0  # within which several ranks may each believe that they make one folder
@@ -43,7 +46,7 @@ class Ledger:
         self._former_names: dict[str, str] = {}
 
     def new_entries(self, until: int | None = None) -> Iterator[LedgerEntry]:
-        """Those since the last call, up to that offset. Each is taken in before it is yielded."""
+        """Yield the entries since the last call, up to that offset. Each is first taken in."""
         with suppress(OSError):
             end = os.stat(self.path).st_size if until is None else until
             while self.offset < end and (lines := self._read_lines(end)):
@@ -66,7 +69,8 @@ class Ledger:
         return data
 
     def _take_in(self, event: FileEvent) -> None:
-        action, path = event.action, event.path
+        action = event.action
+        path = event.path
         if action in _WRITES:
             self._add(path, event, _stamp_in(event))
         elif action in ("mkdir", "folder"):
@@ -93,12 +97,14 @@ class Ledger:
         return folder
 
     def _make_folder(self, event: FileEvent) -> None:
-        old, is_new = self._folders.get(event.path), event.action == "mkdir"
+        old = self._folders.get(event.path)
+        is_new = event.action == "mkdir"
         if is_new and old and event.time - old.first_time > _RACE_SECONDS:
             for inner in list(self._tree(event.path)):  # somebody else has removed it
                 del self._folders[inner]
         elif old and old.first_updates and not self._has_tensors(event.path):
-            old.first_time, old.first_updates = event.time, event.updates  # a save begins again
+            old.first_time = event.time  # a save begins again
+            old.first_updates = event.updates
         self._folder(event.path, event.time, event.updates).created |= is_new
 
     def _has_tensors(self, path: str) -> bool:
@@ -115,7 +121,8 @@ class Ledger:
         self._removed.pop(path, None)
 
     def _rename(self, event: FileEvent) -> None:
-        source, target = event.path, event.other
+        source = event.path
+        target = event.other
         folders = [(path, self._folders[path]) for path in self._tree(source)]
         parent, name = os.path.split(source)
         is_ours = parent in self._folders and name in self._folders[parent].files
@@ -126,7 +133,8 @@ class Ledger:
             self._add(target, event, stamp)
         for path, old in folders:
             new = self._folder(target + path[len(source) :], old.first_time, old.first_updates)
-            new.created, new.files = old.created, old.files
+            new.created = old.created
+            new.files = old.files
         if is_ours or folders:
             self._removed.pop(target, None)
         self._former_names[target] = source
@@ -155,7 +163,7 @@ class Ledger:
         return self._folders.get(str(path))
 
     def made_in(self, folder: Path, since: float) -> list[Path]:
-        """The folders that the job has created in it since then."""
+        """Return the folders that the job has created in it since then."""
         made = [p for p, use in self._folders.items() if use.created and use.first_time > since]
         return [Path(path) for path in made if os.path.dirname(path) == str(folder)]
 
@@ -164,7 +172,7 @@ class Ledger:
         return folder is not None and path.name in folder.files
 
     def owns(self, path: Path) -> bool:
-        """Whether the job wrote the file that is there now, and nobody has replaced it since."""
+        """Say whether the job wrote the file that is there now, and nobody has replaced it."""
         folder = self.folder(path.parent)
         if folder is None or path.name not in folder.files:
             return False

@@ -27,7 +27,8 @@ _MOST_SAVES = 50  # remembered; older ones are of no use for a resume
 _MOST_PAST_PATHS = 64
 _MOST_WITH_TRAIL = 4
 # While the verifier is behind, every save is held, up to these limits.
-_MOST_WAITING, _MOST_WAITING_BYTES = 32, 2**30
+_MOST_WAITING = 32
+_MOST_WAITING_BYTES = 2**30
 _NOT_HELD = (
     "Checkpoints are not held, because {}: if the job rotates away or overwrites its last good"
     " checkpoint, mendrun cannot bring it back."
@@ -74,7 +75,10 @@ class CheckpointManager:
         warn: Callable[[str], None],
         holding: bool = True,
     ) -> None:
-        self.ledger, self.layout, self.store, self.verifier = ledger, layout, store, verifier
+        self.ledger = ledger
+        self.layout = layout
+        self.store = store
+        self.verifier = verifier
         store.folder_around = layout.folder_around
         self.saves = SaveList()
         self.pending: dict[Save, Pending] = {}
@@ -86,7 +90,8 @@ class CheckpointManager:
         self.awaited: Save | None = None  # the resume point, while earlier trainings run again
         self.sides = SideFiles(store, self.saves)
         self.last_writes = LastWrites()
-        self.holding, self._warn = holding, warn
+        self.holding = holding
+        self._warn = warn
 
     @property
     def state(self) -> StoredCheckpoints:
@@ -107,7 +112,8 @@ class CheckpointManager:
 
     def expect_other_nodes(self) -> None:
         """They write into the same checkpoint folders, on this disk or on their own."""
-        self.layout.has_other_nodes = self.verifier.partial = True
+        self.layout.has_other_nodes = True
+        self.verifier.partial = True
 
     def continue_from(self, state: StoredCheckpoints) -> None:
         """Take an unfinished run up again. Its ledger may go further than its state does."""
@@ -190,7 +196,7 @@ class CheckpointManager:
             pending.all_writers.add(writer)
 
     def reopen(self, save: Save) -> Pending:
-        """Its files have to be looked at again."""
+        """Mark a save as one whose files have to be looked at again."""
         pending = self.pending.setdefault(save, Pending(save))
         for check in (pending.checks or {}).values():
             check.cancel()
@@ -269,7 +275,7 @@ class CheckpointManager:
         }
 
     def _parts_now(self, save: Save) -> list[Part]:
-        """Without the files that a later save has written over."""
+        """List a save's parts, unless a later save has written over its tensors."""
         if not self._written_after(save).isdisjoint(self.collector.tensors.get(save, ())):
             return []
         return self.layout.parts_of(save, self.collector.tensors.get(save, set()))

@@ -13,7 +13,7 @@ _MOST_CANDIDATES = 2000
 
 
 def read_pointer(path: Path) -> str | None:
-    """None for a file that cannot be one."""
+    """Read a pointer's text. None means that the file cannot be one."""
     with suppress(OSError, UnicodeDecodeError):
         if path.is_symlink():
             return os.readlink(path)
@@ -23,11 +23,12 @@ def read_pointer(path: Path) -> str | None:
 
 
 def pointers_to(save: Save, files: Iterable[Path], recent: Sequence[Save]) -> dict[str, str]:
-    """Those of the files that name the save, each with its text.
+    """Find the files that name the save, each with its text.
 
     A number that names no recent save gets "": such a file is no pointer, whatever it says later.
     """
-    found, own = {}, {part.path / name for part in save.parts for name in part.stamp}
+    found = {}
+    own = {part.path / name for part in save.parts for name in part.stamp}
     for file in [file for file in files if file not in own][:_MOST_CANDIDATES]:
         text = read_pointer(file) or ""
         if text and names(save, file, text):
@@ -38,7 +39,7 @@ def pointers_to(save: Save, files: Iterable[Path], recent: Sequence[Save]) -> di
 
 
 def names(save: Save, pointer: Path, text: str) -> bool:
-    """By its path, or, as Megatron's pointer does, by the number in its name."""
+    """Say whether the text names the save: by its path, or by its number as in Megatron."""
     if name_in(save, pointer, text):
         return True
     is_beside = pointer.parent == save.main.path.parent
@@ -46,13 +47,13 @@ def names(save: Save, pointer: Path, text: str) -> bool:
 
 
 def number_in(save: Save) -> str:
-    """The number in its name, if there is just one."""
+    """Return the number in its name, if there is just one."""
     numbers = re.findall(r"\d+", save.main.path.name)
     return str(int(numbers[0])) if len(numbers) == 1 else ""
 
 
 def name_in(save: Save, pointer: Path, text: str) -> str | None:
-    """The name of the save's file or folder, if the text is a path to it."""
+    """Return the name of the save's file or folder, if the text is a path to it."""
     if not any(part.path.name in text or pointer.is_relative_to(part.path) for part in save.parts):
         return None
     paths = targets(pointer, text)
@@ -64,7 +65,7 @@ def name_in(save: Save, pointer: Path, text: str) -> str | None:
 
 
 def targets(pointer: Path, text: str) -> set[Path]:
-    """The paths that the text could mean."""
+    """Return the paths that the text could mean."""
     if "\0" in text or not text.strip():
         return set()
     return {Path(os.path.abspath(base / text.strip())) for base in (pointer.parent, Path())}

@@ -92,7 +92,8 @@ def rescue_part(path: Path, written: Collection[str] | None) -> Part:
 def move_home(save: Save, ledger: Ledger) -> bool:
     """Put it where the framework would have, if that name is free. Another node may be first."""
     assert save.rescue
-    part, home = save.main, Path(save.rescue.home)
+    part = save.main
+    home = Path(save.rescue.home)
     with suppress(OSError):
         use = ledger.folder(home)
         if part.in_place and use and use.created:
@@ -104,7 +105,8 @@ def move_home(save: Save, ledger: Ledger) -> bool:
     if part.path.exists() or not part.is_unchanged_at(home):
         return False
     own = [name for name in part.stamp if name not in part.unseen] if save.files else []
-    part.path, save.files = home, [home / name for name in own]
+    part.path = home
+    save.files = [home / name for name in own]
     for name in own:
         ledger.note_written(home / name, part.stamp[name])
     return True

@@ -66,8 +66,9 @@ Move = SetAside | PutBack | Repointed | NotChanged
 def restore(
     manager: CheckpointManager, choice: CheckpointChoice, goes_on: bool = True
 ) -> Iterator[Move]:
-    """Each move is yielded once it is made. `goes_on` says whether the job is launched again."""
-    good, known = choice.good, [save for save in manager.saves.own if save.parts]
+    """Restore the files, and yield each move once made. With `goes_on`, a relaunch follows."""
+    good = choice.good
+    known = [save for save in manager.saves.own if save.parts]
     # What the user started from is moved only to make way for something better.
     rejected = [(save, reason) for save, reason in choice.rejected if save.ours or good]
     # Weights alone may be all that the script meant to save, and the result of its run.
@@ -161,7 +162,8 @@ def _mend_links(manager: CheckpointManager, gone: Path) -> Iterator[Move]:
 
 def _is_movable(manager: CheckpointManager, save: Save, part: Part, name: str) -> bool:
     """Only the very bytes that were judged, and only if the job wrote or tried to resume them."""
-    file, ledger = part.path / name, manager.ledger
+    file = part.path / name
+    ledger = manager.ledger
     was_written = ledger.wrote(file) or ledger.was_removed_by_job(file)  # it may have died at that
     is_ours = name not in part.unseen and (was_written or not save.ours)
     return is_ours and stamp_of_file(file) == part.stamp[name]
@@ -191,7 +193,8 @@ def _remove_if_empty(manager: CheckpointManager, part: Part, moved: list[str]) -
 
 def _clear_later_folders(manager: CheckpointManager, good: Save) -> Iterator[Move]:
     """The job may have made a later save's folder, and died before it wrote any tensors."""
-    main, ledger = good.main, manager.ledger
+    main = good.main
+    ledger = manager.ledger
     earlier = manager.saves.own[: manager.saves.own.index(good) + 1]
     is_dated = main.is_folder and good.ours and good.began
     for path in ledger.made_in(main.path.parent, good.began) if is_dated else ():
@@ -274,7 +277,7 @@ def _mend_pointers(
 
 
 def _rotated_away(manager: CheckpointManager, good: Save, pointer: Path, text: str) -> list[Save]:
-    """The save that the text names, if the job removed it before mendrun had looked at it."""
+    """Find the save that the text names, if the job removed it before mendrun looked at it."""
     paths = [path for path in targets(pointer, text) if series(path) == series(good.main.path)]
     gone = [path for path in paths if manager.ledger.was_removed_by_job(path)]
     return [Save(0, parts=[Part(path, {})]) for path in gone if not path.exists()]

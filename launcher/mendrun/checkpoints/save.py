@@ -80,7 +80,7 @@ class Part:
 
     @property
     def is_steady(self) -> bool:
-        """Whether the copy that gets verified is still as it was found."""
+        """Say whether the copy that gets verified is still as it was found."""
         return self.is_unchanged_at(self.held or self.path)
 
     def is_unchanged_at(self, place: Path) -> bool:
@@ -142,12 +142,12 @@ class Save:
 
     @property
     def main(self) -> Part:
-        """The part to resume from: the fullest, and of equals the first by name."""
+        """Return the part to resume from: the fullest, and of equals the first by name."""
         return max(sorted(self.parts, key=lambda part: part.path), key=_fullness)
 
     @property
     def essential(self) -> list[Part]:
-        """The parts without which it is of no use."""
+        """Return the parts without which it is of no use."""
         main = self.main if self.parts else None
         return [part for part in self.parts if part is main or self._is_needed(part)]
 
@@ -223,7 +223,7 @@ def stamp_of_file(path: Path) -> FileStamp | None:
 
 
 def stamp_of(path: Path, names: list[str]) -> Stamp:
-    """Without the files that have gone meanwhile."""
+    """Stamp the files of these names, without those that have gone meanwhile."""
     stamps = ((name, stamp_of_file(path / name)) for name in names)
     return {name: stamp for name, stamp in stamps if stamp}
 
@@ -233,12 +233,12 @@ def shape(path: Path) -> str:
 
 
 def name_shape(name: str) -> str:
-    """A name without its numbers."""
+    """Return a name without its numbers."""
     return _NUMBERS.sub("#", name)
 
 
 def series(path: Path) -> str:
-    """A path without the numbers that change from save to save. A seed or a fold stays in it."""
+    """Drop from a path the numbers that change from save to save. A seed or a fold stays."""
     name, count = _PROGRESS.subn(r"\1#", path.name)
     name = name if count else re.sub(r"\d+(?=\D*$)", "#", name)
     return os.path.join(path.parent, name)

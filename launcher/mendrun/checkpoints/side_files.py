@@ -108,11 +108,11 @@ class SideFiles:
         return bool(verdict.largest_shape) and verdict.largest_shape in shapes
 
     def kinds(self) -> set[str]:
-        """Their paths, without the numbers."""
+        """Return the side files' paths, without their numbers."""
         return {kind_of(each.part.path) for each in self.versions if not each.part.is_companion}
 
     def flaw_of(self, part: Part) -> Verdict | None:
-        """Why a side file cannot be used, if it cannot."""
+        """Say why a side file cannot be used, if it cannot."""
         verdict = part.verdict
         if verdict and verdict.state is State.NONFINITE and self._holds_weights(verdict):
             reason = f"{part.path.name}: {verdict.reason}"
@@ -150,7 +150,7 @@ class SideFiles:
         self.drop(self.versions[:-_MOST_VERSIONS])
 
     def drop(self, versions: list[SideVersion]) -> None:
-        """Their files stay where they are."""
+        """Forget these versions. Their files stay where they are."""
         for version in list(versions):
             self._store.release(version.part)
             self.versions.remove(version)
@@ -161,5 +161,5 @@ def kind_of(path: Path) -> str:
 
 
 def is_marker(path: Path, size: int) -> bool:
-    """Whether it is empty on purpose, as best.pt.lock is."""
+    """Say whether it is empty on purpose, as best.pt.lock is."""
     return not size and path.suffix in (".lock", ".done", ".ok", ".complete", ".metadata")

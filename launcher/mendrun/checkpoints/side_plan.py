@@ -82,7 +82,7 @@ class _Planner:
         return is_in_the_way and is_later and self._goes_back_for(version)
 
     def _goes_back_for(self, version: SideVersion) -> bool:
-        """Whether the job will do again the steps that changed this file."""
+        """Say whether the job will do again the steps that changed this file."""
         point = self._points[-1] if self._points else None
         if point is None or not point.ours or point.ends_stage or point.model != version.model:
             return False

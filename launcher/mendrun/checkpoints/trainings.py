@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from mendrun.checkpoints.collect import Timeline
 from mendrun.probe.protocol import TRAIL_STEPS, Identity, TrailStep
 
-_MOST_TRAININGS, _MOST_SHARED = 128, 16
+_MOST_TRAININGS = 128
+_MOST_SHARED = 16
 _RECENT_TRAILS = 6  # beside those of the saves that mendrun could choose
 
 
@@ -51,7 +52,7 @@ class KnownTraining:
 
     @property
     def first_remedies(self) -> tuple[str, ...]:
-        """Those that were in force at its first step."""
+        """Return the remedies that were in force at its first step."""
         ranks = self.opening.steps.values() if self.opening else ()
         return next((step.remedies for steps in ranks for step in steps), ())
 
@@ -62,7 +63,7 @@ class KnownTraining:
         return next((trail for trail in self.trails if trail.step == step), None)
 
     def trail_with(self, weights: str) -> Trail | None:
-        """The newest write at which the model had these weights."""
+        """Return the newest write at which the model had these weights."""
         matching = (t for t in self.trails[::-1] for w in t.writes.values() if w.weights == weights)
         return next(matching, None) if weights else None
 
@@ -94,7 +95,9 @@ class Trainings:
 
     def clear(self) -> None:
         self.known.clear()
-        self.files, self.code, self.variables = {}, [], {}
+        self.files = {}
+        self.code = []
+        self.variables = {}
 
     def register(self, number: int, rank: int, identity: Identity) -> KnownTraining:
         training = self.known.setdefault(number, KnownTraining(number))
@@ -105,7 +108,7 @@ class Trainings:
         return training
 
     def identities(self) -> tuple[KnownTraining, ...]:
-        """For other nodes, whose ranks have trails, weights and seeds of their own."""
+        """Describe the trainings for other nodes, whose ranks have their own trails and seeds."""
         return tuple(
             replace(each, identities={-1: identity}, opening=None, trails=[], first_weights={})
             for each in list(self.known.values())[-_MOST_SHARED:]
@@ -144,7 +147,8 @@ class Trainings:
 
     def _see_step(self, training: KnownTraining, entry: TrailStep, base: int) -> None:
         number = base + entry.step
-        training.loop, training.has_left_loop = entry.loop, False
+        training.loop = entry.loop
+        training.has_left_loop = False
         if number == 1 and training.opening is None:
             training.opening = Trail(0)
         for trail in filter(None, (training.opening, *training.trails)):

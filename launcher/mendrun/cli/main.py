@@ -80,7 +80,8 @@ def _prepare_streams() -> None:
 
 def _dispatch(words: list[str]) -> int:
     _, rest = take_options(words, {}, leading_only=True)
-    first, leading = next(iter(rest), ""), words[: len(words) - len(rest)]
+    first = next(iter(rest), "")
+    leading = words[: len(words) - len(rest)]
     if first in ("-h", "--help") or not words:
         print(_help(), end="", file=sys.stdout if words else sys.stderr)
         return exits.SOUND if words else exits.USAGE

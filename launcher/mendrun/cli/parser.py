@@ -33,7 +33,7 @@ class SubcommandParser(argparse.ArgumentParser):
         return options, self.parse_intermixed_args(rest)
 
     def read_command(self, words: Sequence[str]) -> tuple[MendOptions, list[str]]:
-        """For a subcommand that wraps a command, all of whose words are the command's own."""
+        """Read the options before a wrapped command, all of whose words are its own."""
         options, command = take_options(words, os.environ, leading_only=True)
         command = command[1:] if command[:1] == ["--"] else command
         if command[:1] in (["-h"], ["--help"]):

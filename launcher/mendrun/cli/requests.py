@@ -51,7 +51,8 @@ def last_answer(request: Request, folder: RunFolder) -> Answer | None:
     """Prints each answer as it comes. None if the job's mendrun ends first."""
     shown = None
     while True:
-        is_running, answer = is_live(folder.path), request.read_answer()
+        is_running = is_live(folder.path)
+        answer = request.read_answer()
         if answer and answer != shown:
             print(printable(answer.text), flush=True)
             shown = answer

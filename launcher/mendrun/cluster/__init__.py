@@ -1,1 +1,6 @@
-"""Agreement between nodes, and the schedulers that start them."""
+"""Lets the nodes of a job agree.
+
+`cluster.py` is a job of one node, and `multi_node.py` a job of several. Each node keeps one status
+in torch's store (`store.py`, `wire.py`), from which `leader.py` makes the cluster's state.
+`messages.py` and `checkpoints.py` say what each round carries, and how the leader merges that.
+"""

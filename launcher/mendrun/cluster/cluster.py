@@ -76,7 +76,7 @@ class Cluster:
         """Tell the leader how this node's ranks are doing."""
 
     def ranks_of_other_nodes(self) -> list[NodeReport]:
-        """What they have shared in this attempt. Only the leader gets any."""
+        """Return what they have shared in this attempt. Only the leader gets any."""
         return []
 
     def share_findings(self, findings: Findings) -> None:
@@ -87,12 +87,12 @@ class Cluster:
         return Findings()
 
     def take_saves_of_lost_nodes(self) -> list[Candidate]:
-        """What they had shared. Only the leader gets any."""
+        """Return the saves that lost nodes had shared. Only the leader gets any."""
         return []
 
     @property
     def halted(self) -> bool:
-        """Whether the attempt has ended on another node, or a node was lost."""
+        """Say whether the attempt has ended on another node, or a node was lost."""
         return False
 
     @property

@@ -43,7 +43,8 @@ class Leader:
         # A connection that was given up can still deliver what it had been holding.
         is_late = node_id in self._statuses and status.beat < self._statuses[node_id].beat
         if status.session == self.state.session and not is_late:
-            self._statuses[node_id], self._heard_at[node_id] = status, now
+            self._statuses[node_id] = status
+            self._heard_at[node_id] = now
 
     def update(self, open_round: Round | None, now: float) -> None:
         state = self.state
@@ -111,9 +112,11 @@ class Leader:
 
     def _form(self, first_round: Round, waiting: list[int], now: float) -> None:
         """Admit the first members. A refusal waits for every node too, so that each hears it."""
-        rendezvous, state = self._rendezvous, self.state
+        rendezvous = self._rendezvous
+        state = self.state
         if now >= self._next_count_at:  # or every arrival would wake every node
-            state.present, self._next_count_at = len(waiting), now + rendezvous.beat
+            state.present = len(waiting)
+            self._next_count_at = now + rendezvous.beat
         if len(waiting) < rendezvous.fewest:
             self._enough_since = None
             return
@@ -128,7 +131,8 @@ class Leader:
 
     def _close_round(self, open_round: Round, newcomers: list[int]) -> None:
         """Publish the merged report, if every member's has come."""
-        state, number = self.state, self.state.last_round.round + 1
+        state = self.state
+        number = self.state.last_round.round + 1
         if any(self._statuses[node_id].round != number for node_id in self._members):
             return
         for node_id in sorted(self._members):

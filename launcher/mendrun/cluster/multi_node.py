@@ -71,7 +71,9 @@ class MultiNode(Cluster):
     ) -> None:
         super().__init__()
         self.rendezvous: Rendezvous = rendezvous
-        self.name, self.node_id, self.signals = rendezvous.name, None, signals
+        self.name = rendezvous.name
+        self.node_id = None
+        self.signals = signals
         self._status = NodeStatus(rendezvous.name, settings)
         self._state: ClusterState | None = None
         self._leader: Leader | None = None  # only on the node that leads
@@ -79,7 +81,10 @@ class MultiNode(Cluster):
         self._result: Any = None  # of the last round
         self._problem: RendezvousError | None = None
         # The clock runs only while this node does, so a job that is suspended whole loses no node.
-        self._clock = self._heard_at = self._next_beat_at = self._waiting_since = 0.0
+        self._clock = 0.0
+        self._heard_at = 0.0
+        self._next_beat_at = 0.0
+        self._waiting_since = 0.0
         self._port_in_use_since: float | None = None
         self._running_since: float | None = None
         self._published = ""
@@ -109,9 +114,12 @@ class MultiNode(Cluster):
     def post(self, report: object, new_round: Round) -> None:
         """Send this node's report for a round, without waiting for the others'."""
         with self._changed:
-            self._status.round, self._status.report = self._status.round + 1, plain(report)
-            self._status.topic, self._status.active = new_round.kind.__name__, False
-            self._open_round, self._result = new_round, None
+            self._status.round += 1
+            self._status.report = plain(report)
+            self._status.topic = new_round.kind.__name__
+            self._status.active = False
+            self._open_round = new_round
+            self._result = None
         self._inbox.put(_Wakeup.STATUS_CHANGED)
 
     def collect(self) -> Any:
@@ -119,7 +127,8 @@ class MultiNode(Cluster):
         self._await_result()
         with self._changed:
             # Every member has stopped its attempt by now, and these must not affect the next one.
-            self._status.halt = self._status.progress = False
+            self._status.halt = False
+            self._status.progress = False
             return self._result
 
     def tell(self, *, halt: bool = False, progress: bool = False, running: bool = False) -> None:
@@ -152,7 +161,8 @@ class MultiNode(Cluster):
 
     def share_ranks(self, report: NodeReport) -> None:
         with self._changed:  # the next heartbeat takes it along
-            self._status.ranks, self._status.ranks_round = report, self._status.round
+            self._status.ranks = report
+            self._status.ranks_round = self._status.round
 
     def ranks_of_other_nodes(self) -> list[NodeReport]:
         with self._changed:
@@ -162,7 +172,8 @@ class MultiNode(Cluster):
         with self._changed:
             if self._leader:
                 state = self._leader.state
-                state.findings, state.findings_round = findings, self._status.ranks_round
+                state.findings = findings
+                state.findings_round = self._status.ranks_round
 
     @property
     def findings(self) -> Findings:
@@ -174,7 +185,8 @@ class MultiNode(Cluster):
         with self._changed:
             if self._leader is None:
                 return []
-            saves, self._leader.saves_of_lost_nodes = self._leader.saves_of_lost_nodes, []
+            saves = self._leader.saves_of_lost_nodes
+            self._leader.saves_of_lost_nodes = []
             return saves
 
     @property
@@ -194,7 +206,8 @@ class MultiNode(Cluster):
 
     def go_alone(self) -> None:
         with self._changed:
-            self.is_cut_off = self._status.leaving = True
+            self.is_cut_off = True
+            self._status.leaving = True
         self._inbox.put(_Wakeup.STATUS_CHANGED)
 
     def close(self, code: int) -> None:
@@ -247,10 +260,13 @@ class MultiNode(Cluster):
     def _on_news(self, news: StoreNews | _Wakeup) -> None:
         match news:
             case BecameLeader():
-                session, settings = secrets.token_hex(8), self._status.shared_settings
+                session = secrets.token_hex(8)
+                settings = self._status.shared_settings
                 self._state = ClusterState(self.rendezvous.job, settings, session, self.name)
-                self._leader, self.node_id = Leader(self.rendezvous, self._state), LEADER_ID
-                self._status.session, self._port_in_use_since = session, None
+                self._leader = Leader(self.rendezvous, self._state)
+                self.node_id = LEADER_ID
+                self._status.session = session
+                self._port_in_use_since = None
             case StatusesRead(statuses) if self._leader:
                 for node_id, text in statuses:
                     if status := decode(NodeStatus, text):
@@ -258,8 +274,11 @@ class MultiNode(Cluster):
             case StateRead(node_id, text):
                 state = decode(ClusterState, text)
                 if state and (self._status.joining or state.session == self._status.session):
-                    self._state, self.node_id, self._status.session = state, node_id, state.session
-                    self._heard_at, self._port_in_use_since = self._clock, None
+                    self._state = state
+                    self.node_id = node_id
+                    self._status.session = state.session
+                    self._heard_at = self._clock
+                    self._port_in_use_since = None
             case PortChecked(in_use=False):
                 self._port_in_use_since = None
             case PortChecked() if self._port_in_use_since is None:
@@ -299,15 +318,19 @@ class MultiNode(Cluster):
 
     def _take_result(self, state: ClusterState) -> None:
         """End the open round, if the leader has."""
-        status, ended = self._status, state.last_round
+        status = self._status
+        ended = state.last_round
         if not self._open_round or not (status.joining or ended.round == status.round):
             return
         self._result = checked(self._open_round.kind, ended.value)
         if self._result is not None:
-            status.joining, status.round, status.report = False, ended.round, None
+            status.joining = False
+            status.round = ended.round
+            status.report = None
             if self._open_round.admits:
                 self.arrival = self._result
-            self._open_round, self.size = None, ended.size
+            self._open_round = None
+            self.size = ended.size
             self.lost += ended.lost
 
     def _check_admission(self, state: ClusterState) -> None:
@@ -325,7 +348,8 @@ class MultiNode(Cluster):
             self._refuse("The job ended before it could take this node in.", state.exit_code % 256)
 
     def _check_time_limits(self) -> None:
-        rendezvous, now = self.rendezvous, self._clock
+        rendezvous = self.rendezvous
+        now = self._clock
         if not self._status.joining:
             if not self._leader and self._state and now - self._heard_at > rendezvous.silence:
                 self._lose(self._state.leader)
@@ -341,7 +365,8 @@ class MultiNode(Cluster):
             self._refuse(self._join_timeout_text(), exits.RETRY_ELSEWHERE)
 
     def _join_timeout_text(self) -> str:
-        rendezvous, state = self.rendezvous, self._state
+        rendezvous = self.rendezvous
+        state = self._state
         within = f"within {duration_text(rendezvous.join_timeout)} (cluster.join_timeout)"
         if state is None:
             return f"No leader answered at {rendezvous.address} {within}."

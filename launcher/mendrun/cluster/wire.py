@@ -114,7 +114,7 @@ def adapter(kind: type) -> TypeAdapter[Any]:
 
 
 def plain(message: object) -> Any:
-    """The message as the lists and dicts that JSON can hold."""
+    """Return the message as the lists and dicts that JSON can hold."""
     return json.loads(encode(message))
 
 
@@ -132,7 +132,7 @@ def _stored_form(value: object) -> object:
 
 
 def checked(kind: type[T], data: object) -> T | None:
-    """The data as this kind of message, or None if it is not one."""
+    """Return the data as this kind of message, or None if it is not one."""
     try:
         message: T = adapter(kind).validate_python(data)  # type: ignore[arg-type]
     except ValueError:

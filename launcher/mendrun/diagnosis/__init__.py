@@ -1,1 +1,5 @@
-"""From evidence to a named cause."""
+"""Names the cause of a failure. It is pure.
+
+`conclude.py` makes a `Diagnosis` of the `Evidence` that an attempt has left. A log is read by
+`scanner.py` and `reader.py`, against the signatures in `catalogue.py`, which come from YAML.
+"""

@@ -104,7 +104,7 @@ class Changes:
 
     @property
     def needs_replay(self) -> bool:
-        """Whether only a replay that matches can show it to be the same job."""
+        """Say whether only a replay that matches can show it to be the same job."""
         return self.is_rerun and not self.is_forced and bool(self.files or self.named_variables)
 
     @property
@@ -174,12 +174,13 @@ class Job:
 
     @property
     def ranks(self) -> int | None:
-        """How many workers there are in all, if the command says."""
+        """Count the workers of all nodes, if the command says how many there are."""
         return self.launch.local_ranks and self.launch.local_ranks * self.launch.nnodes[1]
 
     def remedy_marks(self, nodes: int) -> tuple[str, ...]:
-        """The remedies in force, by what a replay may no longer expect of a trail without them."""
-        remedies, live = self.remedies, self.remedies.live
+        """Mark the remedies in force, by what a replay may no longer expect of an older trail."""
+        remedies = self.remedies
+        live = self.remedies.live
         aspects = {
             "arithmetic": (remedies.precision, live.precision, live.lr_scale, live.skipped_steps),
             "rate": (live.lr_scale,),

@@ -36,7 +36,8 @@ class ProgressDetector(Detector):
             known = self._trainings.known.get(message.model)
             if known and self._trainings.interrupted_by in (None, *message.hidden_signals):
                 self._note_steps(worker)
-                known.has_ended, known.ends_at = True, message.step
+                known.has_ended = True
+                known.ends_at = message.step
         yield from ()
 
     def on_tick(self, workers: Workers, usage: Usage, now: float) -> Iterator[Action]:
@@ -50,7 +51,9 @@ class ProgressDetector(Detector):
         known = self._trainings.known.get(self._workers.position[0])
         if known and trouble_since is not None:
             known.reached = min(known.reached, max(1, trouble_since - 1))
-            known.has_ended, known.ends_at, known.has_left_loop = False, None, False
+            known.has_ended = False
+            known.ends_at = None
+            known.has_left_loop = False
 
     def _note_steps(self, worker: Worker) -> None:
         main = worker.main
@@ -62,7 +65,8 @@ class ProgressDetector(Detector):
             if known and (training is main or is_before) and not is_void:
                 step = self._workers.base_of(training) + training.step
                 if step > known.reached:
-                    known.reached, known.work = step, step * training.seconds_per_step
+                    known.reached = step
+                    known.work = step * training.seconds_per_step
                     known.has_ended = known.ends_at is not None
                 known.has_ended |= is_before
 
@@ -82,8 +86,9 @@ class ProgressDetector(Detector):
                 yield Alarm(Diagnosis("user_error", text, _CURE, details=details))
 
     def _step_of(self, known: KnownTraining) -> int | None:
-        """Where it is now. None if that is not known, or cannot be compared."""
-        proof, number = self._proof, known.number
+        """Find the step that it is at now. None if that is not known, or cannot be compared."""
+        proof = self._proof
+        number = known.number
         trainings = [w.trainings[number] for w in self._workers.all if number in w.trainings]
         if trainings:
             start = proof.starts.get(number)
@@ -109,7 +114,7 @@ class ProgressDetector(Detector):
 
 
 def _is_followed_by(training: Training, main: Training) -> bool:
-    """Whether the script has gone on to its next fold or stage, and not to a linear probe."""
+    """Say whether the script has gone on to its next fold or stage, and not to a linear probe."""
     update = main.first_update
     is_next = not update.beside_earlier or update.shapes == training.first_update.shapes
     return training.was_main and training.number < main.number and is_next

@@ -38,7 +38,8 @@ class RemedyCheck(Detector):
         self._workers = workers
         self._releases = releases
         self.proof = ResumeProof(job, workers, known, max_lost_work)
-        self._has_announced = self.has_failed = False
+        self._has_announced = False
+        self.has_failed = False
 
     @property
     def wanted(self) -> Save | None:

@@ -13,7 +13,9 @@ from mendrun.probe.protocol import NONE, TrailStep
 _LOSS_NOISE = {False: 1e-5, True: 1e-2}
 _GRADIENT_NOISE = {False: 1e-3, True: 0.1}
 # Between micro-batch sizes. Beyond the noise, a mean over tokens weighs its samples otherwise.
-_SPLIT_NOISE, _SPLIT_LIMIT, _SPLIT_GRADIENT_LIMIT = 1e-3, 0.05, 0.3
+_SPLIT_NOISE = 1e-3
+_SPLIT_LIMIT = 0.05
+_SPLIT_GRADIENT_LIMIT = 0.3
 _CHANGE_SAMPLES = frozenset({"batch", "data", "nodes"})
 _CHANGE_NUMBERS = _CHANGE_SAMPLES | {"arithmetic"}
 
@@ -50,7 +52,7 @@ class Replay:
     first_training: KnownTraining | None = None  # the run's, such as its first fold
 
     def differences(self) -> Iterator[Difference]:
-        """The gravest first."""
+        """Yield the differences, the gravest first."""
         is_unforeseeable = "settings" in self._changed  # a rule's own arguments may do anything
         for difference in (*self._in_course(), *self._in_steps(), *self._in_state()):
             is_excused = is_unforeseeable and difference.kind != "objective"
@@ -59,10 +61,11 @@ class Replay:
 
     @property
     def shows_sameness(self) -> bool:
-        """Whether a recorded step could be compared, so that no difference means none."""
+        """Say whether a recorded step could be compared, so that no difference means none."""
         if not self._recorded:
             return False
-        before, now = self._recorded[0], self.steps[0]
+        before = self._recorded[0]
+        now = self.steps[0]
         if self._changed & _CHANGE_SAMPLES:
             return self._can_compare_split(before, now)
         has_losses = bool(before.losses and now.losses) and "arithmetic" not in self._changed
@@ -70,7 +73,7 @@ class Replay:
 
     @property
     def shows_position(self) -> bool:
-        """Whether the loop is known to be where it was. The same samples come in every epoch."""
+        """Say whether the loop is known to be where it was. Every epoch has the same samples."""
         if not self._recorded or self._changed & _CHANGE_SAMPLES:
             return False
         if self.steps[0].counters and not self.steps[0].variables:  # as under a debugger
@@ -82,15 +85,16 @@ class Replay:
 
     @property
     def has_other_draws(self) -> bool:
-        """Whether torch's generator is elsewhere, whatever use the steps have for it."""
-        before, now = self._before, self.steps[0].random.get("torch")
+        """Say whether torch's generator is elsewhere, whatever use the steps have for it."""
+        before = self._before
+        now = self.steps[0].random.get("torch")
         return before is not None and not before.is_write and before.random.get("torch") != now
 
     # What was recorded.
 
     @property
     def _recorded(self) -> list[TrailStep]:
-        """Up to a bad step, which the rollback is meant not to repeat."""
+        """List the recorded steps up to a bad one, which the rollback is meant not to repeat."""
         steps = self.trail.steps.get(self.rank, ())
         return list(takewhile(lambda s: all(map(math.isfinite, (*s.losses, *s.gradients))), steps))
 
@@ -100,7 +104,7 @@ class Replay:
 
     @property
     def _first(self) -> TrailStep | None:
-        """The training's very first step."""
+        """Return the training's very first step."""
         return self.training.first_step(self.rank) if self.trail.step else None
 
     @property
@@ -112,18 +116,22 @@ class Replay:
     # The course of the training.
 
     def _counter(self) -> tuple[str, int, int] | None:
-        """A variable of the outermost loop that is not as it was, with both of its values."""
-        before, now = self._before, self.steps[0]
+        """Find a variable of the outermost loop that is not as it was, with both its values."""
+        before = self._before
+        now = self.steps[0]
         if before is None or before.counters != now.counters:
             return None
         for name in now.counters:
-            old, new = _integer(before.variables.get(name)), _integer(now.variables.get(name))
+            old = _integer(before.variables.get(name))
+            new = _integer(now.variables.get(name))
             if old is not None and new is not None and old != new:
                 return name, old, new
         return None
 
     def _in_course(self) -> Iterator[Difference]:
-        before, now, counter = self._before, self.steps[0], self._counter()
+        before = self._before
+        now = self.steps[0]
+        counter = self._counter()
         is_behind = False
         if before and counter and not self._changed & {"batch", "nodes"}:
             name, old, new = counter
@@ -150,7 +158,8 @@ class Replay:
 
     def _has_started_again(self, counter: str) -> bool:
         """Its loop will make every pass: it has the first launch's range, or nothing has moved."""
-        first, now = self._first, self.steps[0]
+        first = self._first
+        now = self.steps[0]
         if first is None or now.can_leave_early or counter not in first.variables:
             return False
         if now.bounds and now.bounds == first.bounds:
@@ -184,7 +193,7 @@ class Replay:
                 return
 
     def _generator_in_use(self, states: Mapping[str, str], is_equal: bool) -> str:
-        """One that each step draws from. A DataLoader draws once a pass, to no effect."""
+        """Name one that each step draws from. A DataLoader draws once a pass, to no effect."""
         for name, state in self.steps[0].random.items():
             seen = {step.random.get(name) for step in self.steps}
             is_in_use = 1 < len(self.steps) == len(seen)
@@ -194,7 +203,9 @@ class Replay:
 
     def _without_trail(self) -> Iterator[Difference]:
         """With no step after the save, only what has gone back to step 1 can be seen."""
-        first, write, now = self._first, self.trail.writes.get(self.rank), self.steps[0]
+        first = self._first
+        write = self.trail.writes.get(self.rank)
+        now = self.steps[0]
         if first is None or write is None:
             return
         moved = {name: s for name, s in first.random.items() if write.random.get(name, s) != s}
@@ -210,7 +221,9 @@ class Replay:
 
     def _pass_problem(self, first: TrailStep, write: TrailStep, now: TrailStep) -> str:
         """The first batch of a pass over a DataLoader tells which pass it is."""
-        start, saved, data = first.data, write.data, now.data
+        start = first.data
+        saved = write.data
+        data = now.data
         if not (start and saved and data and saved.first_batch and data.first_batch):
             return ""
         has_skipped = data.taken > start.taken
@@ -243,13 +256,15 @@ class Replay:
         return is_alike and has_all and not now.draws_in_step
 
     def _in_split_batch(self) -> Iterator[Difference]:
-        before, now = next(iter(self._recorded), None), self.steps[0]
+        before = next(iter(self._recorded), None)
+        now = self.steps[0]
         if before is None or not self._can_compare_split(before, now):
             if "batch" in self._changed and now.draws_in_step:
                 yield Difference("state", "a smaller micro-batch draws other random numbers")
             return
         # The loss may have been divided by the accumulation before the backward pass, or not yet.
-        old, new = sum(before.losses), sum(now.losses)
+        old = sum(before.losses)
+        new = sum(now.losses)
         means = old / len(before.losses), new / len(now.losses)
         old, new = min((old, new), means, key=lambda pair: _distance(pair[:1], pair[1:]))
         off = _distance([old], [new])
@@ -265,7 +280,9 @@ class Replay:
     # The job's other state.
 
     def _in_state(self) -> Iterator[Difference]:
-        before, first, now = self._before, self._first, self.steps[0]
+        before = self._before
+        first = self._first
+        now = self.steps[0]
         if now.lost:
             yield Difference("state", now.lost)
         if before is None or first is None:
@@ -280,8 +297,10 @@ class Replay:
             yield from self._for_later_steps(before, first)
 
     def in_copies(self) -> Iterator[Difference]:
-        """In other sets of weights, such as an EMA."""
-        before, first, now = self._before, self._first, self.steps[0]
+        """Yield the differences in other sets of weights, such as an EMA."""
+        before = self._before
+        first = self._first
+        now = self.steps[0]
         if before is None or first is None:
             return
         for name, old in () if "arithmetic" in self._changed else before.copies.items():
@@ -295,7 +314,8 @@ class Replay:
         now = self.steps[0]
         may_round_otherwise = now.on_gpu or before.on_gpu or self._changed
         for name, old in before.tensors.items():
-            start, new = first.tensors.get(name, old), now.tensors.get(name, old)
+            start = first.tensors.get(name, old)
+            new = now.tensors.get(name, old)
             if start != old != new and (new == start or not may_round_otherwise):
                 yield Difference("state", f"`{_shown(name)}` has other values than before")
         for name, old in before.iterators.items():
@@ -360,7 +380,7 @@ def _other_numbers(before: TrailStep, now: TrailStep, with_gradients: bool) -> s
 
 
 def _distance(one: Sequence[float], other: Sequence[float]) -> float:
-    """Relative to the larger; 0 if they cannot be compared."""
+    """Measure it relative to the larger one; 0 if they cannot be compared."""
     size = max(math.hypot(*one), math.hypot(*other))
     return math.dist(one, other) / size if len(one) == len(other) and size else 0.0
 

@@ -108,7 +108,8 @@ class ReplayCheck:
         ]
 
     def _differences(self, model: int) -> list[Difference]:
-        start, replays = self.starts[model], self._replays(model)
+        start = self.starts[model]
+        replays = self._replays(model)
         found = [difference for replay in replays for difference in replay.differences()]
         firsts = [worker.first_update for worker in self._workers.ranks]
         if any(first and first.setup.has_batch_norm for first in firsts):
@@ -118,7 +119,8 @@ class ReplayCheck:
 
     def _act_on_differences(self, start: Start, model: int) -> Iterator[Action]:
         """Stop the attempt, if a difference is of a kind that must not be trained on."""
-        since, differences = self._job.since_trail, self._differences(model)
+        since = self._job.since_trail
+        differences = self._differences(model)
         by_kind = {each.kind: each for each in differences[::-1]}
         if found := by_kind.get("objective"):
             start.is_open = False
@@ -139,7 +141,7 @@ class ReplayCheck:
             yield from self.stop(start, differences[0].text, *better)
 
     def _is_chosen(self, start: Start) -> bool:
-        """Whether it resumes because mendrun told it to, and not as it would have anyway."""
+        """Say whether it resumes because mendrun told it to, and not as it would have anyway."""
         resume = self._job.resume
         return start.save is self.wanted and resume is not None and resume.told
 
@@ -148,14 +150,15 @@ class ReplayCheck:
         return start.had_ended and bool(start.last_loop) and start.last_loop in loops
 
     def _has_earlier(self, own: Save, saves: Sequence[Save], most: float) -> bool:
-        """Whether one of these is of its training, and would redo at most that many seconds."""
+        """Say whether one of these is of its training, and would redo at most that many seconds."""
         usable = [save for save in saves if save.is_sound and save.available and not save.refused]
         earlier = [save for save in usable if save.model == own.model and save.step < own.step]
         return any(own.work - save.work <= most for save in earlier)
 
     def _if_retrainable(self, start: Start) -> list[str]:
         """From an earlier save, or from step 0, it comes to its end by itself."""
-        save, most = start.save, self._max_lost_work
+        save = start.save
+        most = self._max_lost_work
         if save is None or save is not self.wanted:
             return []
         is_cheap = save.work <= most or self._has_earlier(save, self._known.saves.own, most)
@@ -171,7 +174,8 @@ class ReplayCheck:
         return if_doubtful(start.save, self._max_lost_work)
 
     def stop(self, start: Start, problem: str, *details: str) -> Iterator[Action]:
-        start.is_open, start.is_stopped = False, True
+        start.is_open = False
+        start.is_stopped = True
         yield Resumed(None, "none")
         yield Exactness(False)
         text = f"The job loaded {start.source}, but {problem}. It was stopped before it saved."
@@ -206,7 +210,9 @@ class ReplayCheck:
 
     def begin(self, model: int, start: Start) -> Iterator[Action]:
         """A job whose files have changed goes on only if it can show that it is the same."""
-        self.starts[model], since, trail = start, self._job.since_trail, start.trail
+        self.starts[model] = start
+        since = self._job.since_trail
+        trail = start.trail
         is_due = since.needs_replay and since.files and start.training and self._is_chosen(start)
         if is_due and not (trail and any(trail.steps.values())):
             yield job_changed(f"{since.description}, and no recorded step can show it to be alike")

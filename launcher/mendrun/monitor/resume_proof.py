@@ -114,12 +114,14 @@ class ResumeProof:
         return found.change if found.known and found.known.reached else ""
 
     def _register(self, worker: Worker, begins: TrainingBegins, found: Recognition) -> None:
-        rank, now = worker.rank or 0, begins.identity
+        rank = worker.rank or 0
+        now = begins.identity
         training = self._known.trainings.register(found.number, rank, now)
         if found.change or training.identities[rank].remedies != now.remedies:
             training.identities[rank] = now._replace(weights="") if now.is_after_load else now
         if found.change:
-            training.has_ended, training.ends_at = False, None
+            training.has_ended = False
+            training.ends_at = None
 
     def _check_later_draws(self, begins: TrainingBegins) -> Iterator[Action]:
         """A generator that one training had no use for makes the next one's initial weights."""
@@ -139,7 +141,8 @@ class ResumeProof:
     def on_first_update(self, worker: Worker, update: FirstUpdate) -> Iterator[Action]:
         if update.fingerprints and not _has_state(update):
             self.replay.new_optimizers.setdefault(update.model, worker.label)
-        wanted, start = self.wanted, self.starts.get(update.model)
+        wanted = self.wanted
+        start = self.starts.get(update.model)
         if start is not None:
             yield from self._check_other_rank(start, worker, update)
         elif wanted and wanted.model == update.model:
@@ -169,7 +172,8 @@ class ResumeProof:
 
     def reply_to(self, worker: Worker, update: FirstUpdate, request: int) -> Reply:
         """Reply with the recorded schedulers and variables, which only the worker can judge."""
-        trail, rank = self._trail_for(update.model), worker.rank or 0
+        trail = self._trail_for(update.model)
+        rank = worker.rank or 0
         state = trail.state_of(rank) if trail and trail.step else None
         if trail is None or state is None:
             return Reply(request)
@@ -185,7 +189,8 @@ class ResumeProof:
         """Find the trail to repeat, also before the rank that wrote the save has spoken."""
         if model in self.starts:
             return self.starts[model].trail
-        known, wanted = self._earlier.get(model), self.wanted
+        known = self._earlier.get(model)
+        wanted = self.wanted
         return known.trail_at(wanted.step) if known and wanted and wanted.model == model else None
 
     def _check_other_rank(
@@ -204,7 +209,8 @@ class ResumeProof:
         writers = {each.rank or 0 for each in self._workers.ranks}.intersection(wanted.fingerprints)
         if writers and (worker.rank or 0) not in writers:
             return
-        same, has_read = _has(wanted, worker, update), self.has_read(wanted)
+        same = _has(wanted, worker, update)
+        has_read = self.has_read(wanted)
         other = self._save_with(worker, update, update.model)
         has_loaded = has_read or _loaded_optimizer(update)
         # Another rank may have loaded it for this one. But rank 0 reads whatever is resharded.
@@ -224,7 +230,8 @@ class ResumeProof:
 
     def _check_unbidden(self, worker: Worker, update: FirstUpdate) -> Iterator[Action]:
         """It was told of no checkpoint, so only its weights show where it is."""
-        model, known = update.model, self._earlier.get(update.model)
+        model = update.model
+        known = self._earlier.get(update.model)
         if save := self._save_with(worker, update, model):
             yield from self._resumed(save, worker, update, True)
         elif trail := self._trail_with(update):
@@ -270,7 +277,8 @@ class ResumeProof:
         return is_explained and not _has_state(update)
 
     def _started_over(self, update: FirstUpdate, why: str) -> Iterator[Action]:
-        known, since = self._earlier.get(update.model), self._job.since_trail
+        known = self._earlier.get(update.model)
+        since = self._job.since_trail
         self._workers.bases.pop(update.model, None)
         opening = known.opening if known and known.reached else None  # or it is a throwaway
         self.starts[update.model] = Start(known, opening, is_open=opening is not None)
@@ -402,8 +410,9 @@ class ResumeProof:
 
 
 def _known_differences(job: Job, save: Save, has_optimizer: bool) -> Iterator[Difference]:
-    """Those that need no replay to be seen."""
-    rescue, loop = save.rescue, save.loop_start
+    """Yield the differences that need no replay to be seen."""
+    rescue = save.rescue
+    loop = save.loop_start
     if not has_optimizer:
         yield Difference("state", "its optimizer's state is not restored")
     if job.remedies.sets_start_epoch and loop and loop.is_midway:
@@ -428,12 +437,12 @@ def _loaded_optimizer(update: FirstUpdate) -> bool:
 
 
 def _saved_by(save: Save, worker: Worker) -> Sequence[Fingerprint]:
-    """Returns the rank's own fingerprints, or else another rank's."""
+    """Return the rank's own fingerprints, or else another rank's."""
     return save.fingerprints.get(worker.rank or 0) or next(iter(save.fingerprints.values()), [])
 
 
 def _has(save: Save, worker: Worker, update: FirstUpdate | TrainingBegins) -> bool | None:
-    """Whether the worker has the save's weights. None if there is nothing to compare.
+    """Say whether the worker has the save's weights. None if there is nothing to compare.
 
     A rank that wrote nothing may hold a shard, so only a match with another rank counts.
     """

@@ -61,7 +61,7 @@ class Start:
 
     @property
     def is_resume(self) -> bool:
-        """Or else it starts from step 0."""
+        """Say whether it goes on from a save, and not from step 0."""
         return self.save is not None or bool(self.trail and self.trail.step)
 
     @property

@@ -42,7 +42,7 @@ class Layer:
 
     @cached_property
     def rules(self) -> dict[str, dict[str, Any]]:
-        """The rules that this layer writes or changes. What is malformed is left to validation."""
+        """Return the rules that this layer writes or changes. Validation finds malformed ones."""
         rules = self.data.get("rules")
         if not isinstance(rules, dict):
             return {}
@@ -50,12 +50,12 @@ class Layer:
 
     @property
     def value(self) -> Any:
-        """What a setting gives its key."""
+        """Return what a setting gives its key."""
         return value_at(self.data, self.key)
 
     @property
     def names_rung(self) -> bool:
-        """Whether this is a setting such as rules.NAME.try[0].wait=1m."""
+        """Say whether this is a setting such as rules.NAME.try[0].wait=1m."""
         return any(isinstance(part, int) for part in self.key)
 
     @cached_property
@@ -65,12 +65,14 @@ class Layer:
 
     def find(self, path: KeyPath) -> tuple[int, int]:
         """How many keys of `path` this layer has, and the line of the last of them."""
-        node, line = self.root, self.root.line
+        node = self.root
+        line = self.root.line
         for depth, key in enumerate(path):
             if isinstance(node.value, dict) and str(key) in node.value:
                 if node not in self._key_lines:
                     self._key_lines[node] = {name.value: name.line for name, _ in node.entries}
-                lines, node = self._key_lines[node], node.value[str(key)]
+                lines = self._key_lines[node]
+                node = node.value[str(key)]
                 line = lines.get(str(key), node.line)
             elif isinstance(node.value, list) and isinstance(key, int):
                 node = node.value[key] if key < len(node.value) else node
@@ -127,7 +129,8 @@ def _setting_layer(text: str) -> Layer:
         root = parse_yaml(value) if value.startswith(("[", "{", "'", '"')) else Node(value)
         data = _literal(root)
         for part in reversed(key):
-            root, data = Node({str(part): root}), {part: data}
+            root = Node({str(part): root})
+            data = {part: data}
         return Layer(name, root, data, key)
     except (Unreadable, UnicodeEncodeError) as error:
         raise UsageError(f"{name}: {error}") from None

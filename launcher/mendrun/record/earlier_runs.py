@@ -20,7 +20,8 @@ class EarlierRun:
     @classmethod
     def read(cls, variables: Path, summary: Path, is_unfinished: bool) -> "EarlierRun":
         marks: frozenset[bytes] = frozenset()
-        began = written = 0.0
+        began = 0.0
+        written = 0.0
         with suppress(OSError):
             began = written = summary.stat().st_mtime
             marks = frozenset(variables.read_bytes().split())

@@ -56,7 +56,7 @@ class RunFolder:
 
     @property
     def root(self) -> Path:
-        """The folder of the whole job."""
+        """Return the folder of the whole job."""
         return self.path.parent if re.fullmatch(r"node-\d+", self.path.name) else self.path
 
     @property
@@ -158,7 +158,9 @@ class RunFolder:
                 _move_attempt(self.attempt(number), earlier)
             for path in (*record, self.ledger):
                 path.rename(earlier / path.name)
-        self._written, self._events_size, self._attempts = {}, 0, set()
+        self._written = {}
+        self._events_size = 0
+        self._attempts = set()
         self.live.unlink(missing_ok=True)
         self.ledger.unlink(missing_ok=True)
         files.open_private(self.ledger).close()
@@ -243,7 +245,7 @@ def _move_attempt(attempt: Path, earlier: Path) -> None:
 
 
 def open_run_folder(chosen: Path | None, job: str, node: str | None) -> tuple[RunFolder, bool]:
-    """The folder, claimed, and whether it holds an unfinished run of this same job."""
+    """Claim the folder, and say whether it holds an unfinished run of this same job."""
     if chosen is None and node is None:
         folder = _claim_default_folder(job)
         with suppress(OSError):
@@ -260,7 +262,7 @@ def open_run_folder(chosen: Path | None, job: str, node: str | None) -> tuple[Ru
 
 
 def _places_in(root: Path, job: str, node: str | None) -> Iterator[RunFolder]:
-    """A node's own folder from before, or else any. Nodes cannot tell whether they share `root`."""
+    """Offer a node's own folder from before, or else any: nodes may or may not share `root`."""
     if node is not None:
         existing = map(RunFolder, [root, *sorted(root.glob("node-[0-9]*"))])
         yield from (folder for folder in existing if owner_of(folder) == node)
@@ -324,7 +326,7 @@ def _new_folders(first: Path | None, job: str) -> Iterator[RunFolder]:
 
 
 def is_live(path: Path) -> bool:
-    """Whether a mendrun is working in this folder now."""
+    """Say whether a mendrun is working in this folder now."""
     if RunFolder(path).lease.is_held_elsewhere(time.time()):
         return True
     try:

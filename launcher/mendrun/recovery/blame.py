@@ -12,7 +12,8 @@ from mendrun.text import display_path
 
 def with_own_blame(diagnosis: Diagnosis, job: Job, trained: bool) -> Diagnosis:
     """A script that falls over the resume point that it was given is not the user's mistake."""
-    resume, said = job.resume, " ".join((diagnosis.explanation, *diagnosis.evidence))
+    resume = job.resume
+    said = " ".join((diagnosis.explanation, *diagnosis.evidence))
     is_raised = diagnosis.cause in ("user_error", "unknown") and diagnosis.evidence
     if trained or not (is_raised and resume and resume.told and resume.path in said):
         return diagnosis

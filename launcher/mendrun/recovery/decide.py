@@ -74,12 +74,12 @@ def is_numeric(result: AttemptResult) -> bool:
 
 
 def failed_step(result: AttemptResult) -> int:
-    """The first step that went wrong."""
+    """Return the first step that went wrong."""
     return (result.first_bad_step if is_numeric(result) else None) or result.last_step + 1
 
 
 def failure_name(policy: Policy, diagnosis: Diagnosis, patterns: frozenset[str]) -> str:
-    """Its cause; or, where only a rule's own `log` pattern knows the failure, that rule."""
+    """Name its cause; or the rule, where only that rule's `log` pattern knows the failure."""
     if diagnosis.cause != "unknown":
         return diagnosis.cause
     at = "running" if "running" in diagnosis.details else "failure"
@@ -93,7 +93,7 @@ def failure_name(policy: Policy, diagnosis: Diagnosis, patterns: frozenset[str])
 
 
 def is_known(policy: Policy, choice: Choice) -> bool:
-    """Whether another node's choice is a rung of this node's policy."""
+    """Say whether another node's choice is a rung of this node's policy."""
     ladder = rules.ladder_of(policy, choice.rule)
     in_range = bool(ladder) and rules.PLAIN_RESTART <= choice.position < len(ladder)
     return in_range and policy.rules[choice.rule].enabled
@@ -148,8 +148,9 @@ class _Failure:
             return self._stop(f"Rule {choice.rule} does not fit {self.machine.name}: {why}.")
 
     def _take(self, choice: Choice) -> Decision:
-        """Raises CannotApply."""
-        rung, most = choice.rung(self.policy), self.policy.restarts.max
+        """Apply the chosen rung. Raises CannotApply."""
+        rung = choice.rung(self.policy)
+        most = self.policy.restarts.max
         job = apply_rung(self.job, rung, self.machine)
         if self.state.history.restarts >= most:
             text = self._explain(f"The budget of {most} restarts is spent.")
@@ -176,7 +177,8 @@ class _Failure:
         return Restart(job, self.state, reason)
 
     def _facts(self) -> Facts:
-        cause, details = self.diagnosis.cause, set(self.diagnosis.details)
+        cause = self.diagnosis.cause
+        details = set(self.diagnosis.details)
         if self.state.failed_step not in (None, self.machine.failed_step):
             details.add("elsewhere")
         if self.checkpoints.point and self.checkpoints.has_rejected:

@@ -35,7 +35,9 @@ def decide_at_launch(
 ) -> Decision:
     """A forecast failure is answered as if it had happened. With `observe` there are only notes."""
     at = "failure" if forecast.cause else "launch"
-    job, state, notes = restart.job, restart.state, restart.notes
+    job = restart.job
+    state = restart.state
+    notes = restart.notes
     facts = Facts(at, forecast.cause, precision=current_precision(job), bf16=machine.bf16)
     for choice in rules.decide(policy, facts, History()):
         rung = choice.rung(policy)

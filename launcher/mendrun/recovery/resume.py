@@ -17,7 +17,7 @@ from mendrun.text import display_path
 def resuming(
     policy: Policy, job: Job, checkpoints: ResumeOptions, work: float, form: int = 0
 ) -> Job:
-    """Raises CannotApply where a job that is known to start from step 0 would redo too much `work`.
+    """Point the job at its checkpoint. Raises CannotApply if step 0 would redo too much `work`.
 
     Any other may resume by itself from a save that mendrun cannot read, which its relaunch shows.
     """
@@ -59,7 +59,8 @@ def resume_run(
 def refusal_to_start_afresh(policy: Policy, job: Job, result: AttemptResult) -> Stop | None:
     """The job has turned out not to be the one that was interrupted."""
     assert result.diagnosis is not None
-    limit, work = policy.restarts.max_lost_work, result.work if job.resume else 0.0
+    limit = policy.restarts.max_lost_work
+    work = result.work if job.resume else 0.0
     why = "Its code was edited while it ran, so it was not restarted."
     if job.since_trail.is_rerun or not job.since_trail.code:
         if work <= limit:
@@ -82,7 +83,8 @@ def check_resumable(decision: Decision, checkpoints: ResumeOptions, machine: Mac
         return decision
     if checkpoints.refusal:
         return Stop("stopped", exits.HOPELESS, f"The job was not restarted: {checkpoints.refusal}.")
-    point, saved_on = checkpoints.point, decision.state.nodes
+    point = checkpoints.point
+    saved_on = decision.state.nodes
     if point and checkpoints.world_size and machine.nodes and saved_on not in (0, machine.nodes):
         text = (
             f"{display_path(point.path)} is sharded for {checkpoints.world_size} ranks on"

@@ -15,8 +15,9 @@ from mendrun.remedies.resume import told_latest
 def correct_guess(
     policy: Policy, job: Job, result: AttemptResult, checkpoints: ResumeOptions, state: RunState
 ) -> Restart | None:
-    """None if the failure is not about anything that mendrun has guessed."""
-    diagnosis, resume = result.diagnosis, job.resume
+    """Restart with a better guess. None if the failure is not about a guess of mendrun's."""
+    diagnosis = result.diagnosis
+    resume = job.resume
     if diagnosis and "several_trainings" in diagnosis.details and resume and resume.edits:
         with suppress(CannotApply):
             job = replace(job, observed=replace(job.observed, trainings=2))

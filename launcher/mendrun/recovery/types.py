@@ -94,7 +94,7 @@ class Stop:
 
     @property
     def is_resumable(self) -> bool:
-        """Whether the same command goes on with this run."""
+        """Say whether the same command goes on with this run."""
         return self.outcome == "interrupted" or self.code == RETRY_ELSEWHERE
 
 

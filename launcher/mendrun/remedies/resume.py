@@ -89,8 +89,9 @@ def told_latest(resume: Resume) -> Resume | None:
 
 
 def guesses(job: Job, point: ResumePoint) -> list[tuple[Setting, ...]]:
-    """The sets of edits that may make the job resume, the likeliest first."""
-    settings, modes = resume_settings(job, point), resume_modes(job)
+    """Return the sets of edits that may make the job resume, the likeliest first."""
+    settings = resume_settings(job, point)
+    modes = resume_modes(job)
     if not settings:
         return [modes] if modes else []
     best = settings[0]
@@ -113,7 +114,8 @@ def resume_modes(job: Job) -> tuple[Setting, ...]:
 
 def start_settings(job: Job, start: LoopStart) -> list[Setting]:
     """For a loop that the probe saw start at a setting, as in `range(args.start_epoch, ...)`."""
-    starts, name = matching(job.settings, job.spellings.start_epoch), start.setting
+    starts = matching(job.settings, job.spellings.start_epoch)
+    name = start.setting
     named = [p for p in starts if p.name.rpartition(".")[2] == normal(name) and p.is_parsed]
     return named if len({p.name for p in named}) == 1 else []
 
@@ -145,15 +147,16 @@ def is_count(setting: Setting) -> bool:
 
 
 def is_earlier(setting: Setting, point: ResumePoint) -> bool:
-    """Whether it names another checkpoint of the same series, as ckpt_10.pt is to ckpt_20.pt."""
+    """Say whether it names another checkpoint of the series, as ckpt_10.pt is to ckpt_20.pt."""
     path = Path(str(setting.value))
     same_series = re.sub(r"\d+", "0", path.name) == re.sub(r"\d+", "0", point.path.name)
     return same_series and path.name != point.path.name
 
 
 def spellings_of(point: ResumePoint, setting: Setting) -> Sequence[Scalar]:
-    """The values that this option may want, the likeliest first."""
-    path, parent = str(point.path), str(point.path.parent)
+    """Return the values that this option may want, the likeliest first."""
+    path = str(point.path)
+    parent = str(point.path.parent)
     if setting.is_boolean:
         is_typed = setting.kind in ("switch", "truthy") or setting.choices or not setting.given
         return [setting.turned(True)] if is_typed else [setting.turned(True), path]

@@ -139,7 +139,8 @@ def _open_record(
     summary.outcome = "running"
     summary.exit_code = None
     summary.explanation = "The job is running."
-    summary.job, summary.command = digest, list(job.launch.command)
+    summary.job = digest
+    summary.command = list(job.launch.command)
     summary.hardware = request.hardware.describe()
     for earlier in open_requests(folder):  # it was meant for the last mendrun
         earlier.withdraw()

@@ -16,7 +16,7 @@ _TEMPORARY_SUFFIXES = (".tmp", ".temp", ".part", ".partial", ".incomplete")
 
 
 def unusable_files(manager: CheckpointManager, wait: Wait) -> dict[Path, str]:
-    """Each with the reason. A save that a later good one has made up for does not count."""
+    """Find the unusable files, with reasons. One that a later good save replaces is left out."""
     return dict([*_cut_short(manager, wait), *_bad_side_files(manager, wait)])
 
 

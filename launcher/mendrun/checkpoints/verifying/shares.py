@@ -26,7 +26,8 @@ def take_on_the_rest(saves: Sequence[Save], found_sound: Collection[str]) -> Non
         for part in filter(_is_sound, save.parts):
             answered = tuple(n for n in part.unread if _digest(save, part, n) in found_sound)
             if answered != part.unread:
-                part.unread, part.verdict = answered, None
+                part.unread = answered
+                part.verdict = None
 
 
 def _is_sound(part: Part) -> bool:

@@ -46,7 +46,8 @@ class Verifier:
         self.progress = (0, 0)  # bytes done and their total, of the checkpoint in hand
         self._requests: SimpleQueue[_Question | None] = SimpleQueue()
         self._start_helper = start_helper
-        self.partial, self._rate = partial, rate
+        self.partial = partial
+        self._rate = rate
         self._is_hurried = False
         self._helper: HelperProcess | None = None
         self._lock = threading.Lock()
@@ -60,7 +61,7 @@ class Verifier:
         return helper.pid if helper else None
 
     def hurry(self, is_hurried: bool = True) -> None:
-        """No job is running that the reading could slow."""
+        """Read at full speed, since no job is running that this could slow."""
         self._is_hurried = is_hurried
         if is_hurried and (pid := self.pid):
             with suppress(ProcessLookupError):
@@ -106,7 +107,8 @@ class Verifier:
                 question.verdict.set_result(verdict)
 
     def _ask(self, question: _Question) -> Verdict:
-        path, rate = question.path, 0 if self._is_hurried else self._rate
+        path = question.path
+        rate = 0 if self._is_hurried else self._rate
         with suppress(OSError):  # the helper could not start
             if helper := self._running_helper():
                 helper.send(
@@ -121,7 +123,7 @@ class Verifier:
         return _unverified(path)
 
     def _running_helper(self) -> HelperProcess | None:
-        """None once this is closed."""
+        """Return the helper, and start it if need be. None means that this is closed."""
         if (helper := self._helper) and not helper.is_running:
             self._end_helper()
         with self._lock:
@@ -131,7 +133,8 @@ class Verifier:
 
     def _end_helper(self) -> None:
         with self._lock:
-            helper, self._helper = self._helper, None
+            helper = self._helper
+            self._helper = None
         if helper:
             helper.close()
 
@@ -141,12 +144,14 @@ def _unverified(path: Path) -> Verdict:
 
 
 def _serve(requests: Iterator[str], answer: Callable[[str], None]) -> None:
-    """The helper's main function."""
+    """Verify what the supervisor asks for, in the helper process."""
     os.nice(10)
     from mendrun.checkpoints.formats.sharing import Remembered, Share
     from mendrun.checkpoints.verifying.verify import verify  # brings numpy with it
 
-    reported = began = rate = 0.0
+    reported = 0.0
+    began = 0.0
+    rate = 0.0
     remembered: Remembered = {}
 
     def hurry(*_: object) -> None:
@@ -163,6 +168,7 @@ def _serve(requests: Iterator[str], answer: Callable[[str], None]) -> None:
 
     signal.signal(_HURRY, hurry)
     for request in requests:
-        (path, only, unread, partial, rate), began = json.loads(request), time.monotonic()
+        (path, only, unread, partial, rate) = json.loads(request)
+        began = time.monotonic()
         share = Share([Path(path, name) for name in unread], remembered if partial else None)
         answer(json.dumps(asdict(verify(Path(path), report, only, partial, share))))

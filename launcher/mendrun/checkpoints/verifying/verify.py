@@ -20,7 +20,7 @@ def verify(
     partial: bool = False,
     share: Share | None = None,
 ) -> Verdict:
-    """The verdict on a file or a folder. `progress` gets the bytes done and their total.
+    """Return the verdict on a file or a folder. `progress` gets the bytes done and their total.
 
     `only` and `partial` are as for `Verifier`.
     """

@@ -56,7 +56,7 @@ class Connections:
         self._by_peer: dict[Peer, Worker] = {}
 
     def read(self) -> Iterator[tuple[Worker, Message, float]]:
-        """A Hello comes with its new Worker."""
+        """Yield each new message with its worker and its time. A Hello makes a new worker."""
         channel = self._launched.channel
         received = self._launched.backlog
         self._launched.backlog = []
@@ -136,7 +136,7 @@ class Connections:
             select.select([peer.socket], [], [], max(0, end - time.monotonic()))
 
     def force_stack(self, worker: Worker) -> Stack:
-        """The stack of a process that cannot answer: it is stopped, or holds the GIL."""
+        """Get the stack of a process that cannot answer: it is stopped, or holds the GIL."""
         for number in (protocol.STACK_SIGNAL, signal.SIGCONT):
             self.signal([worker], number)
         time.sleep(_STACK_SECONDS)
@@ -151,7 +151,7 @@ class Connections:
 
 
 def _script_of(process: psutil.Process) -> str:
-    """Empty for a process that is no shell."""
+    """Read a shell's script. It is empty for a process that is no shell."""
     with suppress(psutil.Error, OSError, ValueError, StopIteration):
         shell, *args = process.cmdline()
         if os.path.basename(shell) in SHELLS:

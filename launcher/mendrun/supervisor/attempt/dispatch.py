@@ -158,7 +158,8 @@ class Dispatcher:
         if self._journal.attempt.resume == "none" and not (self.alarm or self._has_stored_job):
             self._checkpoints.start_over()
         if not self._has_stored_job:  # a rerun after `kill -9` needs the script's options
-            self._has_stored_job, job = True, learn(self._plan.job, self._workers)
+            self._has_stored_job = True
+            job = learn(self._plan.job, self._workers)
             note_output_folders(job, self._checkpoints)
             self._saves.store(job)
         elif update.id is not None:  # it may have moved the resume point

@@ -40,7 +40,7 @@ class Interrupts:
 
     @property
     def is_handled(self) -> bool:
-        """Whether the script has seen the signal, and none of its workers has failed since."""
+        """Say whether the script has seen the signal, and none of its workers has failed since."""
         has_failed = any(each.failed or each.died_unseen for each in self._asked)
         # One that leaves its process group with the exception may be stuck there.
         active = [each for each in self._running or self._asked if not each.leaves_with]

@@ -65,7 +65,8 @@ class StatusFile:
 
     def _write(self, status: LiveStatus) -> None:
         journal = self._journal
-        self._written, self._written_at = status, time.monotonic()
+        self._written = status
+        self._written_at = time.monotonic()
         journal.replace(journal.folder.live, to_json(status))
 
     def _status(self, reports: Sequence[NodeReport], findings: Findings) -> LiveStatus:

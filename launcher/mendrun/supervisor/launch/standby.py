@@ -68,7 +68,7 @@ class Standby:
         self._cold_seconds = 0.0  # from the last cold launch to its first step
 
     def poll(self, plan: Plan, workers: Workers) -> None:
-        """Called while an attempt runs: start the standby when it is time, and keep it."""
+        """Start the standby when it is time, and keep it, while an attempt runs."""
         if self._parked:
             self._serve(self._parked)
         if time.monotonic() < self._next_check:
@@ -80,7 +80,7 @@ class Standby:
             self._consider(plan, workers)
 
     def _is_eligible(self, plan: Plan) -> bool:
-        """Only where every worker is sure to meet the probe before any of the user's code."""
+        """Say whether every worker is sure to meet the probe before any of the user's code."""
         launch = plan.job.launch
         rendezvous = self._cluster.rendezvous
         is_odd = launch.option("no_python") or launch.option("run_path")
@@ -131,7 +131,7 @@ class Standby:
         set_priority([psutil.Process(self._parked.tree.guard.pid)], background_policy())
 
     def _basis_of(self, job: Job) -> tuple[Launch, dict[str, str | None]]:
-        """What is fixed once a launcher has started."""
+        """Return what is fixed once a launcher has started."""
         variables = variables_of(job, Rewrite(job.edits), self._hardware.blocking_variable)
         return with_launcher_changes(job), variables
 
@@ -178,7 +178,7 @@ class Standby:
         )
 
     def suits(self, job: Job) -> bool:
-        """Whether the parked attempt is what a cold start of this job would be."""
+        """Say whether the parked attempt is what a cold start of this job would be."""
         if self._parked and self._basis != self._basis_of(job):
             self.drop("the remedy changes the launcher's options or variables")
         if self._parked and self._head_start.inputs.were_read:
@@ -230,7 +230,7 @@ class Standby:
         return self._head_start.inputs.why_lost() if self._has_launched else None
 
     def launch(self, plan: Plan) -> LaunchedJob:
-        """The parked launch if there is one, or else a cold one."""
+        """Release the parked launch if there is one, or else launch cold."""
         self._head_start.inputs.rewind()
         self._has_launched = True
         parked = self._parked
@@ -262,6 +262,6 @@ class Standby:
 
 
 def _spare_memory() -> int:
-    """What is free beyond a reserve for the job's own peaks, such as a save."""
+    """Measure what is free beyond a reserve for the job's own peaks, such as a save."""
     total = min(psutil.virtual_memory().total, memory_limit() or 2**63)
     return available_memory() - max(2 * _GIB, total // 4)
