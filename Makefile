@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 CALLERS_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-long test-system test-all test-versions gpu-wheels test-gpu lint format soak bench programs clean
+.PHONY: demo test test-long test-system test-all test-versions gpu-wheels test-gpu lint format docs soak bench programs clean
 
 demo: $(VENV)/.demo
 	rm -rf out/demo
@@ -50,6 +50,10 @@ lint: $(VENV)/.development
 format: $(VENV)/.development
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+# Rewrites the generated parts of docs/reference/.
+docs: $(VENV)/.development
+	$(BIN)/python docs/generate.py
 
 soak: $(VENV)/.development
 	$(BIN)/python tests/soak.py --faults 200

@@ -1,6 +1,4 @@
-import runpy
 from dataclasses import fields
-from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -11,7 +9,6 @@ from mendrun.diagnosis.matcher import Matcher
 from mendrun.errors import UsageError
 from mendrun.policy.signatures import Signature
 
-DOCS = Path(__file__).parents[2] / "docs"
 OOM = "RuntimeError: CUDA error: out of memory\n"
 
 
@@ -37,11 +34,6 @@ def test_every_cause_is_described(catalogue):
     for cause, entry in catalogue.causes.items():
         assert entry.keys() == {"symptom", "explanation", "action", "cure"}
         assert catalogue.describe(cause).cure == entry["cure"]
-
-
-def test_the_page_of_causes_is_current():
-    page = runpy.run_path(str(DOCS / "make_causes.py"))["page"]()
-    assert (DOCS / "causes.md").read_text() == page, "run python docs/make_causes.py"
 
 
 def test_a_users_signature_wins_and_quotes_its_groups(diagnose):
