@@ -1,4 +1,5 @@
-# The general account of each cause. Diagnoses quote it, and docs/causes.md is made from it.
+# The general account of each cause. Diagnoses quote it, and `make docs` writes it into
+# docs/reference/causes.md.
 nonfinite:
   symptom: NaN or infinite loss, a loss of 0 with a NaN gradient norm, a failed isnan or isinf assert, or NaN probabilities in sampling.
   explanation: A value became NaN or infinite. In fp16 that is usually overflow; otherwise an operation such as -inf * 0 or log(0).

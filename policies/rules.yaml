@@ -1,5 +1,6 @@
 # What mendrun does about each failure. The first rule that matches wins, and each time the
-# failure comes back, its next rung is taken. docs/policies.md describes the language.
+# failure comes back, its next rung is taken.
+# docs/reference/policy-language.md describes the language.
 rules:
   prefer-bf16:
     enabled: false  # it changes a healthy job

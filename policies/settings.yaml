@@ -1,4 +1,4 @@
-# The default of every setting. docs/policies.md explains each.
+# The default of every setting. docs/reference/settings.md explains each.
 restarts: {max: 5, max_lost_work: 30m}
 hang: {timeout: auto}
 numerics: {patience: 20, max_skipped: 10}

@@ -14,7 +14,10 @@ _UNITS = {b"K": 2**10, b"M": 2**20, b"G": 2**30, b"T": 2**40}
 
 @dataclass(frozen=True)
 class Matcher:
-    """One signature, ready to be tried on a line. docs/causes.md explains its fields."""
+    """One signature, ready to be tried on a line.
+
+    docs/reference/policy-language.md explains its fields.
+    """
 
     name: str
     pattern: Sequence[str]

@@ -1,4 +1,4 @@
-"""The form of a failure signature. docs/causes.md explains each field."""
+"""The form of a failure signature. docs/reference/policy-language.md explains each field."""
 
 from pydantic import Field, PositiveInt
 
