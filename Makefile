@@ -54,6 +54,7 @@ format: $(VENV)/.development
 # Rewrites the generated parts of docs/reference/.
 docs: $(VENV)/.development
 	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/make_patches.py
 
 soak: $(VENV)/.development
 	$(BIN)/python tests/soak.py --faults 200

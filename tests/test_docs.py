@@ -58,6 +58,14 @@ def test_the_index_lists_every_page():
     assert set(MANUAL) - {index} - {file for file, _ in links(index)} == set()
 
 
+@pytest.mark.parametrize("page", [DOCS / "architecture.md", ROOT / "CONTRIBUTING.md"], ids=name_of)
+def test_the_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`(\w+/(?:[\w/]+\.\w+|[\w/]+/)?)`", prose(page))
+    roots = (ROOT, ROOT / "launcher/mendrun")
+    assert paths
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
+
+
 @pytest.mark.parametrize("name", ["commands.md", "settings.md", "causes.md"])
 def test_generated_parts_are_current(name):
     generator = runpy.run_path(str(DOCS / "generate.py"))

@@ -113,4 +113,4 @@ def test_every_wrapped_row_is_installed_and_every_capability_has_a_row():
 
 def test_the_manuals_page_is_current():
     maker = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_patches.py"))
-    assert maker["PAGE"].read_text() == maker["page"](), "run python docs/make_patches.py"
+    assert maker["PAGE"].read_text() == maker["page"](), "run `make docs`"

@@ -2,7 +2,7 @@
 
 A row is checked when the job imports its module, and `patcher.py` installs it then. The rows with
 a name here are the ones that the probe passes to `wrap` or `use`. The others are private names that
-it reads in place. Run `docs/make_patches.py` after a change.
+it reads in place. Run `make docs` after a change.
 """
 
 from __future__ import annotations
