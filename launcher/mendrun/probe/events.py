@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from .protocol import Identity, Reply, RescueCommand
 
 if TYPE_CHECKING:
-    from .training.models import Model, OptimizerRecord
+    from .training.model_records import Model, OptimizerRecord
     from .training.script.call_stack import CallStack
     from .training.script.variables import Variables
 

@@ -19,7 +19,8 @@ from ..frames import outwards
 from ..protocol import NonfiniteWeights, SkippedUpdate
 from ..training.buffers import Buffer, BufferCopies
 from ..training.fingerprint import fingerprints
-from ..training.models import Models, OptimizerRecord, parameters_of
+from ..training.model_records import OptimizerRecord
+from ..training.models import Models, parameters_of
 from .gradient_check import GradientCheck, GradientVerdict
 from .samples import Samples
 from .shards import mesh_groups

@@ -20,7 +20,8 @@ from ..context import Probe
 from ..hooks import Call
 from ..protocol import CHECKSUM_DIGITS, ReplicaChecksums, ReplicaWeights
 from ..training.fingerprint import digest, sum_of_bits
-from ..training.models import Model, Models
+from ..training.model_records import Model
+from ..training.models import Models
 from .peers import group_name
 
 _EARLY_STEPS = 200

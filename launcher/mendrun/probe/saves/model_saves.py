@@ -16,7 +16,8 @@ from ..context import Probe
 from ..hooks import Call, Hook
 from ..protocol import AboutToWrite, Fingerprint, SaveFinished, Snapshot
 from ..training.fingerprint import fingerprints
-from ..training.models import Model, Models, OptimizerRecord
+from ..training.model_records import Model, OptimizerRecord
+from ..training.models import Models
 
 _HOLD_SECONDS = 2.0
 _MOST_UNHELD = 4096

@@ -10,7 +10,8 @@ from .. import device
 from ..protocol import Fingerprint
 from .digests import spread
 from .layout import layout_of
-from .models import OptimizerRecord, parameters_of
+from .model_records import OptimizerRecord
+from .models import parameters_of
 
 _VALUES = 512
 _SAMPLED_TENSORS = 128

@@ -13,7 +13,8 @@ from ..protocol import Fingerprint, FirstUpdate, LoopStart
 from .fingerprint import fingerprints, shapes_of
 from .identity import weights_digest
 from .loaded_weights import LoadedWeights
-from .models import Model, Models, OptimizerRecord, parameters_of
+from .model_records import Model, OptimizerRecord
+from .models import Models, parameters_of
 
 
 class FirstUpdates:

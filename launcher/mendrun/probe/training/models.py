@@ -14,49 +14,15 @@ from typing import Any
 from .. import patch_table as table
 from ..allowance import Allowance
 from ..context import Probe
-from ..frames import ForLoop, Line, enclosing_loops
 from ..hooks import Call
-from ..protocol import Fingerprint, Identity, OptimizerCreated, OptimizerReplaced, Reply
+from ..protocol import Fingerprint, OptimizerCreated, OptimizerReplaced, Reply
 from .identity import announce_training, describe_training
+from .model_records import Model, OptimizerRecord
 from .script.call_stack import current_stack
-from .script.source_loops import SourceLoop
 
 # After this many updates in a row, an optimizer is no longer taking turns with the lead.
 _MOST_TURNS = 100
 _MOST_GROUPS = 8
-
-
-class Model:
-    """One model. Its steps are the updates of its lead optimizer."""
-
-    def __init__(self, number: int, made_before: int) -> None:
-        self.number = number
-        self.made_before = made_before  # the number of optimizers that there were at its start
-        self.step = 0
-        self.lead: Any = lambda: None  # a weak reference to an OptimizerRecord
-        self.is_reported = False
-        self.is_announced = False  # until then, its number is only this process's guess
-        self.is_next_stage = False  # an earlier loop has trained its weights too
-        self.update_stack: list[Line] = []  # the user's, at its first update
-        self.outer_loops: list[SourceLoop] = []  # over folds or trials
-        self.loop: SourceLoop | None = None  # the outermost of its own, at its last recorded step
-
-
-class OptimizerRecord:
-    """What is known of one optimizer. It lives only as long as that optimizer."""
-
-    def __init__(self, number: int, optimizer: Any) -> None:
-        self.number = number
-        self.optimizer = weakref.ref(optimizer)
-        self.loops: list[ForLoop] = enclosing_loops()
-        self.identity = Identity()  # of the training that it would begin
-        self.outer_loops: list[SourceLoop] = []
-        self.model: Model | None = None
-        self.storages: dict[int, Any] = {}
-        self.turns = 0  # updates since the lead's last one
-        self.turns_since = 0  # the model's step at that time
-        self.is_loaded = False
-        self.loaded_from: str | None = None
 
 
 class BareWeights:

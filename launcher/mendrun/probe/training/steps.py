@@ -19,7 +19,8 @@ from ..hooks import Call
 from .dtypes import graph_nodes
 from .engine import EngineCalls
 from .first_update import FirstUpdates
-from .models import BareWeights, Models, OptimizerRecord, innermost, parameters_of
+from .model_records import OptimizerRecord
+from .models import BareWeights, Models, innermost, parameters_of
 
 _MOST_PENDING = 256  # this many backward passes with no update are reported on their own
 _MOST_NODES = 100_000

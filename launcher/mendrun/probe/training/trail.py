@@ -20,7 +20,8 @@ from .data_position import DataPosition
 from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
 from .first_input import FirstInput
 from .identity import sampled_weights
-from .models import Model, Models, OptimizerRecord, parameters_of
+from .model_records import Model, OptimizerRecord
+from .models import Models, parameters_of
 from .schedules import Schedules
 from .script.call_stack import CallStack, current_stack
 from .script.steering import copies_for_later, steering_names

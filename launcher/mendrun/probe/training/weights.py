@@ -11,7 +11,8 @@ from .. import device
 from .. import patch_table as table
 from ..context import Probe
 from ..protocol import FinalWeights, NonfiniteWeights
-from .models import Model, Models, OptimizerRecord, parameters_of, weak_storages
+from .model_records import Model, OptimizerRecord
+from .models import Models, parameters_of, weak_storages
 
 _SPOT_CHECK = 65536  # elements of each tensor; a NaN spreads, and the verifier reads the rest
 _CHECK_AFTER_BAD_STEPS = (3, 6, 12)
