@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ...frames import is_library
 from .call_stack import CallStack
-from .source import parse
+from .source import parse, text_of
 from .source_loops import last_name, loops_at, walk
 from .sources import own_files
 from .variables import Variables
@@ -83,6 +84,19 @@ def _last_part(name: str) -> str:
 
 
 def _files_of(name: str, stack: CallStack, owners: Mapping[str, type]) -> Iterator[str]:
+    """Gives the files that may say what a variable is for.
+
+    A private member counts only where the job itself names it. The rest are a library's business,
+    even in an object of the job's own subclass.
+    """
+    word = _last_part(name)
+    files = _files_around(name, stack, owners)
+    if name in owners and word.startswith("_"):
+        return (file for file in files if not is_library(file) and word in _words_in(file))
+    return files
+
+
+def _files_around(name: str, stack: CallStack, owners: Mapping[str, type]) -> Iterator[str]:
     """Gives the file of a variable's function, and those of its owner's classes."""
     kinds = owners[name].__mro__ if name in owners else ()
     modules = [kind.__module__ for kind in kinds]
@@ -91,9 +105,13 @@ def _files_of(name: str, stack: CallStack, owners: Mapping[str, type]) -> Iterat
     yield from {c.co_filename for c, _ in stack.places if c.co_name == name.partition(":")[0]}
     for module in modules:
         file = getattr(sys.modules.get(module), "__file__", None)
-        is_internal = file and is_library(file) and _last_part(name).startswith("_")
-        if file and not (is_internal or module.startswith("torch.nn")):
+        if file and not module.startswith("torch.nn"):
             yield file
+
+
+@functools.lru_cache(maxsize=64)
+def _words_in(path: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text_of(path)))
 
 
 @functools.lru_cache(maxsize=64)
