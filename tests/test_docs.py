@@ -107,6 +107,7 @@ def as_pattern(shown):
     return re.sub(r"\b\d+|(?<=_)\d+", r"\\d+", pattern)
 
 
+@pytest.mark.long
 @pytest.mark.trains
 @pytest.mark.parametrize("page", [ROOT / "README.md", DOCS / "getting-started.md"], ids=name_of)
 def test_the_examples_print_what_the_page_shows(trial, page):

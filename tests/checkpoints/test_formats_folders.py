@@ -116,6 +116,7 @@ def test_an_output_folder_does_not_answer_for_its_checkpoints(folders, tmp_path)
     assert verify(output).state is State.SOUND
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ZERO)
 def test_deepspeed(shards, name):
     ranks = None if name.startswith("zero0") else 2
@@ -124,12 +125,14 @@ def test_deepspeed(shards, name):
     assert found.state is State.NONFINITE and found.reason.endswith("exp_avg holds NaN")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("damage", [halve, os.remove])
 @pytest.mark.parametrize("name", ["zero1", "zero2_bf16", "zero3"])
 def test_zero_needs_every_file(shards, tmp_path, name, damage):
     assert_each_is_needed(shards / name / "global_step3", tmp_path, "*", damage)
 
 
+@pytest.mark.long
 def test_a_node_judges_its_own_share_of_zero_s_shards(shards, tmp_path):
     def share(name, damage=None):
         folder = copy(shards / name / "global_step3", tmp_path / str(bool(damage)))
@@ -145,6 +148,7 @@ def test_a_node_judges_its_own_share_of_zero_s_shards(shards, tmp_path):
     assert share("zero2", halve).state is State.BROKEN
 
 
+@pytest.mark.long
 def test_a_node_cannot_read_its_share_of_dcp_without_the_index(shards, tmp_path):
     names = ["__1_0.distcp"]
     assert verify(shards / "dcp", only=names).missing == ".metadata"
@@ -153,6 +157,7 @@ def test_a_node_cannot_read_its_share_of_dcp_without_the_index(shards, tmp_path)
     assert verify(shards / "dcp", only=[*names, ".metadata"]).missing == "__0_0.distcp"
 
 
+@pytest.mark.long
 def test_zero_that_ended_before_its_first_optimizer_shard(shards, tmp_path):
     folder = copy(shards / "zero2/global_step3", tmp_path)
     for shard in folder.glob("*optim_states.pt"):
@@ -160,12 +165,14 @@ def test_zero_that_ended_before_its_first_optimizer_shard(shards, tmp_path):
     assert broken(folder).endswith("optim_states.pt is missing")
 
 
+@pytest.mark.long
 def test_trainer_with_deepspeed(shards, tmp_path):
     folder = shards / "trainer/checkpoint-4"
     assert facts(folder) == ("trainer", True, 4, 2)
     assert_each_is_needed(folder, tmp_path, "global_step4/*", os.remove)
 
 
+@pytest.mark.long
 def test_trainer_with_fsdp(folders, shards, tmp_path):
     """Trainer runs FSDP only on a GPU, so its layout is put together from real parts."""
     folder = copy(folders / "only_model/checkpoint-2", tmp_path)
@@ -177,6 +184,7 @@ def test_trainer_with_fsdp(folders, shards, tmp_path):
     assert broken(folder) == "optimizer_0: .metadata is missing"
 
 
+@pytest.mark.long
 def test_dcp(shards):
     assert facts(shards / "dcp") == facts(shards / "dcp_per_rank") == ("dcp", True, 30, None)
     assert facts(shards / "dcp_weights") == ("dcp", False, None, None)
@@ -184,12 +192,14 @@ def test_dcp(shards):
     assert verify(shards / "dcp_safetensors").state is State.UNKNOWN
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("damage", [halve, os.remove])
 @pytest.mark.parametrize("name", ["dcp", "dcp_per_rank"])
 def test_dcp_needs_every_file(shards, tmp_path, name, damage):
     assert_each_is_needed(shards / name, tmp_path, "*", damage)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("old", "new"), [("dcp", "dcp_wider"), ("dcp_wider", "dcp")])
 def test_dcp_metadata_beside_shards_of_another_layout(shards, tmp_path, old, new):
     folder = copy(shards / old, tmp_path)
@@ -197,6 +207,7 @@ def test_dcp_metadata_beside_shards_of_another_layout(shards, tmp_path, old, new
     assert broken(folder).startswith("__1_0.distcp")
 
 
+@pytest.mark.long
 def test_dcp_shard_newer_than_its_metadata(shards, tmp_path):
     folder = copy(shards / "dcp", tmp_path)
     os.utime(folder / "__1_0.distcp")
@@ -208,6 +219,7 @@ def test_dcp_shard_newer_than_its_metadata(shards, tmp_path):
     assert verify(folder.rename(tmp_path / "a_copy")).state is State.SOUND
 
 
+@pytest.mark.long
 def test_dtensors_in_one_file(shards):
     assert facts(shards / "dtensor_1.pt") == ("torch", True, 30, None)
     assert verify(shards / "dtensor_nan_1.pt").reason == "model.0.weight holds NaN"

@@ -77,6 +77,7 @@ def test_mutated_pickles_with_valid_checksums(files, tmp_path, name):
     assert {judged(path).state for path in paths} >= {State.SOUND, State.UNKNOWN}
 
 
+@pytest.mark.long
 @pytest.mark.trains
 @pytest.mark.parametrize("name", [".metadata", "__0_0.distcp"])
 def test_mutated_dcp(shards, tmp_path, name):

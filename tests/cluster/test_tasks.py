@@ -27,6 +27,7 @@ def starts(trial):
     return [(trial.dir / f"starts-{rank}").read_text().split() for rank in (0, 1)]
 
 
+@pytest.mark.long
 def test_tasks_share_a_diagnosis_a_remedy_a_checkpoint_and_a_notice(trial):
     trial.script(**OVERFLOW, setup=NOTE_START, before=raw_data(12, node=1))
     notify = """--mend-set 'notify={command: [sh, -c, "echo $NODE >>notices"]}'"""

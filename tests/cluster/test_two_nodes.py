@@ -170,6 +170,7 @@ def test_both_nodes_restart_from_their_standbys(trial):
     assert trial.result["started_at"] == 15
 
 
+@pytest.mark.long
 def test_every_record_names_the_node_that_failed(trial):
     trial.script(before="if step == 7 and rank == 1 and once(): die()")
     port = two_ports()

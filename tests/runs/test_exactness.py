@@ -115,6 +115,7 @@ SCHEDULES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("made", "code"), SCHEDULES.values(), ids=SCHEDULES)
 def test_a_scheduler_must_give_the_same_rates_however_it_was_rebuilt(trial, made, code):
     setup = f"schedule = torch.optim.lr_scheduler.{made}"
@@ -125,6 +126,7 @@ def test_a_scheduler_must_give_the_same_rates_however_it_was_rebuilt(trial, made
         assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", [{"before": KILL_ON_18}, {"save": KILL_AFTER_SAVE}])
 def test_a_cyclic_rate_may_be_that_of_step_one(trial, fault):
     setup = "rates = [0.01, 0.02, 0.03, 0.02, 0.01]"
@@ -211,6 +213,7 @@ FORGOTTEN = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", FORGOTTEN)
 def test_forgotten_state_that_only_later_steps_use_is_told(trial, name):
     parts = FORGOTTEN[name] | {"before": f"{FORGOTTEN[name].get('before', '')}\n{KILL_ON_18}"}
@@ -295,6 +298,7 @@ SECOND_ITERATORS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_restored", [False, True])
 @pytest.mark.parametrize("name", SECOND_ITERATORS)
 def test_a_second_iterator_must_be_back_where_it_was(trial, name, is_restored):

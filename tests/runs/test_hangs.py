@@ -7,6 +7,7 @@ pytestmark = pytest.mark.trains
 SOON = "--mend-set hang.timeout=4s"
 
 
+@pytest.mark.long
 @pytest.mark.cold
 def test_the_rank_that_differs_is_named_first(trial):
     trial.script(

@@ -50,6 +50,7 @@ CASES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("loop", ["trainer", "lightning"])
 @pytest.mark.parametrize(("strike", "habits"), CASES.values(), ids=CASES)
 def test_a_framework_ends_as_if_undisturbed(trial, loop, strike, habits):
@@ -61,6 +62,7 @@ def test_a_framework_ends_as_if_undisturbed(trial, loop, strike, habits):
     assert is_stream or summary["attempts"][-1]["exact"] is not False, summary["warnings"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strike", ["kill:forward:0:9", "kill:ended:0:36"])
 def test_a_plain_loop_s_next_fold_never_trains_from_the_first_one_s_save(trial, strike):
     habits = dict(loop="plain", folds=2, folders="several", resume="option", forgets=[])
@@ -94,6 +96,7 @@ EDITS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("text", "env", "why"), EDITS.values(), ids=EDITS)
 def test_a_changed_job_starts_afresh_and_keeps_the_old_files(trial, text, env, why):
     interrupt(trial)

@@ -33,6 +33,7 @@ def line_after(trial, name, text):
     return next(number for number, line in enumerate(lines, 2) if text in line)
 
 
+@pytest.mark.long
 def test_a_slow_loader_is_shown_while_the_job_runs_until_its_supervisor_is_gone(trial):
     trial.copy("quiet_faults.py")
     process = trial.start(f"{COLD} quiet_faults.py --fault slow_data --steps 9999 --output_dir out")

@@ -51,6 +51,7 @@ def resumed(trial, arguments):
     return trial.run(f"exec python train.py {arguments}", 0, ["unknown", None])["attempts"][1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("step", [16, 18, 23])
 def test_a_plateau_scheduler_misses_no_epoch(trial, step):
     attempt = resumed(trial, f"val_loss {step}")

@@ -209,6 +209,7 @@ def test_sigterm_is_heard_after_thousands_of_small_files(trial):
     trial.finish(process, 143)
 
 
+@pytest.mark.long
 def test_held_checkpoints_leave_the_job_the_room_that_it_needs(trial):
     """At its last save the job itself has 5.1 MiB on a disk of 5.4."""
     mount = 'mount -t tmpfs -o size=5500k tmpfs disk && exec "$@"'

@@ -48,6 +48,7 @@ def test_a_launcher_and_its_output_inside_a_shell_script(trial):
     assert (result["precision"], result["resumed_from"]) == ("bf16", 20)
 
 
+@pytest.mark.long
 @pytest.mark.cold
 def test_trainer_with_a_yaml_whose_rotation_evicts_the_good_checkpoint(trial):
     trial.copy("hf_trainer.py", "hf_fp16.yaml")

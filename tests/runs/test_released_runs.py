@@ -131,6 +131,7 @@ def test_a_rescue_goes_on_to_the_undisturbed_weights(trial):
     assert continued["weights"] == pytest.approx(trial.result["weights"], abs=1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.trains
 def test_two_nodes_go_on_together(trial):
     restore(trial, "two_nodes")

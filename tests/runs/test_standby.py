@@ -48,6 +48,7 @@ def job(trial):
     return "--standalone train.py"
 
 
+@pytest.mark.long
 def test_it_ends_as_a_cold_start_does(trial, job):
     trial.run(f"--mend-set standby=false {job}", 0, ["crash", None], env={"COLD": "1"})
     cold = trial.result

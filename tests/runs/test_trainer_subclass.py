@@ -37,6 +37,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("weight", "is_exact"), [("1", True), ("(self._calls < 25)", False)])
 def test_only_its_own_private_members_count(trial, weight, is_exact):
     trial.write("train.py", SCRIPT.replace("WEIGHT", weight))
