@@ -18,6 +18,7 @@ RELEASES = {
         "transformers": "==4.46.*",
         "accelerate": "==1.1.*",
         "lightning": "==2.2.*",
+        "setuptools": "<81",  # that Lightning imports pkg_resources
     },
     "newest": {"torch": "", "transformers": "", "accelerate": "", "lightning": ""},
 }

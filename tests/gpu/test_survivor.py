@@ -71,7 +71,7 @@ def wait_for_fault(trial, process):
 )
 def test_killing_one_of_two_nccl_ranks_loses_no_step(trial, device, framework, options):
     """In the last two, nothing syncs between the dead all-reduce and the update."""
-    job = f"{TORCHRUN} {SCRIPT} {framework} {{}} {device}"
+    job = f"{TORCHRUN} {SCRIPT} {framework} {{}} --optimizer adamw {device}"
     process = trial.start(f"exec {job.format('wait:forward:13:1 kill:forward:13:1')} {options}")
     wait_for_fault(trial, process)
     trial.go_on()

@@ -73,4 +73,4 @@ def test_a_killed_rank_costs_no_step(trial, loop):
     resumed = summary["attempts"][1]
     assert (resumed["first_step"], resumed["last_step"]) == (6, 10)
     assert trial.read("weights.json") == undisturbed
-    assert [warning for warning in summary["warnings"] if " is off: " in warning] == []
+    assert resumed["exact"] is not False and summary["warnings"] == []

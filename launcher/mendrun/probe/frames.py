@@ -19,11 +19,13 @@ _IS_FUNCTION = 1  # CO_OPTIMIZED
 _USES_LOCALS = frozenset({"locals", "vars", "exec", "eval"})
 
 Line = tuple[str, int]  # a path, and a line's number
+# Older torch writes this module into a new temporary folder in each process.
+GENERATED = "/_remote_module_non_scriptable.py"
 
 
 def is_library(path: str) -> bool:
     installed = "/site-packages/" in path or "/dist-packages/" in path
-    return installed or path.startswith((STANDARD_LIBRARY, PROBE, "<"))
+    return installed or path.startswith((STANDARD_LIBRARY, PROBE, "<")) or path.endswith(GENERATED)
 
 
 def outwards(frame: Any) -> Iterator[Any]:

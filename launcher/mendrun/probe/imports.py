@@ -10,7 +10,7 @@ from typing import Any
 
 from .context import Probe
 from .cuda_start import CudaStart
-from .frames import is_library
+from .frames import GENERATED, is_library
 from .protocol import Imported
 
 
@@ -61,6 +61,7 @@ class Imports:
             (name, file, self.names[name])
             for name, file in files.items()
             if file and is_library(file) and not name.startswith(__name__.partition(".")[0])
+            if not file.endswith(GENERATED)
         ]
         own = [file for file in (*files.values(), file_of("__main__")) if file]
         recipe = {

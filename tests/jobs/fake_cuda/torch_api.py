@@ -125,7 +125,8 @@ def install():
     _install_amp()
     for name, answer in dict(is_initialized=True, device_count=1, set_rng_state=None).items():
         _only_for_probe(name, answer)
-    sys.modules["torch.optim.adam"]._get_capturable_supported_devices = lambda **_: ["cpu"]
+    for name in ("torch.optim.adam", "torch.optim.adamw"):
+        sys.modules[name]._get_capturable_supported_devices = lambda **_: ["cpu"]
     vars(torch.cuda).update(
         Event=stream.Event,
         Stream=stream.Stream,

@@ -125,7 +125,8 @@ class TrainerLoop(TrainingLoop):
 
     def _save_alone(self, trainer: Any, random: list[Any], callbacks: tuple[str, ...]) -> None:
         is_distributed = trainer.args.parallel_mode.name == "DISTRIBUTED"
-        trainer.args.distributed_state = None  # so it takes itself for the only rank
+        # It then takes itself for the only rank. transformers 4 goes by both.
+        vars(trainer.args).update(distributed_state=None, local_rank=-1)
         trainer.state.is_world_process_zero = trainer.state.is_local_process_zero = True
         trainer._save_rng_state = lambda folder: _save_rng_states(folder, random, is_distributed)
         with for_this_thread(sys.modules["torch.distributed"], "get_rank", lambda *_: 0):
