@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from mendrun.monitor.endings import AttemptFacts, has_failed_inside, is_over
-from mendrun.probe.protocol import Crashed, Gone
+from mendrun.probe.protocol import Crashed, Gone, OptimizerCreated
 from monitor.history import History
 
 
@@ -71,3 +71,14 @@ def test_a_rank_s_failure_counts_whatever_its_wrapper_exits_with():
         run.train(rank, [1.0])
         run.finish(rank)
     assert not has_failed_inside(run.workers)
+
+
+@pytest.mark.parametrize(("status", "expected"), [(-signal.SIGTERM, False), (1, True)])
+def test_a_helper_that_the_script_ends_has_not_failed(status, expected):
+    run = History()
+    helper = run.start(program="monitor.py")
+    trainer = run.begin(run.start())
+    run.train(trainer, [1.0])
+    run.finish(trainer)
+    run.say(helper, OptimizerCreated(), Gone(status))
+    assert has_failed_inside(run.workers) == expected
