@@ -83,9 +83,12 @@ def probe_cost(args, title, *code):
             command = [*launcher, sys.executable, "-c", *code]
             return float(subprocess.check_output(command, cwd=running.folder))
 
-    pairs = [(microseconds(), microseconds(BIN / "mendrun", "exec")) for _ in range(args.repeats)]
-    plain, ours = map(min, zip(*pairs, strict=True))
+    launchers = [(), *((each, "exec") for each in (BIN / "mendrun", args.against) if each)]
+    rounds = [[microseconds(*each) for each in launchers] for _ in range(args.repeats)]
+    plain, ours, *others = map(min, zip(*rounds, strict=True))
     print(f"the probe, {title}: {ours - plain:.1f} µs ({plain:.1f} without it, {ours:.1f} with)")
+    for other in others:
+        print(f"  the other mendrun's: {other - plain:.1f} µs")
 
 
 def overflow(args):
@@ -179,7 +182,7 @@ def main():
         "--against",
         type=lambda path: Path(path).absolute(),
         metavar="MENDRUN",
-        help="another installation's mendrun, to take turns with in `kill` and `memory`",
+        help="another installation's mendrun, to take turns with in `probe`, `kill` and `memory`",
     )
     parser.add_argument("--settle", type=float, default=15, help="seconds of training beforehand")
     args = parser.parse_args()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 from launching import BIN, TRAINER_JOB, scratch, spread
@@ -38,6 +39,8 @@ def step(args):
         "rescue off": [BIN / "mendrun", "exec", "--mend-set", "rescue.enabled=false"],
         "rescue on": [BIN / "mendrun", "exec"],
     }
+    if args.against:
+        launchers["the other mendrun"] = [args.against, "exec"]
     found = {name: [] for name in launchers}
     for name in list(launchers) * args.repeats:
         with scratch() as running:
@@ -94,6 +97,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument(
+        "--against",
+        type=lambda path: Path(path).absolute(),
+        metavar="MENDRUN",
+        help="another installation's mendrun, to take turns with in `step`",
+    )
     args = parser.parse_args()
     for name in args.only:
         parts[name](args)
