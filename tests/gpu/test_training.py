@@ -29,7 +29,7 @@ FUSED = "optimizer.param_groups[0]['fused'] = True; optimizer._step_supports_amp
 # The stand-in cannot queue fused attention, which torch tags as drawing random numbers.
 TRAINER_ON_STAND_IN = """\
     resumed_from = None
-    model.cuda().set_attn_implementation("eager")
+    model.cuda().config._attn_implementation = "eager"
     if args.fp16:
         trainer.accelerator.scaler = torch.amp.GradScaler()
 """
