@@ -292,9 +292,19 @@ class Replay:
             yield Difference("state", f"`{_shown(name)}` {change}")
         for name in set(before.scheduler_classes).difference(now.scheduler_classes):
             yield Difference("state", f"it no longer has its {name}")
+        yield from self._in_settings(before, first)
         yield from self.in_copies()
         if not (before.is_write or self._changed & _CHANGE_SAMPLES):
             yield from self._for_later_steps(before, first)
+
+    def _in_settings(self, before: TrailStep, first: TrailStep) -> Iterator[Difference]:
+        """Yield the settings that the job had changed, and that are as on its first step again."""
+        for name, old in before.settings.items():
+            new = self.steps[0].settings.get(name, old)
+            if old != new == first.settings.get(name) and not self._changed:
+                change = f"is {new}, where it was {old}"
+                is_digest = new.startswith("#")
+                yield Difference("state", f"{name} {'is as at the start' if is_digest else change}")
 
     def in_copies(self) -> Iterator[Difference]:
         """Yield the differences in other sets of weights, such as an EMA."""

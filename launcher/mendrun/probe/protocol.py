@@ -313,6 +313,7 @@ class TrailStep(NamedTuple):
     random: Mapping[str, str] = {}  # digests of the generators' states
     generators_at_start: Mapping[str, str] = {}  # the job's own, as a framework's loop began
     variables: Mapping[str, str] = {}  # by `function:name`: a number, NONE or `[length] digest`
+    settings: Mapping[str, str] = {}  # by their description: a number, or `#digest`
     steering: tuple[str, ...] = ()  # in a replay: changed ones by which the job decides
     copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
     needed_later: tuple[str, ...] = ()  # those of the copies that the job will load or return

@@ -59,6 +59,7 @@ class LoopDriver:
         self._updates = self._probe.updates
         self._trail.objects = lambda: {**outer.alive(), **(loop.objects() if loop else {})}
         self._trail.lost_by_resume = loop.lost_by_resume if loop else str
+        self._trail.settings = loop.settings if loop else dict
         self._probe.events.training_may_begin.fire()
         self._probe.events.may_be_saving.listen(self._note_if_stopping)
         if loop and can_resume and self._can_rescue():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..context import distributed_rank
 from ..training.models import innermost
+from .settings import layer_settings
 
 
 class StepEnd(NamedTuple):
@@ -101,6 +102,16 @@ class TrainingLoop(ABC):
     @abstractmethod
     def objects(self) -> dict[str, Any]:
         """Names the job's own objects that may hold state, such as its callbacks."""
+
+    def settings(self) -> dict[str, str]:
+        """Gives the settings that decide the training, and that its checkpoints leave out."""
+        trainer = self.trainer
+        if trainer is None:
+            return {}
+        return {**layer_settings(self.model), **self._trainer_settings(trainer)}
+
+    def _trainer_settings(self, trainer: Any) -> dict[str, str]:
+        return {}
 
     def lost_by_resume(self) -> str:
         """Says what the framework's resume has lost that the job goes by, if anything."""

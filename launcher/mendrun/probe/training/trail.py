@@ -92,6 +92,7 @@ class TrailRecorder:
         # A framework gives these, since its loop's own variables are its business.
         self.objects: Callable[[], dict[str, Any]] | None = None
         self.lost_by_resume: Callable[[], str] = str
+        self.settings: Callable[[], dict[str, str]] = dict
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
         self._step_listeners = Subscriptions()
         self._step_listeners.add(probe.events.loss, self._note_pass)
@@ -152,7 +153,7 @@ class TrailRecorder:
                 draft.values.add_floats("losses", readable)
 
     def _look(self, draft: TrailDraft) -> None:
-        """Notes the variables and the random state."""
+        """Notes the variables, the settings and the random state."""
         stack = current_stack() if self.objects is None else CallStack([], self.objects())
         optimizers = _optimizers(self._models.records.values())
         named = {**stack.variables, **self._schedules.by_metric(optimizers)}
@@ -170,6 +171,11 @@ class TrailRecorder:
             passes=self._data.open_passes(),
             slow_passes=self._data.open_passes(only_slow=True),
         )
+        settings = draft.fields["settings"] = self.settings() if self.objects else {}
+        # Optimizers that take turns may freeze each other's weights, so those need the same moment.
+        if draft.passes or len(optimizers) == 1:
+            frozen = sum(not each.requires_grad for each in trained)
+            settings["the number of frozen weights"] = str(frozen)
         draft.stack = CallStack(stack.places, {})
         draft.owners = variables.owners
         draft.bounds = {loop.node: loop.bounds(stack.variables) for loop in stack.loops()}

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...rescue.host_state import Replaced
 from ...rescue.kept_states import as_texts
+from ..settings import numbers_in
 from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own_objects
 from .resume import METRICS_KEY, RANDOM_KEY, LightningResume, close_batch, epoch_means
 
@@ -63,6 +64,10 @@ class LightningLoop(TrainingLoop):
         trainer = self.trainer
         candidates = [*trainer.callbacks, trainer.lightning_module] if trainer else []
         return own_objects(candidates, ("lightning.", "pytorch_lightning."))
+
+    def _trainer_settings(self, trainer: Any) -> dict[str, str]:
+        names = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
+        return numbers_in({name: vars(trainer).get(name) for name in names}, "trainer")
 
     def lost_by_resume(self) -> str:
         """Names a monitored mean that the resume has cut short.

@@ -16,6 +16,7 @@ from ... import capabilities as can
 from ... import device
 from ...context import Probe
 from ...rescue.alone import for_this_thread
+from ..settings import numbers_in
 from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own_objects
 
 
@@ -58,6 +59,10 @@ class TrainerLoop(TrainingLoop):
     def objects(self) -> dict[str, Any]:
         callbacks = self.trainer.callback_handler.callbacks if self.trainer else ()
         return own_objects(callbacks, ("transformers.",))
+
+    def _trainer_settings(self, trainer: Any) -> dict[str, str]:
+        named = vars(trainer.args).items()
+        return numbers_in({k: v for k, v in named if "log" not in k and "save" not in k}, "args")
 
     def host_objects(self) -> list[Any] | None:
         trainer = self.trainer
