@@ -6,7 +6,7 @@ import pytest
 
 from mendrun.checkpoints.collect import Timeline
 from mendrun.checkpoints.trainings import KnownTraining, Trail, Trainings
-from mendrun.monitor.replay import Replay
+from mendrun.monitor.replay import Replay, show_position
 from mendrun.probe.protocol import TrailStep
 
 STEP = TrailStep(
@@ -36,6 +36,12 @@ def test_a_gpu_s_loss_has_its_noise(on_gpu, loss, differs):
 
 def test_the_gradients_speak_for_a_rank_that_recorded_nothing():
     assert kinds(STEP, STEP._replace(gradients=(1.0, 1.2))) == ["state"]
+
+
+def test_a_rank_that_left_only_a_write_has_no_say_on_the_position():
+    trail = Trail(20, steps={0: [STEP]}, writes={1: TrailStep(is_write=True)})
+    survivor, killed = (Replay(KnownTraining(0), trail, rank, [STEP]) for rank in (0, 1))
+    assert show_position([survivor, killed]) and not show_position([killed])
 
 
 def test_another_precision_excuses_the_loss_and_not_the_samples_or_the_rate():

@@ -359,6 +359,12 @@ class Replay:
                 yield name
 
 
+def show_position(replays: Iterable[Replay]) -> bool:
+    """Go by the ranks that recorded a step. One that was killed may have left only a write."""
+    compared = [each for each in replays if each.trail.steps.get(each.rank)]
+    return bool(compared) and all(each.shows_position for each in compared)
+
+
 def _is_back(start: str | None, old: str | None, new: str) -> bool:
     return new == start or "" != _length(new) == _length(start) != _length(old)
 

@@ -15,7 +15,7 @@ from mendrun.monitor.actions import (
     Warn,
 )
 from mendrun.monitor.position import judge_write
-from mendrun.monitor.replay import Difference, Replay, started_again
+from mendrun.monitor.replay import Difference, Replay, show_position, started_again
 from mendrun.monitor.starts import (
     BETTER_SAVE,
     OTHER_OBJECTIVE,
@@ -79,7 +79,7 @@ class ReplayCheck:
         replays = self._replays(step.model)
         yield from self._act_on_differences(start, step.model)
         is_whole = all(len(replay.steps) >= TRAIL_STEPS for replay in replays)
-        has_position = start.save is None or (replays and all(r.shows_position for r in replays))
+        has_position = start.save is None or show_position(replays)
         if replays and is_whole and has_position and self._has_all_ranks(start, replays):
             yield from self._conclude(start, step.model)
 
@@ -194,7 +194,7 @@ class ReplayCheck:
             return
         past_paths = self._known.past_paths or {}
         verdict = judge_write(start.save, Path(write.path), write.counters, past_paths)
-        is_shown = (replays := self._replays(model)) and all(r.shows_position for r in replays)
+        is_shown = show_position(self._replays(model))
         if verdict.problem and not is_shown:
             found = started_again(verdict.problem)
             if not self._job.since_trail.is_forced:
@@ -246,7 +246,7 @@ class ReplayCheck:
             texts = "; ".join(each.text for each in differences[:3])
             yield Exactness(False, f"{what} is not exact: {texts}.")
             return
-        has_position = start.has_position or all(each.shows_position for each in replays)
+        has_position = start.has_position or show_position(replays)
         is_exact = has_position and any(replay.shows_sameness for replay in replays)
         since = self._job.since_trail
         # A few steps do not read all of the data, so they cannot show that it is the same.
