@@ -50,12 +50,14 @@ def _is_set_before_use(word: str, loop: ast.For | ast.While, line: int, file: as
 
     A block must set it and then hold all of its uses, with the step's `line` not in between.
     """
-    for block in (each.body for each in ast.walk(loop) if isinstance(each, _BLOCKS)):
+    for block in _blocks_in(loop):
         is_sure = block is loop.body  # or else the code after the loop may get an older value
-        uses = _uses(word, [loop] if is_sure else [file], after=loop.lineno)
+        uses = [
+            n for n in _uses(loop if is_sure else file).get(word, ()) if n.lineno >= loop.lineno
+        ]
         for statement in block:
-            own = _uses(word, [statement])
-            if own and isinstance(statement, ast.Assign) and uses[0].lineno == own[0].lineno:
+            own = _uses(statement).get(word) if isinstance(statement, ast.Assign) else None
+            if own and uses[0].lineno == own[0].lineno:
                 is_set = all(isinstance(each.ctx, ast.Store) for each in own)
                 is_inside = uses[-1].lineno <= (block[-1].end_lineno or 0)
                 is_across = (statement.end_lineno or 0) < line < uses[-1].lineno
@@ -63,9 +65,20 @@ def _is_set_before_use(word: str, loop: ast.For | ast.While, line: int, file: as
     return False
 
 
-def _uses(word: str, roots: Iterable[ast.AST], after: int = 0) -> list[ast.Name]:
-    found = (node for node in walk(roots) if isinstance(node, ast.Name) and node.id == word)
-    return sorted((n for n in found if n.lineno >= after), key=lambda n: (n.lineno, n.col_offset))
+# A resumed job waits for these, once for each variable that differs.
+@functools.lru_cache(maxsize=4)
+def _blocks_in(loop: ast.AST) -> list[list[ast.stmt]]:
+    return [each.body for each in ast.walk(loop) if isinstance(each, _BLOCKS)]
+
+
+@functools.lru_cache(maxsize=256)
+def _uses(root: ast.AST) -> dict[str, list[ast.Name]]:
+    """Gives each name's uses, in the order of the source."""
+    names = (node for node in ast.walk(root) if isinstance(node, ast.Name))
+    found: dict[str, list[ast.Name]] = {}
+    for node in sorted(names, key=lambda n: (n.lineno, n.col_offset)):
+        found.setdefault(node.id, []).append(node)
+    return found
 
 
 def copies_for_later(stack: CallStack, variables: Variables) -> tuple[str, ...]:
