@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 from torch.utils.data import DataLoader
 
-from mendrun.probe.training.loaders import Loaders
+from mendrun.probe.training.data.loaders import Loaders
 
 
 class MegatronSampler(list):

@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader, dataloader
 
 from mendrun.probe.context import Probe
 from mendrun.probe.patches.samples import Samples
-from mendrun.probe.training.loaders import Loaders
+from mendrun.probe.training.data.loaders import Loaders
 
 
 @pytest.fixture

@@ -36,9 +36,9 @@ from .rescue.nccl import NcclWatchdog
 from .saves.ledger import LedgerWriter
 from .saves.model_saves import ModelSaves
 from .saves.repeated_loads import RepeatedLoads
+from .training.data.loaders import Loaders
 from .training.dtypes import DtypeObserver
 from .training.endings import Endings
-from .training.loaders import Loaders
 from .training.models import Models
 from .training.script.sources import SourceFiles
 from .training.startup_random import seed_generators

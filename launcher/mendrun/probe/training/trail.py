@@ -16,9 +16,9 @@ from ..context import Probe
 from ..events import Subscriptions
 from ..frames import user_frames
 from ..protocol import NONE, TRAIL_STEPS, Reply, TrailStep
-from .data_position import DataPosition
+from .data.first_input import FirstInput
+from .data.position import DataPosition
 from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
-from .first_input import FirstInput
 from .identity import sampled_weights
 from .model_records import Model, OptimizerRecord
 from .models import Models, parameters_of

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .. import capabilities as can
-from .. import patch_table as table
-from ..context import Probe
-from .digests import Inputs
+from ... import capabilities as can
+from ... import patch_table as table
+from ...context import Probe
+from ..digests import Inputs
 
 
 class FirstInput:

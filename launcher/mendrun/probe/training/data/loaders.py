@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import patch_table as table
-from ..context import Probe
-from ..hooks import Call
-from ..protocol import EmptyPass, LoaderWorkers
-from .data_position import DataPosition
+from ... import patch_table as table
+from ...context import Probe
+from ...hooks import Call
+from ...protocol import EmptyPass, LoaderWorkers
+from .position import DataPosition
 
 MOST_REPORTS = 100
 

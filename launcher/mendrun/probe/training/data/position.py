@@ -6,10 +6,10 @@ import sys
 import weakref
 from typing import Any
 
-from ..allowance import Allowance
-from ..context import Probe
-from ..protocol import DataPass
-from .digests import Inputs, digest_now
+from ...allowance import Allowance
+from ...context import Probe
+from ...protocol import DataPass
+from ..digests import Inputs, digest_now
 
 _MOST_PASSES = 16
 

@@ -1,0 +1,1 @@
+"""Follows the data that a training reads: its loaders, its position, and its first input."""
