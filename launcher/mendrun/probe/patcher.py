@@ -125,11 +125,10 @@ class Patcher:
     def _check_modules(self, package: str, rows: list[Patch], root: ModuleType) -> None:
         """Finds the modules that have been moved, since no import will ever show those."""
         folders = list(getattr(root, "__path__", ()))
-        for module, row in {(row.module, row.capability): row for row in rows}.items():
+        for row in {(row.module, row.capability): row for row in rows}.values():
             name = row.module_in(package)
-            if name not in sys.modules and not any(
-                table.module_file(f, module[0]) for f in folders
-            ):
+            files = (table.module_file(folder, row.module) for folder in folders)
+            if name not in sys.modules and not any(files):
                 self._turn_off(row, package, name)
 
     def _turn_off(self, row: Patch, package: str, name: str) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ..training.script.variables import bytes_digest
+from ..training.script.variables import digest
 
 
 def numbers_in(values: Mapping[str, Any], owner: str) -> dict[str, str]:
@@ -27,7 +27,7 @@ def layer_settings(model: Any) -> dict[str, str]:
         for value in vars(module).values()
         if type(value) is float
     ]
-    found = {"a layer's setting, such as its dropout,": f"#{bytes_digest(repr(numbers).encode())}"}
+    found = {"a layer's setting, such as its dropout,": f"#{digest(numbers)}"}
     if model.training:  # or else this is an evaluation
         found["the number of layers in eval mode"] = str(sum(not m.training for m in modules))
     return found

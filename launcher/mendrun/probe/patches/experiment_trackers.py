@@ -16,7 +16,7 @@ from .. import patch_table as table
 from ..context import Probe, distributed_rank
 from ..hooks import Call, Hook
 from ..protocol import TrackerRun
-from ..training.fingerprint import digest
+from ..training.script.variables import digest
 
 _WANDB_CHOICES = ("id", "resume_from", "fork_from")
 _WANDB_SETTINGS = ("run_id", "resume", "resume_from", "fork_from", "sweep_id")

@@ -9,7 +9,7 @@ from typing import Any
 from .. import patch_table as table
 from ..context import Probe
 from ..protocol import Peers
-from ..training.fingerprint import digest
+from ..training.script.variables import digest
 
 
 class PeerFinder:

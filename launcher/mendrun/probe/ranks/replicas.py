@@ -19,9 +19,10 @@ from .. import patch_table as table
 from ..context import Probe
 from ..hooks import Call
 from ..protocol import CHECKSUM_DIGITS, ReplicaChecksums, ReplicaWeights
-from ..training.fingerprint import digest, sum_of_bits
+from ..training.fingerprint import sum_of_bits
 from ..training.model_records import Model
 from ..training.models import Models
+from ..training.script.variables import digest
 from .peers import group_name
 
 _EARLY_STEPS = 200

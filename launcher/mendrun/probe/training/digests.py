@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from .. import device
-from .script.variables import bytes_digest, is_plain
+from .script.variables import digest, is_plain
 
 _MOST_ELEMENTS = 2048  # of one tensor; a larger one is sampled
 _MOST_TENSORS = 8
@@ -57,7 +57,7 @@ class LateValues:
 
 
 def as_digest(values: Sequence[int]) -> str:
-    return bytes_digest(repr(values).encode()) if values else ""
+    return digest(values) if values else ""
 
 
 def as_floats(values: Sequence[int]) -> tuple[float, ...]:

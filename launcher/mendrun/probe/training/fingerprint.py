@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from binascii import crc32
 from typing import Any
 
 from .. import device
@@ -12,6 +11,7 @@ from .digests import spread
 from .layout import layout_of
 from .model_records import OptimizerRecord
 from .models import parameters_of
+from .script.variables import digest
 
 _VALUES = 512
 _SAMPLED_TENSORS = 128
@@ -63,10 +63,6 @@ def sum_of_bits(tensor: Any) -> Any:
     """
     integer = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
     return tensor.view(integer).sum(dtype=integer)
-
-
-def digest(value: object) -> str:
-    return f"{crc32(repr(value).encode()):08x}"
 
 
 def _is_filled(state: Any) -> bool:

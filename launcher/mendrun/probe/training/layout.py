@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .script.variables import bytes_digest
+from .script.variables import digest
 
 
 def layout_of(parameters: list[Any]) -> str:
@@ -14,7 +14,7 @@ def layout_of(parameters: list[Any]) -> str:
     A DTensor has the shape of the whole weight, while its bits are only this rank's.
     """
     parts = [_part_of(parameter) for parameter in parameters]
-    return bytes_digest(repr(parts).encode()) if any(part is not None for part in parts) else ""
+    return digest(parts) if any(part is not None for part in parts) else ""
 
 
 def _part_of(parameter: Any) -> object:

@@ -19,7 +19,7 @@ from ...frames import (
     variables_of,
 )
 from .source_loops import SourceLoop, loops_at
-from .variables import bytes_digest
+from .variables import digest
 
 Place = tuple[Any, int]  # a frame's code, and its line
 
@@ -46,7 +46,7 @@ class CallStack(NamedTuple):
             if any(each.node is loop.node for each in loops_at(code, line)):
                 break
             lines.append(line)
-        return bytes_digest(repr((lines, loop.node.lineno)).encode())
+        return digest((lines, loop.node.lineno))
 
 
 def current_stack(with_variables: bool = True) -> CallStack:

@@ -87,7 +87,7 @@ class Variables:
         elif state := generator_state(value):
             self.generators[name] = state
         elif (position := _position_of(value)) is not None:
-            self.iterators[name] = bytes_digest(repr(position).encode())
+            self.iterators[name] = digest(position)
         elif id(value) not in self._seen:
             self._seen.add(id(value))
             self._take_copy(name, value)
@@ -230,6 +230,10 @@ def global_generators(gpu: Any = None) -> dict[str, str]:
 
 def bytes_digest(data: bytes) -> str:
     return f"{crc32(data):08x}"
+
+
+def digest(value: object) -> str:
+    return bytes_digest(repr(value).encode())
 
 
 def is_plain(tensor: Any) -> bool:
