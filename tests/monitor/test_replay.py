@@ -80,3 +80,13 @@ def test_only_the_trails_of_recent_writes_and_of_saves_are_kept():
     for step in range(1, 100):
         trainings.see(TrailStep(step=step, is_write=True), Timeline(), {10})
     assert [trail.step for trail in trainings.known[0].trails] == [10, *range(94, 100)]
+
+
+@pytest.mark.parametrize(("earlier", "is_told"), [((), True), (("rate=2",), False)])
+def test_a_lost_setting_is_told_beside_a_remedy_that_cannot_have_changed_it(earlier, is_told):
+    first = STEP._replace(step=1, settings={"`args.beta`": "0.1"})
+    before = STEP._replace(settings={"`args.beta`": "0.5"}, remedies=earlier)
+    training = KnownTraining(0, opening=Trail(0, steps={0: [first]}))
+    now = first._replace(remedies=("arithmetic=bf16",))
+    found = Replay(training, Trail(20, steps={0: [before]}), 0, [now]).differences()
+    assert [each.text for each in found] == ["`args.beta` is 0.1, where it was 0.5"] * is_told

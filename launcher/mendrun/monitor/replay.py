@@ -299,9 +299,11 @@ class Replay:
 
     def _in_settings(self, before: TrailStep, first: TrailStep) -> Iterator[Difference]:
         """Yield the settings that the job had changed, and that are as on its first step again."""
+        if self._changed and changed_aspects(first.remedies, before.remedies):
+            return  # one remedy may have changed a setting, and the next have put it back
         for name, old in before.settings.items():
             new = self.steps[0].settings.get(name, old)
-            if old != new == first.settings.get(name) and not self._changed:
+            if old != new == first.settings.get(name):
                 change = f"is {new}, where it was {old}"
                 is_digest = new.startswith("#")
                 yield Difference("state", f"{name} {'is as at the start' if is_digest else change}")

@@ -62,7 +62,9 @@ class TrainerLoop(TrainingLoop):
 
     def _trainer_settings(self, trainer: Any) -> dict[str, str]:
         named = vars(trainer.args).items()
-        return numbers_in({k: v for k, v in named if "log" not in k and "save" not in k}, "args")
+        return numbers_in(
+            {k: v for k, v in named if not k.startswith(("logging_", "save_"))}, "args"
+        )
 
     def host_objects(self) -> list[Any] | None:
         trainer = self.trainer
