@@ -5,10 +5,12 @@ import shutil
 from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from mendrun.checkpoints.layout import KEPT_FOLDER, part_at
 from mendrun.checkpoints.ledger import Ledger
+from mendrun.checkpoints.memory_files import MemoryFiles
 from mendrun.checkpoints.save import Part, Save, merit
 from mendrun.checkpoints.save_list import Origin, SaveList
 from mendrun.checkpoints.verdict import Verdict
@@ -22,6 +24,7 @@ class RescueStore:
         self.folders: list[Path] = []  # those that this node removes once no rescue is in them
         self.homes: set[Path] = set()  # where this node has made rescues, or would put them
         self.callbacks: list[str] = []  # the job's that were seen to add files to its own saves
+        self.memory = MemoryFiles()
         self.checks: dict[Save, Future[Verdict]] = {}
 
     def add(self, save: Save, check: Future[Verdict] | None = None) -> None:
@@ -52,6 +55,7 @@ class RescueStore:
 
     def refuse(self, save: Save) -> None:
         """Leave a rescue on disk that the job could not resume from, and stop offering it."""
+        self._to_disk(save)
         self.leave_folder(save.main.path)
         self._saves.replace(Origin.REFUSED_RESCUE, [save])
 
@@ -62,11 +66,18 @@ class RescueStore:
 
     def keep_as_last(self, save: Save, ledger: Ledger) -> bool:
         """Keep only this rescue, among the job's own saves if it can go there. Say if it went."""
-        is_moved = move_home(save, ledger)
+        self._to_disk(save)
+        is_moved = not save.is_snapshot and move_home(save, ledger)  # the job has no place for one
         if is_moved:
             self._saves.add(save, Origin.JOB)
         self.keep_only([save])
         return is_moved
+
+    def _to_disk(self, save: Save) -> None:
+        if save.rescue and save.is_in_memory:
+            with suppress(OSError):
+                self.memory.move_to_disk(save.main.path)
+                save.rescue = replace(save.rescue, is_in_memory=False)
 
     def leave_folder(self, inside: Path) -> None:
         """Leave the folder with this path in it for another node or the user to remove."""
@@ -74,6 +85,7 @@ class RescueStore:
 
     def _remove_folder(self, folder: Path) -> None:
         self.leave_folder(folder)
+        self.memory.free(folder)
         shutil.rmtree(folder, ignore_errors=True)
         for parent in list(folder.parents)[:3]:
             if parent.name == "rescue" or KEPT_FOLDER in parent.parts:

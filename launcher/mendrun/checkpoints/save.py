@@ -49,6 +49,9 @@ class RescueDetails:
     without_random: tuple[int, ...] = ()  # the ranks whose random state it lacks
     uncalled: tuple[str, ...] = ()  # callbacks that might have added to it
     has_own_statistics: bool = False  # BatchNorm's are not those of rank 0
+    is_snapshot: bool = False  # of a hand-written loop
+    is_in_memory: bool = False
+    remedies: tuple[str, ...] = ()  # those in force, as `Job.remedy_marks` gives them
 
     @property
     def loses_work(self) -> bool:
@@ -185,6 +188,14 @@ class Save:
         is_guess = self.verdict.state is State.NONFINITE and self.verdict.weights_guessed
         is_wrong = self.verdict.state in (State.BROKEN, State.NONFINITE)
         return self.holds_state and is_wrong and not is_guess
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.rescue is not None and self.rescue.is_snapshot
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.rescue is not None and self.rescue.is_in_memory
 
     @property
     def has_optimizer(self) -> bool:

@@ -69,6 +69,7 @@ class Resume:
     forms: int = 0  # how many there are to try
     model: int = 0  # the training that it belongs to
     drill: bool = False
+    is_snapshot: bool = False  # the probe restores it, and the job is told nothing
 
     @property
     def told(self) -> bool:

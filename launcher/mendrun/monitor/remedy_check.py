@@ -19,6 +19,7 @@ from mendrun.probe.protocol import (
     OptimizerReplaced,
     Reply,
     ResumedTwice,
+    SnapshotRefused,
     Step,
     TrailStep,
     TrainingBegins,
@@ -96,6 +97,8 @@ class RemedyCheck(Detector):
             case ResumedTwice():
                 yield from proof.on_resumed_twice() if self._is_checked(worker) else ()
                 yield Send(worker, Reply(message.id))
+            case SnapshotRefused():
+                yield from proof.on_snapshot_refused(message.reason)
             case AboutToWrite():
                 is_checked = self._is_checked(worker)
                 yield from proof.replay.on_write(worker, message) if is_checked else ()

@@ -137,8 +137,18 @@ class ReplayCheck:
             yield from self.stop(start, found.text, *self._if_better(start, math.inf))
         elif (found := by_kind.get("samples")) and start.save and start.save.rescue:
             yield from self.stop(start, found.text)
+        elif differences and self._can_do_without_snapshot(start):
+            yield from self.stop(start, differences[0].text)
         elif differences and (better := self._if_better(start, self._max_lost_work)):
             yield from self.stop(start, differences[0].text, *better)
+
+    def _can_do_without_snapshot(self, start: Start) -> bool:
+        """Say whether it has resumed from one, and an earlier start would redo little."""
+        save = start.save
+        most = self._max_lost_work
+        if save is None or not save.is_snapshot:
+            return False
+        return save.work <= most or self._has_earlier(save, self._known.saves.own, most)
 
     def _is_chosen(self, start: Start) -> bool:
         """Say whether it resumes because mendrun told it to, and not as it would have anyway."""

@@ -170,6 +170,11 @@ class ResumeProof:
             cure = "Make the script resume each model from its own checkpoint."
             yield alarm(text, cure, "several_trainings")
 
+    def on_snapshot_refused(self, reason: str) -> Iterator[Action]:
+        path = display_path(self._job.resume.path) if self._job.resume else "its snapshot"
+        yield Resumed(None, "none")
+        yield alarm(f"The job cannot go on from {path}: {reason}.", "", RESUME_FAILED)
+
     def reply_to(self, worker: Worker, update: FirstUpdate, request: int) -> Reply:
         """Reply with the recorded schedulers and variables, which only the worker can judge."""
         trail = self._trail_for(update.model)

@@ -133,10 +133,12 @@ class Numerics(Section):
 
 
 class Rescue(Section):
-    """Saves that mendrun has the job's framework write."""
+    """Saves that mendrun has the job write."""
 
     enabled: bool
-    every: Timeout | None = Field(None, description="Between timed saves; null for none.")
+    snapshots: bool = Field(description="Whether hand-written loops are rescued too.")
+    memory: bool = Field(description="Whether timed snapshots are kept in the host's memory.")
+    every: Timeout | None = Field(None, description="Between timed saves to disk; null for none.")
     timeout: Duration = Field(gt=0, description="How long a job that ends may take to save.")
 
 

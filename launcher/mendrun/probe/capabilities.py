@@ -99,6 +99,7 @@ COMPOSER_RESUME = Capability("Resuming Composer", _NOT_HANDED)
 
 # Rescue: torch's part of it, and each loop's.
 RESCUE = Capability("Rescue", _OWN_SAVES, needs=STEPS)
+SNAPSHOTS = Capability("Snapshots", _OWN_SAVES, needs=RESCUE)
 TRAINER_STEPS = Capability(
     "Rescue", f"{_OWN_SAVES} A resume may pass an early stop.", needs=TRAINER_RESUME
 )

@@ -120,6 +120,10 @@ def distributed_rank() -> int | None:
     return None
 
 
+def distributed_world_size() -> int:
+    return 1 if distributed_rank() is None else sys.modules["torch.distributed"].get_world_size()
+
+
 def _program_name() -> str:
     """Returns the script's path or the module's name. Until runpy starts, argv[0] is only `-m`."""
     if sys.argv[0] == "-m" and hasattr(sys, "orig_argv"):

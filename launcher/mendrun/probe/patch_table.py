@@ -108,6 +108,12 @@ _in = _Rows(PYTHON, "sys")
 EXIT_AT_NAN = _in.wrapped("exit", can.NAN_TESTS)
 EXIT_AFTER_LOOP = _in.wrapped("exit", can.RESCUE)
 EXCEPTHOOK = _in.wrapped("excepthook", can.RESCUE)
+MODULE_CODE = _Rows(PYTHON, "importlib.machinery").wrapped(
+    "SourceFileLoader.get_code", can.SNAPSHOTS
+)
+RUN_MAIN = _Rows(PYTHON, "runpy").used(
+    "_run_module_as_main", can.SNAPSHOTS, "without it, the script's own loops are not followed"
+)
 DATA_LOADS = [_Rows(PYTHON, each).wrapped("load", can.BATCH_PADDING) for each in ("json", "pickle")]
 
 # torch: steps, weights and data.
@@ -125,6 +131,7 @@ LOAD_OPTIMIZER_STATE = _in.wrapped("optim.Optimizer.load_state_dict", can.STEPS)
 BEFORE_UPDATES = _in.used("optim.optimizer.register_optimizer_step_pre_hook", can.STEPS)
 AFTER_UPDATES = _in.used("optim.optimizer.register_optimizer_step_post_hook", can.STEPS)
 GRAPH_TASK = _in.used("_C._current_graph_task_id", can.STEPS, _HAS_FALLBACK)
+_in.used("UntypedStorage._new_with_weak_ptr", can.SNAPSHOTS)
 _in.used("_C._has_storage", can.STEPS, _HAS_FALLBACK)
 _in.used("_C._functorch.is_functorch_wrapped_tensor", can.STEPS, _HAS_FALLBACK)
 SCALE_LOSS = _in.wrapped("amp.GradScaler.scale", can.LOSS_SCALER)

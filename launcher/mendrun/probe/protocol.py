@@ -545,7 +545,7 @@ class SkippedUpdate(NamedTuple):
 
 
 class Rescuable(NamedTuple):
-    """A framework's loop has loaded its state and begins. It can be made to save."""
+    """A training loop has loaded its state and begins. It can be made to save."""
 
     framework: str
     resume_parameter: str
@@ -554,6 +554,20 @@ class Rescuable(NamedTuple):
     is_replicated: bool  # this rank holds the whole state
     folder: str  # where the framework puts its checkpoints
     size: int  # of a checkpoint, roughly
+    snapshots_of: str = ""  # names a hand-written loop, whose checkpoints are snapshots
+
+
+class NoSnapshots(NamedTuple):
+    """The process trains, and no snapshot can be taken of its loop."""
+
+    obstacle: str
+
+
+class SnapshotRefused(NamedTuple):
+    """The snapshot cannot be restored. The process waits to be ended."""
+
+    id: int
+    reason: str
 
 
 class LoopEnded(NamedTuple):
@@ -637,7 +651,8 @@ Message = Union[  # noqa: UP007
     BadIndex, LoaderWorkers, EmptyPass, AboutToWrite, SaveFinished, SentSignal, Crashed, Exiting,
     Gone, JoinsGroup, LeavesGroup, CapabilityOff,
     SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
-    SavingCallback, TrainingEnded, QuitAtNan, ResumedTwice, Sources, TrailStep,
+    SavingCallback, TrainingEnded, QuitAtNan, ResumedTwice, Sources, TrailStep, NoSnapshots,
+    SnapshotRefused,
 ]  # fmt: skip
 
 
@@ -651,6 +666,7 @@ class ResumeOrder(NamedTuple):
     in_process: bool  # the probe hands it to the framework's training loop
     # The files that this run wrote and verified, each with its size and modification time.
     verified: Mapping[str, tuple[int, int]] = {}
+    is_snapshot: bool = False
 
 
 class Orders(NamedTuple):
@@ -682,6 +698,8 @@ class Orders(NamedTuple):
     nonfinite_skips: int = 0  # how many more non-finite updates it may drop
     drops_nonfinite: bool = False  # even with none left, since another node's ranks may vote
     rescue_signals: tuple[int, ...] | None = None  # those to put off; None if rescue is off
+    snapshots: bool = False  # hand-written loops are followed
+    framework_rescues: bool = True  # or else the program is known not to load its checkpoints
 
 
 class Park(NamedTuple):
@@ -886,6 +904,9 @@ def decode_entry(line: bytes) -> LedgerEntry:
 
 # Files that both sides know by name.
 
+SNAPSHOT_NAME = "snapshot"  # of its folder
+SNAPSHOT_VERSION = 1
+MOST_RANK_FILE_BYTES = 2**23  # of a `random_file`
 _TENSOR_SUFFIXES = {"pt", "pth", "ckpt", "bin", "safetensors", "distcp", "metadata", "pkl"}
 
 
@@ -904,6 +925,11 @@ def stack_file(folder: str, pid: int) -> str:
 
 def random_file(folder: str, rank: int) -> str:
     return os.path.join(folder, f"random-{rank}")
+
+
+def snapshot_files(rank: int) -> tuple[str, str]:
+    """Names the two files of a rank's part: its variables, and its tensors."""
+    return f"rank-{rank}.json", f"rank-{rank}.pt"
 
 
 def held_marker(folder: str, stat: os.stat_result) -> str:

@@ -64,7 +64,7 @@ def start(folder: str) -> None:
     os.register_at_fork(after_in_child=probe.after_fork)
     atexit.register(_say_goodbye, probe)
     models = Models(probe)
-    _observe(probe, models)
+    steps, trail = _observe(probe, models)
     if isinstance(answer, (Orders, Park)):  # before any import that may draw
         seed_generators(probe, answer.seed)
     if protocol.STANDBY in os.environ:
@@ -74,10 +74,15 @@ def start(folder: str) -> None:
     elif isinstance(answer, Orders) and answer.record_imports:
         Imports(probe)
     assert isinstance(answer, Orders)
-    return _follow(probe, answer, models)
+    _follow(probe, answer, models)
+    if answer.snapshots:
+        from .loops.plain.hooks import PlainLoopHooks
+
+        PlainLoopHooks(probe, models, steps, trail)
+    return None
 
 
-def _observe(probe: Probe, models: Models) -> None:
+def _observe(probe: Probe, models: Models) -> tuple[Steps, TrailRecorder]:
     steps = Steps(probe, models)
     trail = TrailRecorder(probe, models, Loaders(probe).position)
     Endings(probe, models)
@@ -109,6 +114,7 @@ def _observe(probe: Probe, models: Models) -> None:
     hook_accelerate(probe)
     for loop_hooks in (ComposerHooks, LightningHooks, TrainerHooks):
         loop_hooks(probe, models, trail)
+    return steps, trail
 
 
 def _follow(probe: Probe, orders: Orders, models: Models) -> None:

@@ -31,10 +31,15 @@ class ResumePoint:
     loop_start: LoopStart | None = None
     is_rescue: bool = False
     model: int = 0  # the training that it belongs to
+    is_snapshot: bool = False
 
 
 def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: int = 0) -> Job:
     """Tell the job where to resume. `form` picks among the ways to spell the path."""
+    if point.is_snapshot:
+        path = str(point.path)
+        resume = Resume(path, (path,), point.step, model=point.model, is_snapshot=True)
+        return replace(job, resume=replace(resume, way=ResumeWay.BY_PROBE))
     if job.profile and job.profile.cannot_resume and not template:
         raise CannotApply(job.profile.cannot_resume)
     forms = possible_edits(job, point, template)

@@ -5,12 +5,19 @@ from collections.abc import Collection, Iterator, Sequence
 from mendrun.checkpoints.save import Save, merit
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Resume, ResumeWay
+from mendrun.monitor.replay import changed_aspects
 from mendrun.monitor.starts import RESUME_FAILED
 from mendrun.probe.protocol import Rescued
 from mendrun.recovery.decide import is_numeric
 from mendrun.recovery.types import AttemptResult
 
 _PROGRESS_STEPS = 10  # fewer do not refill the budget, or a job could limp on for ever
+_MOVE_THE_POSITION = {
+    "batch": "micro-batches",
+    "data": "padding",
+    "nodes": "nodes",
+    "settings": "arguments",
+}
 
 
 def is_progress(written: Rescued) -> bool:
@@ -37,6 +44,14 @@ def objection(save: Save, result: AttemptResult, attempt_started: float) -> str:
     return "" if save.has_optimizer or save.verdict.lacks else "it holds no optimizer state"
 
 
+def unfit_for(save: Save, remedies: Collection[str]) -> str:
+    """Say why a job with these remedies cannot go on from this rescue, if it cannot."""
+    assert save.rescue
+    aspects = changed_aspects(save.rescue.remedies, remedies) if save.is_snapshot else frozenset()
+    changed = (name for aspect, name in _MOVE_THE_POSITION.items() if aspect in aspects)
+    return next((f"its place in the data does not hold with other {name}" for name in changed), "")
+
+
 def needed_while_running(
     rescues: Sequence[Save],
     unread: Collection[Save],
@@ -45,10 +60,13 @@ def needed_while_running(
 ) -> list[Save]:
     """Choose the newest good save, and the newest from before the loss went wrong.
 
-    A rescue is not needed once one of the job's `own` good saves does as well.
+    A rescue is not needed once one of the job's `own` good saves does as well. Those of a
+    hand-written loop do only if one has proved exact. One in memory never displaces one on disk.
     """
-    good = [*own, *(save for save in rescues if save.is_sound)]
+    is_trusted = any(save.is_exact for save in own) or not any(s.is_snapshot for s in rescues)
+    good = [*(own if is_trusted else ()), *(save for save in rescues if save.is_sound)]
     needed = [save for save in rescues if save in unread]
+    needed += sorted((save for save in good if not save.is_in_memory), key=merit)[-1:]
     for limit in {None, trouble_since}:
         if earlier := [save for save in good if limit is None or save.step < limit]:
             needed.append(max(earlier, key=merit))

@@ -45,6 +45,7 @@ class RescueReport:
     offer: Offer | None = None
     saved_step: int = 0  # the newest that it knows a checkpoint of
     problem: str = ""
+    in_memory: bool = False  # it asks for a timed save that is kept there
     vetoes: bool = False  # the problem rules out every other node's state too
 
 
@@ -61,6 +62,7 @@ class RescueOrder:
     writer: int | None = None  # the rank that writes alone
     callbacks: tuple[str, ...] = ()
     problem: str = ""
+    in_memory: bool = False
 
     @property
     def is_over(self) -> bool:

@@ -89,12 +89,12 @@ class NodeRescue:
             self._saved = (0, 0)
             self.state = _ON_REOPEN.get(self.state, self.state)
 
-    def ask_for(self, mode: SaveMode, now: float) -> None:
+    def ask_for(self, mode: SaveMode, now: float, in_memory: bool = False) -> None:
         """Ask the leader for a rescue, unless one that is as urgent is asked for or under way."""
         current = None if self.order.is_over else self.order.mode
         is_more_urgent = URGENCY[mode] > max(URGENCY[self._report.asks_for], URGENCY[current])
         if self.state in _MAY_ASK and is_more_urgent:
-            self._report = replace(self._report, asks_for=mode)
+            self._report = replace(self._report, asks_for=mode, in_memory=in_memory)
             self._start_clock(mode, now)
 
     def on_end(

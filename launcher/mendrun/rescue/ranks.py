@@ -24,7 +24,7 @@ class RankLoop:
 
 
 class RescueRanks:
-    """Follows the ranks of one attempt that run a framework's loop."""
+    """Follows the ranks of one attempt whose loop can be made to save."""
 
     def __init__(self, workers: Workers, send: Callable[[Worker, RescueCommand], None]) -> None:
         self._workers = workers
@@ -32,6 +32,7 @@ class RescueRanks:
         self._loops: dict[Worker, RankLoop] = {}
         self.number = 0  # of the order that their answers are for
         self.has_begun = False  # a loop has got past the loading of its checkpoint
+        self.obstacle = ""  # to snapshots, as the first rank has named it
 
     def see(self, worker: Worker, message: Message) -> None:
         rank = self._loops.get(worker)
@@ -39,6 +40,8 @@ class RescueRanks:
             case Rescuable() if not worker.is_helper:
                 self.has_begun = True
                 self._loops[worker] = RankLoop(message)
+            case protocol.NoSnapshots() if not worker.is_helper:
+                self.obstacle = self.obstacle or message.obstacle
             case protocol.LoopEnded(is_gone=True):
                 self._loops.pop(worker, None)
             case protocol.LoopEnded() if rank:

@@ -1,16 +1,18 @@
-"""Says when a timed save is due, for `rescue.every`."""
+"""Says when a timed save is due."""
 
 import math
 from typing import Literal
 
 SHORTEST_SECONDS = 30.0
+_PAUSES_APART = 100  # so that saves take under 1% of the job's time
 _ASSUMED_SECONDS = 3600.0  # between two failures, until the run has shown more
 
 
 def best_interval(save_seconds: float, run_seconds: float, failures: int) -> float:
     """Return Young's interval, at which saving and redone work together cost least."""
     between_failures = (run_seconds + _ASSUMED_SECONDS) / (failures + 1)
-    return max(SHORTEST_SECONDS, math.sqrt(2 * save_seconds * between_failures))
+    young = math.sqrt(2 * save_seconds * between_failures)
+    return max(SHORTEST_SECONDS, young, _PAUSES_APART * save_seconds)
 
 
 class Schedule:

@@ -68,7 +68,7 @@ class RescueStages:
         living = ranks.living.values()
         at_once = order.mode == "now"
         if ranks.loop is None:
-            return StageResult("not every rank runs a framework's training loop")
+            return StageResult("not every rank runs a training loop that can be saved")
         if order.mode == "stop" and not ranks.have_stepped:
             return StageResult(NOTHING_NEW)
         if self.asked_at is None:
@@ -90,6 +90,10 @@ class RescueStages:
         if loop is None:
             return StageResult()
         try:
+            if order.in_memory:
+                ranks = [rank.loop.rank for rank in self._ranks.all.values()]
+                self._folder = self._work.make_folder_in_memory(order.name, ranks)
+                return StageResult()
             self._folder = self._work.make_folder(Path(loop.folder), order.name)
             free = self._work.free_bytes(self._folder) if order.mode == "save" else None
             if free is not None and free < _ROOM_FACTOR * loop.size:

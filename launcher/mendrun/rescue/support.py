@@ -7,10 +7,7 @@ from mendrun.job.job import Job, Remedies
 from mendrun.policy.schema import Policy
 from mendrun.probe.protocol import Rescuable
 
-PLAIN_LOOP = (
-    "a rescue needs Trainer, Lightning's Trainer or Composer, and the job trains in another way,"
-    " such as a training loop of its own"
-)
+NO_SNAPSHOTS = "the job has a training loop of its own, and rescue.snapshots is off"
 
 
 def why_off(policy: Policy, remedies: Remedies, observe: bool) -> str:
@@ -22,10 +19,9 @@ def why_off(policy: Policy, remedies: Remedies, observe: bool) -> str:
     return "the job could not resume from one" if remedies.no_rescue else ""
 
 
-def could_resume(policy: Policy, job: Job) -> bool:
-    """Say whether a rescue could be of any use to this job."""
-    is_known_to_fail = job.profile and job.profile.cannot_resume and not policy.checkpoints.resume
-    return not (is_known_to_fail or job.remedies.no_rescue)
+def loads_checkpoints(policy: Policy, job: Job) -> bool:
+    """Say whether a framework's rescue could be of use to this job. A snapshot needs no loader."""
+    return not (job.profile and job.profile.cannot_resume and not policy.checkpoints.resume)
 
 
 def rescue_signals(policy: Policy, ending: Collection[int]) -> tuple[int, ...]:
@@ -35,6 +31,9 @@ def rescue_signals(policy: Policy, ending: Collection[int]) -> tuple[int, ...]:
 
 
 def describe_support(loop: Rescuable) -> str:
+    if loop.snapshots_of:
+        when = "fails or is told to stop" if loop.is_replicated else "is told to stop or raises"
+        return f"A snapshot of {loop.snapshots_of} is taken when the job {when}."
     if loop.is_replicated:
         return f"{loop.framework} is made to save when the job fails or is told to stop."
     return (

@@ -61,6 +61,9 @@ class RescueWork(Protocol):
     def make_folder(self, output: Path, name: str) -> Path:
         """Make the rescue's folder, for a job that saves in `output`. Raises OSError."""
 
+    def make_folder_in_memory(self, name: str, ranks: Sequence[int]) -> Path:
+        """Make one whose files for these ranks' snapshot are in memory. Raises OSError."""
+
     def free_bytes(self, folder: Path) -> int | None: ...
 
     def copy_random_states(self, folder: Path, ranks: Sequence[Worker]) -> None:

@@ -20,7 +20,7 @@ from mendrun.supervisor.attempt.attempt import Attempt
 from mendrun.supervisor.attempt.learn import learn
 from mendrun.supervisor.outcome.evidence import stale_padding
 from mendrun.supervisor.outcome.final_files import FinalCheck
-from mendrun.supervisor.outcome.rescues import with_rescue_in_place
+from mendrun.supervisor.outcome.rescues import drop_unfit_snapshots, with_rescue_in_place
 from mendrun.supervisor.outcome.resume_point import AgreedChoice
 from mendrun.supervisor.services import Services
 from mendrun.supervisor.state_file import with_stored
@@ -159,6 +159,10 @@ def _recover(
         job = replace(job, since_trail=Changes(is_forced=job.since_trail.is_forced))
     choice = rounds.agree_on_checkpoint(job, result, services)
     decision = rounds.agree_on_decision(job, result, choice, state, services)
+    if isinstance(decision, Restart) and drop_unfit_snapshots(
+        decision.job, services.cluster.size, choice, services.checkpoints, services.journal
+    ):
+        decision = rounds.agree_on_decision(job, result, choice, state, services)
     announce.failure(services.journal, services.policy, result, decision, services.cluster.name)
     if services.observe:
         return announce.observed_end(result, decision)

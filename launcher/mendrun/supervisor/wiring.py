@@ -10,7 +10,7 @@ from mendrun.policy.ladders import log_patterns
 from mendrun.process.attempt_log import AttemptLog
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Restart
-from mendrun.rescue.support import could_resume, rescue_signals
+from mendrun.rescue.support import loads_checkpoints, rescue_signals
 from mendrun.supervisor import announce
 from mendrun.supervisor.attempt.attempt import Attempt
 from mendrun.supervisor.attempt.cleanup import ProcessCleanup
@@ -23,6 +23,7 @@ from mendrun.supervisor.attempt.rescue_driver import RescueDriver
 from mendrun.supervisor.attempt.rescue_work import AttemptRescueWork
 from mendrun.supervisor.attempt.saves import AttemptSaves
 from mendrun.supervisor.attempt.status_file import StatusFile
+from mendrun.supervisor.attempt.timed_saves import TimedSaves
 from mendrun.supervisor.launch.next_plan import next_plan
 from mendrun.supervisor.launch.plan import Plan
 from mendrun.supervisor.outcome.result import EndedAttempt
@@ -62,8 +63,9 @@ def result_of(attempt: Attempt, job: Job, services: Services) -> AttemptResult:
 
 def _plan(restart: Restart, services: Services) -> Plan:
     policy = services.policy
-    is_off = services.why_no_rescue() or restart.is_rehearsal
-    may_rescue = could_resume(policy, restart.job) and not is_off
+    is_off = services.why_no_rescue() or restart.is_rehearsal or restart.job.remedies.no_rescue
+    is_of_use = policy.rescue.snapshots or loads_checkpoints(policy, restart.job)
+    may_rescue = is_of_use and not is_off
     return next_plan(
         restart,
         policy=policy,
@@ -135,7 +137,14 @@ def _launch(
         plan.job, monitor, saves, journal=journal, checkpoints=checkpoints, nodes=nodes
     )
     rescue_work = AttemptRescueWork(
-        launched, monitor, dispatcher, saves, journal=journal, checkpoints=checkpoints, nodes=nodes
+        launched,
+        monitor,
+        dispatcher,
+        saves,
+        journal=journal,
+        checkpoints=checkpoints,
+        nodes=nodes,
+        remedies=plan.basic_orders.remedies,
     )
     rescue = RescueDriver(monitor, dispatcher, rescue_work, policy=policy, signals=signals)
     return Attempt(
@@ -170,6 +179,13 @@ def _launch(
             rescue.node,
             workers,
             saves,
+            TimedSaves(
+                rescue.node,
+                policy=policy,
+                journal=journal,
+                checkpoints=checkpoints,
+                has_other_nodes=rescue_work.has_other_nodes,
+            ),
             policy=policy,
             journal=journal,
             checkpoints=checkpoints,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from mendrun.checkpoints.formats import dcp, file
+from mendrun.checkpoints.formats import dcp, file, snapshot
 from mendrun.checkpoints.formats.frameworks import accelerate, deepspeed, peft, sharded, trainer
 from mendrun.checkpoints.formats.listing import Listing
 from mendrun.checkpoints.formats.parts import combine
@@ -26,6 +26,7 @@ class Format:
 
 # A folder can be in several of these formats. The first one names it, and knows its step best.
 FORMATS = (
+    Format("snapshot", snapshot.recognises, snapshot.check),
     Format("trainer", trainer.recognises, trainer.check),
     Format("accelerate", accelerate.recognises, accelerate.check),
     Format("deepspeed", deepspeed.recognises, deepspeed.check),

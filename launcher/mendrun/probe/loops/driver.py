@@ -11,7 +11,7 @@ from ..protocol import Reply, TrainingEnded
 from ..training.models import Models
 from ..training.script.call_stack import OuterObjects
 from ..training.trail import TrailRecorder
-from .training_loop import TrainingLoop
+from .training_loop import FrameworkLoop
 
 if TYPE_CHECKING:
     from ..rescue.rescuer import Rescuer
@@ -29,7 +29,7 @@ class LoopDriver:
         self._parameter = resume_parameter
         self.training = Reply(0)  # what the supervisor said of the last call
         self.rescuer: Rescuer | None = None
-        self._loop: TrainingLoop | None = None
+        self._loop: FrameworkLoop | None = None
         self._has_ended = False
         self._updates = 0  # as the loop began
 
@@ -46,7 +46,7 @@ class LoopDriver:
             call.set(self._parameter, None)  # the script hands its option to each of its trainings
         return self.training.resumes
 
-    def begin(self, loop: TrainingLoop | None, can_resume: bool = True) -> None:
+    def begin(self, loop: FrameworkLoop | None, can_resume: bool = True) -> None:
         """Starts to follow a loop that has loaded its checkpoint.
 
         None is one that is no training.
@@ -69,9 +69,9 @@ class LoopDriver:
             self.rescuer = Rescuer(self._probe, self._models, loop, self._trail)
 
     def _can_rescue(self) -> bool:
-        return self._probe.orders.rescue_signals is not None and self._probe.patcher.is_on(
-            can.RESCUE
-        )
+        orders = self._probe.orders
+        is_wanted = orders.rescue_signals is not None and orders.framework_rescues
+        return is_wanted and self._probe.patcher.is_on(can.RESCUE)
 
     def restore(self) -> None:
         """Has the loop finish its resume, just before its first step."""
@@ -110,7 +110,7 @@ class LoopDriver:
         if self._loop and self._loop.trainer is not None and self._loop.is_stopping:
             self._note_end(self._loop)
 
-    def _note_end(self, loop: TrainingLoop) -> None:
+    def _note_end(self, loop: FrameworkLoop) -> None:
         if not self._has_ended and self.training.training is not None:
             self._has_ended = True
             hidden = self.rescuer.signals.hidden if self.rescuer else ()

@@ -8,9 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ..context import distributed_rank
+from ..context import distributed_rank, distributed_world_size
 from ..training.models import innermost
 from .settings import layer_settings
+
+_OPTIMIZER_BYTES = 12  # for each trained weight: Adam's two moments, and a copy in fp32
+
+
+class CannotRescue(Exception):
+    """The live state cannot be saved. The message says why."""
 
 
 class StepEnd(NamedTuple):
@@ -30,6 +36,7 @@ class SaveRequest(NamedTuple):
     random_by_rank: list[Any] | None
     own_random: Callable[[], Any]  # reads this rank's
     callbacks: tuple[str, ...]  # those that were seen to add files to the job's own saves
+    is_at_once: bool = False  # the training thread may have gone into the next step
 
 
 class WrittenSave(NamedTuple):
@@ -43,29 +50,21 @@ class WrittenSave(NamedTuple):
 class TrainingLoop(ABC):
     """Stands for one call of a loop. It never keeps the trainer, or its memory, alive.
 
-    `write` and `restore` do the work. The other members only say where the loop is.
+    `write` does the work. The other members only say where the loop is.
     """
 
     name: str
     resume_parameter: str
+    snapshots_of = ""  # names a hand-written loop
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
         self.rank = distributed_rank() or 0
-        is_alone = distributed_rank() is None
-        self.world_size: int = 1 if is_alone else sys.modules["torch.distributed"].get_world_size()
+        self.world_size = distributed_world_size()
 
     @abstractmethod
     def write(self, request: SaveRequest) -> WrittenSave:
         """Writes a checkpoint that the job's own loader accepts. It may run in any thread."""
-
-    @abstractmethod
-    def restore(self, checkpoint: str | None, has_ended: bool) -> None:
-        """Puts back what that loader leaves out, just before the first step.
-
-        `checkpoint` is the one that mendrun has handed to this loop, if any. With `has_ended`, the
-        training was over at that checkpoint, so no step follows.
-        """
 
     @property
     def trainer(self) -> Any:
@@ -77,13 +76,63 @@ class TrainingLoop(ABC):
         """Returns the model with its wrappers, such as DistributedDataParallel."""
 
     @property
-    @abstractmethod
-    def optimizers(self) -> list[Any]: ...
+    def optimizers(self) -> list[Any]:
+        return []
 
     @property
     @abstractmethod
     def folder(self) -> str:
         """Says where the framework puts its checkpoints."""
+
+    @abstractmethod
+    def position(self) -> Any:
+        """Returns the loop's counters. It is called on every step."""
+
+    @abstractmethod
+    def has_counted_step(self, since: Any) -> bool:
+        """Tells whether the counters and schedulers have followed the update after a position."""
+
+    def host_objects(self) -> list[Any] | None:
+        """Lists the objects whose host state is saved, if Python can run past a collective."""
+        return None
+
+    def only_exits_on(self, handler: Any) -> bool:
+        """Tells whether a signal's handler is the framework's own, and saves nothing."""
+        return False
+
+    def size(self) -> int:
+        """Says how many bytes a checkpoint has, roughly."""
+        size = 0
+        for weight in self.model.parameters():
+            each = weight.element_size() + _OPTIMIZER_BYTES * weight.requires_grad
+            size += each * getattr(weight, "ds_numel", weight.numel())
+        return size
+
+    def is_replicated(self) -> bool:
+        """Tells whether each rank holds the whole state."""
+        has_shards = any(hasattr(innermost(o), "consolidate_state_dict") for o in self.optimizers)
+        return not has_shards and self.holds_all_of(self.model)
+
+    def holds_all_of(self, model: Any) -> bool:
+        model = getattr(model, "_orig_mod", model)
+        has_shards = any(hasattr(p, "_local_tensor") for p in model.parameters())
+        if has_shards or hasattr(model, "save_checkpoint"):  # as DeepSpeed's engine has
+            return False
+        if isinstance(model, sys.modules["torch"].nn.parallel.DistributedDataParallel):
+            return model.process_group.size() == self.world_size and not model.parameters_to_ignore
+        return self.world_size == 1
+
+
+class FrameworkLoop(TrainingLoop):
+    """Stands for a framework's loop, which loads its own checkpoints."""
+
+    @abstractmethod
+    def restore(self, checkpoint: str | None, has_ended: bool) -> None:
+        """Puts back what that loader leaves out, just before the first step.
+
+        `checkpoint` is the one that mendrun has handed to this loop, if any. With `has_ended`, the
+        training was over at that checkpoint, so no step follows.
+        """
 
     @property
     @abstractmethod
@@ -116,33 +165,6 @@ class TrainingLoop(ABC):
     def lost_by_resume(self) -> str:
         """Says what the framework's resume has lost that the job goes by, if anything."""
         return ""
-
-    @abstractmethod
-    def position(self) -> Any:
-        """Returns the loop's counters. It is called on every step."""
-
-    @abstractmethod
-    def has_counted_step(self, since: Any) -> bool:
-        """Tells whether the counters and schedulers have followed the update after a position."""
-
-    def host_objects(self) -> list[Any] | None:
-        """Lists the objects whose host state is saved, if Python can run past a collective."""
-        return None
-
-    def only_exits_on(self, handler: Any) -> bool:
-        """Tells whether a signal's handler is the framework's own, and saves nothing."""
-        return False
-
-    def is_replicated(self) -> bool:
-        """Tells whether each rank holds the whole state."""
-        model = getattr(self.model, "_orig_mod", self.model)
-        has_shards = any(hasattr(p, "_local_tensor") for p in model.parameters())
-        has_shards |= any(hasattr(innermost(o), "consolidate_state_dict") for o in self.optimizers)
-        if has_shards or hasattr(model, "save_checkpoint"):  # as DeepSpeed's engine has
-            return False
-        if isinstance(model, sys.modules["torch"].nn.parallel.DistributedDataParallel):
-            return model.process_group.size() == self.world_size and not model.parameters_to_ignore
-        return self.world_size == 1
 
 
 def own_objects(candidates: Iterable[Any], frameworks: tuple[str, ...]) -> dict[str, Any]:

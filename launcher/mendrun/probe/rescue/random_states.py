@@ -15,6 +15,7 @@ import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from .. import device, protocol
@@ -35,6 +36,13 @@ class RandomState(NamedTuple):
     numpy: Any  # a tuple for MT19937, and JSON text for any other bit generator
     cpu: bytes
     cuda: bytes  # of this rank's GPU; empty without one
+
+    @classmethod
+    def now(cls, gpu: Any) -> RandomState:
+        import_module("numpy.random")
+        cpu = device.as_bytes(sys.modules["torch"].default_generator.get_state())
+        cuda = b"" if gpu is None else device.as_bytes(device.random_state(gpu))
+        return cls(random.getstate(), _numpy_now(), cpu, cuda)
 
     def as_text(self) -> tuple[Any, ...]:
         """Encodes it for `torch.load`, which refuses bytes unless it is told to trust the file."""

@@ -22,7 +22,7 @@ from .. import patch_table as table
 from ..context import Probe
 from ..events import Subscriptions
 from ..hooks import Call, is_from_signal_handler
-from ..loops.training_loop import SaveRequest, StepEnd, TrainingLoop
+from ..loops.training_loop import CannotRescue, SaveRequest, StepEnd, TrainingLoop
 from ..protocol import AskOffer, EndRescue, Offered, Rescued, WriteRescue
 from ..training.fingerprint import fingerprints
 from ..training.models import Models
@@ -30,12 +30,11 @@ from ..training.trail import TrailRecorder
 from .alone import without_other_ranks
 from .random_states import RandomStateFile, RankStates, Slots, read_slots
 from .signals import DeferredSignals
-from .step_boundary import CannotRescue, StepBoundary
+from .step_boundary import StepBoundary
 
 _POLL_SECONDS = 0.5
 _TRAIL_SECONDS = 5.0
 _STUCK = "its GPU no longer copies anything"
-_OPTIMIZER_BYTES = 12  # for each trained weight: Adam's two moments, and a copy in fp32
 
 
 class Rescuer:
@@ -80,16 +79,12 @@ class Rescuer:
         self._listeners.add(events.rescue_command, self._obey)
         self._listeners.add(events.exit, self._finish_writing)
         self._listeners.add(events.nccl_failed, self.wait_for_rescue)
-        self._listeners.add(events.loop_replaced, self._retire)
-        self._listeners.add(events.rejoined, self._retire)
+        self._listeners.add(events.loop_replaced, self.retire)
+        self._listeners.add(events.rejoined, self.retire)
         self._listeners.start()
 
     def _description(self) -> protocol.Rescuable:
         loop = self.loop
-        size = 0
-        for weight in loop.model.parameters():
-            each = weight.element_size() + _OPTIMIZER_BYTES * weight.requires_grad
-            size += each * getattr(weight, "ds_numel", weight.numel())
         return protocol.Rescuable(
             framework=loop.name,
             resume_parameter=loop.resume_parameter,
@@ -97,7 +92,8 @@ class Rescuer:
             world_size=loop.world_size,
             is_replicated=loop.is_replicated(),
             folder=os.path.abspath(loop.folder),
-            size=size,
+            size=loop.size(),
+            snapshots_of=loop.snapshots_of,
         )
 
     # In the training thread.
@@ -175,7 +171,7 @@ class Rescuer:
         if self.signals.is_waiting and error is None:
             self.wait_for_rescue()
         self._in_loop.stop()
-        self._probe.events.updating.listen(self._retire)  # the script trains on by itself
+        self._probe.events.updating.listen(self.retire)  # the script trains on by itself
         self.boundary.after_loop()
         wrap = self._probe.patcher.wrap
         self._undos.append(wrap(table.EXCEPTHOOK, after=self._printed_traceback))
@@ -211,12 +207,12 @@ class Rescuer:
         with self._busy:
             pass
 
-    def _retire(self, *_: Any) -> None:
+    def retire(self, *_: Any) -> None:
         if self._busy.locked():
             return  # it is the framework's save code that makes a dummy update
         self._in_loop.stop()
         self._listeners.stop()
-        self._probe.events.updating.remove(self._retire)
+        self._probe.events.updating.remove(self.retire)
         self._is_running = False
         self.boundary.close()
         self._trail.objects = None
@@ -294,7 +290,7 @@ class Rescuer:
         try:
             with self._reading(Rescued(order.id, problem=_STUCK)):
                 self.boundary.put_back_statistics(self._frozen)
-                result = self._write(order, self._frozen)
+                result = self._write(order, self._frozen, is_at_once=True)
         except (CannotRescue, RuntimeError) as why:
             result = Rescued(order.id, problem=_first_line(why))
         self._probe.link.send(result)
@@ -302,7 +298,7 @@ class Rescuer:
     def _reading(self, refusal: Offered | Rescued) -> AbstractContextManager[None]:
         return self.boundary.reading(self._is_running, lambda: self._probe.link.send(refusal))
 
-    def _write(self, order: WriteRescue, end: StepEnd) -> Rescued:
+    def _write(self, order: WriteRescue, end: StepEnd, is_at_once: bool = False) -> Rescued:
         probe = self._probe
         loop = self.loop
         began = time.monotonic()
@@ -319,6 +315,7 @@ class Rescuer:
                 random_by_rank=random,
                 own_random=self._own_random_states,
                 callbacks=order.callbacks,
+                is_at_once=is_at_once,
             )
             with without_other_ranks(loop.world_size if order.is_alone else 1):
                 written = loop.write(request)
@@ -336,6 +333,8 @@ class Rescuer:
                 uncalled=written.uncalled,
                 has_own_statistics=order.is_alone and self.boundary.has_own_statistics(end),
             )
+        except CannotRescue as why:
+            return Rescued(order.id, problem=str(why))
         except Exception as error:  # the job's own save code, which may raise anything
             if is_from_signal_handler(error):
                 raise

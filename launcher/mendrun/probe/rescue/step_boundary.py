@@ -17,7 +17,7 @@ from .. import patch_table as table
 from ..context import Probe
 from ..frames import PROBE, STANDARD_LIBRARY, outwards
 from ..hooks import Call
-from ..loops.training_loop import StepEnd, TrainingLoop
+from ..loops.training_loop import CannotRescue, StepEnd, TrainingLoop
 from ..training.buffers import BufferCopies, differ_by_rank, running_statistics
 from ..training.trail import TrailRecorder
 from .host_copies import HostCopies
@@ -26,10 +26,6 @@ from .run_ahead import QueuedUpdate, RunAhead, has_not_begun
 from .weight_sample import TensorPlaces, WeightSample
 
 _UPDATE_SECONDS = 5.0  # an update that is under way gets this long to end
-
-
-class CannotRescue(Exception):
-    """The live state cannot be saved. The message says why."""
 
 
 class FinishedStep(NamedTuple):

@@ -197,6 +197,7 @@ class LedgerWriter:
             if not os.access(path, os.W_OK):
                 return
             self._probe.events.changing_file.fire(path)
+            self._probe.events.replacing_file.fire(path, True)
             self._leave_held_copy(path, truncating=True)
             if action == "write" and self._is_rewritten_often(path):
                 return
@@ -227,6 +228,7 @@ class LedgerWriter:
         self._saves.ask_before_writing(target, has_tensor_suffix(target))
         self._saves.about_to_change(source)
         self._saves.about_to_change(target)
+        self._probe.events.replacing_file.fire(target, False)
         self._record("rename", source, target)
         if is_new_save:
             self._record("tensors", target)
@@ -272,7 +274,7 @@ class LedgerWriter:
             status = os.stat(path)
             marker = protocol.held_marker(self._probe.orders.held_markers, status)
             if status.st_nlink > 1 and os.path.exists(marker) and _has_room(path, status.st_size):
-                _detach(os.path.realpath(path), status, truncating)
+                detach(os.path.realpath(path), status, truncating)
         except (OSError, ValueError):
             pass  # the job's own write will meet the same error
 
@@ -286,7 +288,8 @@ def _has_room(path: str, size: int) -> bool:
     return not disk.f_blocks or disk.f_bavail * disk.f_frsize > size
 
 
-def _detach(path: str, status: os.stat_result, truncating: bool) -> None:
+def detach(path: str, status: os.stat_result, truncating: bool) -> None:
+    """Gives a path a file of its own, which is empty if it is about to be truncated."""
     import shutil
 
     folder, name = os.path.split(path)

@@ -42,7 +42,7 @@ class Models:
         self.current: Model | None = None  # the one that was updated last
         self.records: weakref.WeakKeyDictionary[Any, OptimizerRecord] = weakref.WeakKeyDictionary()
         self._storages: dict[int, Any] = {}  # of the current model
-        self._optimizers_made = 0
+        self.optimizers_made = 0
         self._next_number = 0
         self._awaited: Model | None = None  # a framework's, until its first update
         self._descriptions = Allowance(most=200, refill_seconds=1)
@@ -112,8 +112,8 @@ class Models:
     def record_of(self, optimizer: Any) -> OptimizerRecord:
         record = self.records.get(optimizer)
         if record is None:
-            record = self.records[optimizer] = OptimizerRecord(self._optimizers_made, optimizer)
-            self._optimizers_made += 1
+            record = self.records[optimizer] = OptimizerRecord(self.optimizers_made, optimizer)
+            self.optimizers_made += 1
         return record
 
     def of(self, model: Model) -> list[OptimizerRecord]:
@@ -132,7 +132,7 @@ class Models:
         awaited = self._awaited
         self._awaited = None
         if awaited:
-            awaited.made_before = self._optimizers_made
+            awaited.made_before = self.optimizers_made
             self.current = awaited
             self._storages = record.storages
             return awaited
@@ -147,7 +147,7 @@ class Models:
 
     def _new_model(self) -> Model:
         self._next_number += 1
-        return Model(self._next_number - 1, self._optimizers_made)
+        return Model(self._next_number - 1, self.optimizers_made)
 
     def _join(self, record: OptimizerRecord, model: Model) -> None:
         record.model = model

@@ -94,6 +94,14 @@ class Steps:
 
     # Backward passes.
 
+    @property
+    def has_pending(self) -> bool:
+        """Tells whether a backward pass has been made that no update has used yet."""
+        return self._batches > 0
+
+    def losses_under_way(self) -> list[Any]:
+        return self._losses
+
     def _scaling(self, call: Call) -> None:
         if call.args[0].is_enabled() and len(call.args) > 1:
             self.note_unscaled(call.args[1])

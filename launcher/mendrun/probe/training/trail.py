@@ -5,6 +5,7 @@ Any write may be a save, in a format that mendrun cannot read. Other steps cost 
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -93,6 +94,8 @@ class TrailRecorder:
         self.objects: Callable[[], dict[str, Any]] | None = None
         self.lost_by_resume: Callable[[], str] = str
         self.settings: Callable[[], dict[str, str]] = dict
+        # A hand-written loop's batch is not kept on every step, so its losses stand for it.
+        self.losses_under_way: Callable[[], list[Any]] = list
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
         self._step_listeners = Subscriptions()
         self._step_listeners.add(probe.events.loss, self._note_pass)
@@ -317,8 +320,11 @@ class TrailRecorder:
         self._mark(model, step)
         if samples is None and model.step == step:
             samples = self.batch_samples()
-        if samples:
-            draft.add_inputs(samples)
+        losses = self.losses_under_way()[:_MOST_LOSSES] if model.step == step else []
+        for loss in losses:
+            draft.values.add_floats("losses", sys.modules["torch"].as_tensor(loss, dtype=float))
+        if samples or losses:
+            draft.add_inputs(samples or {})
             self._complete(draft, model, step + 1, is_partial=True)
         self._send_finished(wait=True)
 

@@ -1,4 +1,4 @@
-"""Asks for the rescues that `mendrun save`, `mendrun stop` and `rescue.every` call for."""
+"""Asks for the rescues that `mendrun save` and `mendrun stop` call for."""
 
 import signal
 import time
@@ -9,15 +9,14 @@ from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.save import Save
 from mendrun.monitor.workers import Workers
 from mendrun.policy.schema import Policy
-from mendrun.policy.units import duration_text
 from mendrun.process.signals import Signals
 from mendrun.record.journal import Journal
 from mendrun.record.requests import Answer, Request, open_requests
 from mendrun.rescue.choice import needed_while_running
 from mendrun.rescue.node import NodeRescue
-from mendrun.rescue.schedule import Schedule
-from mendrun.rescue.support import PLAIN_LOOP, describe_support
+from mendrun.rescue.support import NO_SNAPSHOTS, describe_support
 from mendrun.supervisor.attempt.saves import AttemptSaves
+from mendrun.supervisor.attempt.timed_saves import TimedSaves
 from mendrun.text import display_path
 
 _POLL_SECONDS = 0.5
@@ -32,6 +31,7 @@ class RequestedSaves:
         rescue: NodeRescue,
         workers: Workers,
         saves: AttemptSaves,
+        timed: TimedSaves,
         *,
         policy: Policy,
         journal: Journal,
@@ -48,7 +48,7 @@ class RequestedSaves:
         self._workers = workers
         self._saves = saves
         self._next_poll = 0.0
-        self._schedule = Schedule(policy.rescue.every)
+        self._timed = timed
         self._own_save: Save | None = None
         self._served: list[Request] = []  # by the rescue that is under way
         self._waiting: list[Request] = []  # to stop after the job's own next save
@@ -65,19 +65,34 @@ class RequestedSaves:
             return
         self._next_poll = time.monotonic() + _POLL_SECONDS
         self._follow_own_saves()
+        self._timed.check_memory()
+        if self._is_undecided:
+            return
         if not self._rescue.is_active:
             self._serve([r for r in open_requests(self._journal.folder) if r not in self._answered])
         if self._saves.timeline.first_step_at and not self._rescue.is_active:
             self._say_what_is_possible()
             self._drop_outdated()
-            self._save_if_due()
+            self._timed.save_if_due()
 
     @property
     def _why_not(self) -> str:
         """Say why no rescue can be made, which is known once the job has made a step."""
         if why := self._why_off():
             return why
-        return "" if self._rescue.ranks.loop else PLAIN_LOOP
+        ranks = self._rescue.ranks
+        if ranks.loop or ranks.obstacle:
+            return "" if ranks.loop else ranks.obstacle
+        if ranks.has_begun:
+            return "not every rank runs a training loop that can be saved"
+        return "" if self._policy.rescue.snapshots else NO_SNAPSHOTS
+
+    @property
+    def _is_undecided(self) -> bool:
+        """Say whether the job has made a step, and its loop has yet to show if it can be saved."""
+        return bool(self._saves.timeline.first_step_at) and not (
+            self._why_not or self._rescue.ranks.loop
+        )
 
     def _say_what_is_possible(self) -> None:
         loop = self._rescue.ranks.loop
@@ -115,19 +130,18 @@ class RequestedSaves:
         save = self._rescue.newest
         served = self._served
         self._served = []
-        self._schedule.restart(time.monotonic())
+        self._timed.on_concluded(save)
         if order.stage == "dropped":
             self._fail(served, order.problem)
             if order.mode == "save" and not served and self._rescue.ranks.are_training:
-                self._journal.warn(f"A timed save was not made: {order.problem}.")
+                self._timed.on_dropped(order.problem)
             return None
-        if save and save.rescue:
-            self._schedule.note_cost(save.rescue.seconds)
         if order.mode != "save":
             return self._stop([r for r in served if r.kind == "stop"], "The ranks have saved.")
         text = "Saved and verified, on another node."
         if save:
-            self._saves.report(save)
+            if not save.is_in_memory:
+                self._saves.report(save)
             text = f"Saved and verified step {save.step}: {display_path(save.main.path)}"
         for request in served:
             self._answer(request, Answer(f"{text}\nIt is kept until there is a newer one.", True))
@@ -161,7 +175,7 @@ class RequestedSaves:
         save = self._saves.newest_good
         if save is not self._own_save and save is not None:
             self._own_save = save
-            self._schedule.restart(time.monotonic())
+            self._timed.on_own_save()
             waiting = [request for request in self._waiting if request.path.exists()]
             self._stop(waiting, f"{display_path(save.main.path)} is verified.")
 
@@ -173,24 +187,10 @@ class RequestedSaves:
         newest = rescues[-1] if rescues else None
         if newest is None or not self._workers.has_read_loss_after(newest.model, newest.step):
             return
-        if has_room_for(newest.main):
+        if newest.is_in_memory or has_room_for(newest.main):
             own = self._checkpoints.usable()
             trouble_since = self._saves.trouble_since
             store.keep_only(needed_while_running(rescues, store.checks, own, trouble_since))
         else:
             self._journal.warn("A rescue was removed, since the job needs the room on its disk.")
             store.clear()
-
-    def _save_if_due(self) -> None:
-        """Keep the time on the node with rank 0, since that sees every save of the job's own."""
-        now = time.monotonic()
-        ranks = self._rescue.ranks
-        self._schedule.start(now)
-        if self._why_not or not (ranks.loop and ranks.loop.rank == 0 and ranks.are_training):
-            return
-        attempts = self._journal.summary.attempts
-        run_seconds = sum((a.ended or time.time()) - a.started for a in attempts if a.started)
-        failures = sum(bool(attempt.cause) for attempt in attempts)
-        if seconds := self._schedule.elapsed_interval(now, run_seconds, failures):
-            self._journal.event("timed_save", every=duration_text(round(seconds)))
-            self._rescue.ask_for("save", now)

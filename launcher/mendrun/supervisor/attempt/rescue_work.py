@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mendrun.checkpoints.manager import CheckpointManager
 from mendrun.checkpoints.rescue_store import existing_folder, rescue_part
-from mendrun.checkpoints.save import RescueDetails, Save
+from mendrun.checkpoints.save import RescueDetails, Save, stamp_of
 from mendrun.checkpoints.space import free_bytes
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.monitor.actions import Alarm
@@ -26,8 +26,6 @@ from mendrun.supervisor.attempt.dispatch import Dispatcher
 from mendrun.supervisor.attempt.saves import AttemptSaves
 from mendrun.supervisor.nodes import Nodes
 
-_MOST_RANDOM_BYTES = 2**20
-
 
 class AttemptRescueWork:
     """Implements `RescueWork` for a running attempt."""
@@ -42,6 +40,7 @@ class AttemptRescueWork:
         journal: Journal,
         checkpoints: CheckpointManager,
         nodes: Nodes,
+        remedies: tuple[str, ...],
     ) -> None:
         self._launched = launched
         self._monitor = monitor
@@ -50,6 +49,7 @@ class AttemptRescueWork:
         self._journal = journal
         self._checkpoints = checkpoints
         self._nodes = nodes
+        self._remedies = remedies
         self._rescues = checkpoints.rescues
         self._paused: list[Worker] = []
         # Each rank's number and file. These are held open, as they go with the last process.
@@ -105,12 +105,20 @@ class AttemptRescueWork:
         self._rescues.homes |= {folder.parent, output}
         return folder
 
+    def make_folder_in_memory(self, name: str, ranks: Sequence[int]) -> Path:
+        run_folder = self._journal.folder.path
+        folder = self._checkpoints.store.rescue_folder(run_folder, name, is_shared=False)
+        self._rescues.folders.append(folder)
+        names = [file for rank in ranks for file in protocol.snapshot_files(rank)]
+        self._rescues.memory.make(folder / protocol.SNAPSHOT_NAME, names)
+        return folder
+
     def free_bytes(self, folder: Path) -> int | None:
         return free_bytes(folder)
 
     def copy_random_states(self, folder: Path, ranks: Sequence[Worker]) -> None:
         for rank, file in (self._random_files[w] for w in ranks if w in self._random_files):
-            states = os.pread(file, _MOST_RANDOM_BYTES, 0)
+            states = os.pread(file, protocol.MOST_RANK_FILE_BYTES, 0)
             Path(protocol.random_file(str(folder), rank)).write_bytes(states)
 
     def _open_random_file(self, worker: Worker, rank: int) -> None:
@@ -141,6 +149,8 @@ class AttemptRescueWork:
         first = answers[min(answers)]
         is_shared = self.has_other_nodes and written.order.writer is None
         part = rescue_part(written.folder / first.name, files if is_shared else None)
+        if written.order.in_memory:
+            part.stamp = stamp_of(part.path, self._rescues.memory.names_in(part.path))
         step = self._monitor.workers.bases.get(first.model, 0) + first.step
         save = Save(
             step=step,
@@ -161,10 +171,11 @@ class AttemptRescueWork:
     def _details(self, written: Written, first: Rescued) -> RescueDetails:
         assert written.loop
         output = Path(written.loop.folder)
+        is_snapshot = bool(written.loop.snapshots_of)
         has_own_save = any(save.files for save in self._checkpoints.saves.own)
         return RescueDetails(
             home=str(output / first.name),
-            output=str(existing_folder(output)),
+            output=str(self._first_made_in(output) if is_snapshot else existing_folder(output)),
             resume_parameter=written.loop.resume_parameter,
             seconds=max(answer.seconds for answer in written.answers.values()),
             is_at_end=written.order.mode != "save",
@@ -174,7 +185,17 @@ class AttemptRescueWork:
             has_own_statistics=first.has_own_statistics,
             # Once the job has saved by itself, it is known that these add nothing.
             uncalled=() if has_own_save else first.uncalled,
+            is_snapshot=is_snapshot,
+            is_in_memory=written.order.in_memory,
+            remedies=self._remedies,
         )
+
+    def _first_made_in(self, working_folder: Path) -> Path:
+        """Find the job's output folder. A user who deletes that wants the job to start afresh."""
+        checkpoints = self._checkpoints
+        named = sorted(checkpoints.layout.output_folders)
+        made = checkpoints.ledger.made_in(working_folder, since=0.0)
+        return next(filter(Path.is_dir, (*named, *made)), working_folder)
 
     def has_verdict(self, save: Save) -> bool:
         self._rescues.take_verdict(save)

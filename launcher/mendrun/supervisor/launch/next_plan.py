@@ -11,6 +11,7 @@ from mendrun.policy.schema import Policy
 from mendrun.probe.protocol import Orders
 from mendrun.record.journal import Journal
 from mendrun.recovery.types import Restart
+from mendrun.rescue.support import loads_checkpoints
 from mendrun.supervisor.launch.plan import Plan
 from mendrun.supervisor.launch.sources import with_changes
 from mendrun.supervisor.launch.tracker_runs import runs_to_continue
@@ -40,6 +41,8 @@ def next_plan(
         held_markers=str(checkpoints.store.markers),
         record_imports=policy.standby,
         rescue_signals=rescue_signals,
+        snapshots=policy.rescue.snapshots and rescue_signals is not None,
+        framework_rescues=loads_checkpoints(policy, job),
         tracker_runs=runs_to_continue(journal, policy),
     )
     dropped = {*journal.summary.skipped_steps} - {*restart.job.remedies.live.skipped_steps}

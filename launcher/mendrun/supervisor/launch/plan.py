@@ -56,7 +56,9 @@ class Plan:
     def orders(self, worker: Worker) -> Orders:
         """Launchers nest and scripts wrap them, so each process is given its edits directly."""
         if worker.is_launcher:
-            return self.basic_orders._replace(args=self._launcher_args(worker), seed=0)
+            return self.basic_orders._replace(
+                args=self._launcher_args(worker), seed=0, snapshots=False
+            )
         if not self.is_for(worker):
             return Orders(off=True)
         orders = self.basic_orders._replace(seed=self.seed_of(worker.hello, worker.launch_number))
@@ -107,7 +109,8 @@ class Plan:
         resume = self.job.resume
         if resume is None:
             return None
-        return ResumeOrder(resume.path, resume.in_process, self.verified)
+        is_for_framework = resume.in_process and not resume.is_snapshot
+        return ResumeOrder(resume.path, is_for_framework, self.verified, resume.is_snapshot)
 
     def _variables_for(self, worker: Worker) -> dict[str, str | None]:
         variables = self.variables

@@ -13,8 +13,9 @@ from mendrun.record.journal import Journal
 from mendrun.recovery.types import AttemptResult, Stop
 from mendrun.remedies.resume import resume_from
 from mendrun.rescue import choice
+from mendrun.rescue.choice import unfit_for
 from mendrun.supervisor.outcome.proposals import borrowed, job_folders, outside_job
-from mendrun.supervisor.outcome.resume_point import point_of
+from mendrun.supervisor.outcome.resume_point import AgreedChoice, point_of
 from mendrun.text import display_path
 
 
@@ -66,6 +67,20 @@ def give_up_rescues(job: Job, checkpoints: CheckpointManager, journal: Journal) 
         )
 
 
+def drop_unfit_snapshots(
+    job: Job, nodes: int, choice: AgreedChoice, checkpoints: CheckpointManager, journal: Journal
+) -> bool:
+    """Drop them if the job's next remedy rules out the chosen one. Say whether it does."""
+    why = choice.rescue and unfit_for(choice.rescue, job.remedy_marks(nodes))
+    if choice.rescue and why:
+        journal.tell(
+            "not_rescued", f"The snapshot of step {choice.rescue.step} is not used: {why}."
+        )
+        checkpoints.rescues.keep_only([s for s in checkpoints.saves.rescues if not s.is_snapshot])
+        choice.rescue = None
+    return bool(why)
+
+
 def adopt_rescue(
     save: Save | None, own: Save | None, checkpoints: CheckpointManager, journal: Journal
 ) -> None:
@@ -94,10 +109,14 @@ def with_rescue_in_place(
         return stop
     if checkpoints.rescues.keep_as_last(save, checkpoints.ledger):
         journal.event("put_back", path=save.main.path, step=save.step)
+    if save.is_in_memory:
+        checkpoints.rescues.clear()
+        journal.warn(f"The snapshot of step {save.step} could not be written to disk.")
+        return stop
     text = f"The training up to step {save.step} is saved in {display_path(save.main.path)}."
     if not stop.is_resumable:
-        how = _how_to_resume(save, job, template)
-        text += f" To go on from it, run the command again with --mend-resume, or {how}."
+        how = "" if save.is_snapshot else f", or {_how_to_resume(save, job, template)}"
+        text += f" To go on from it, run the command again with --mend-resume{how}."
     return replace(stop, explanation=f"{stop.explanation}\n{text}")
 
 

@@ -139,4 +139,5 @@ def point_of(save: Save) -> ResumePoint:
         loop_start=save.loop_start,
         is_rescue=save.rescue is not None,
         model=save.model,
+        is_snapshot=save.is_snapshot,
     )

@@ -6,12 +6,12 @@ import os
 import sys
 from typing import Any
 
-from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own_objects
+from ..training_loop import FrameworkLoop, SaveRequest, StepEnd, WrittenSave, own_objects
 
 _FILE_NAME = "ep{epoch}-ba{batch}-rank{rank}.pt"
 
 
-class ComposerLoop(TrainingLoop):
+class ComposerLoop(FrameworkLoop):
     """A call of `Trainer.fit`."""
 
     name = "Composer's Trainer"

@@ -11,13 +11,13 @@ from typing import Any
 from ...rescue.host_state import Replaced
 from ...rescue.kept_states import as_texts
 from ..settings import numbers_in
-from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own_objects
+from ..training_loop import FrameworkLoop, SaveRequest, StepEnd, WrittenSave, own_objects
 from .resume import METRICS_KEY, RANDOM_KEY, LightningResume, close_batch, epoch_means
 
 _EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
 
 
-class LightningLoop(TrainingLoop):
+class LightningLoop(FrameworkLoop):
     """A call of `Trainer.fit`. Its position is a copy of each of its progress counters."""
 
     name = "Lightning's Trainer"

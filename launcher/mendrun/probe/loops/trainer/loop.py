@@ -17,10 +17,10 @@ from ... import device
 from ...context import Probe
 from ...rescue.alone import for_this_thread
 from ..settings import numbers_in
-from ..training_loop import SaveRequest, StepEnd, TrainingLoop, WrittenSave, own_objects
+from ..training_loop import FrameworkLoop, SaveRequest, StepEnd, WrittenSave, own_objects
 
 
-class TrainerLoop(TrainingLoop):
+class TrainerLoop(FrameworkLoop):
     """A call of `Trainer.train`."""
 
     name = "Trainer"

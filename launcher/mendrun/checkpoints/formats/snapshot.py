@@ -1,0 +1,36 @@
+"""A snapshot of a hand-written loop: a JSON file and a file of tensors for each rank."""
+
+import re
+
+from mendrun.checkpoints.formats.listing import Listing
+from mendrun.checkpoints.formats.reading import (
+    Broken,
+    Unverifiable,
+    failure,
+    is_count,
+    missing,
+    read_json,
+)
+from mendrun.checkpoints.verdict import State, Verdict
+from mendrun.probe.protocol import SNAPSHOT_NAME, SNAPSHOT_VERSION, snapshot_files
+
+_VARIABLES = re.compile(r"rank-\d+\.json")
+
+
+def recognises(folder: Listing) -> bool:
+    return folder.path.name == SNAPSHOT_NAME and any(map(_VARIABLES.fullmatch, folder.files))
+
+
+def check(folder: Listing, parts: list[Verdict]) -> Verdict:
+    world_size = 0
+    for name in filter(_VARIABLES.fullmatch, folder.files):
+        try:
+            part = read_json(folder.path / name)
+        except (Broken, Unverifiable, OSError) as error:
+            return failure(error, name)
+        if part.get("version") != SNAPSHOT_VERSION or not is_count(part.get("world_size")):
+            return Verdict(State.UNKNOWN, f"{name} is not of this release's format")
+        world_size = part["world_size"]
+    needed = (name for rank in range(world_size) for name in snapshot_files(rank))
+    absent = next((name for name in needed if name not in folder.files), None)
+    return missing(absent) if absent else Verdict(State.SOUND, world_size=world_size)

@@ -1,0 +1,142 @@
+"""Writes and reads one rank's part of a snapshot: a JSON file, and a file of tensors.
+
+Neither holds code. The tensors load with `weights_only`, and come with the JSON file's checksum.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from binascii import crc32
+from typing import Any, NamedTuple
+
+from ...protocol import SNAPSHOT_VERSION, snapshot_files
+from .running import Level
+from .state.capture import Node
+from .state.members import is_optimizer_state
+from .state.tensors import TensorTable, for_file
+from .state.values import CannotSnapshot
+
+
+class Place(NamedTuple):
+    """Says where one loop stands, and holds what a resume needs to get into that pass."""
+
+    loop: str
+    visit: int
+    draws: dict[str, Any]  # those before the head that it has come to last
+    first_number: int | None  # if it goes over a range
+    entry_random: Any
+    head_random: Any
+    head_nodes: list[Node]
+
+
+class Part(NamedTuple):
+    """One rank's part."""
+
+    places: list[Place]  # from the outermost loop inwards
+    nodes: list[Node]
+    random: Any
+    world_size: int
+    remedies: tuple[str, ...]
+    began_at: float  # when the training did, in the run's first attempt
+
+
+def places_of(levels: list[Level], table: TensorTable) -> list[Place]:
+    """Describes the levels at a head of the last one. Their tensors are added to the table."""
+    places = []
+    for level in levels:
+        is_outer = level is not levels[-1]
+        count = level.draws.count - is_outer
+        nodes, own = level.head_state if is_outer and level.head_state else ([], TensorTable())
+        table.tensors.update(own.tensors)
+        place = Place(
+            loop=level.site.name,
+            visit=level.visit,
+            draws={**level.draws.encoded(), "count": count},
+            first_number=None if level.numbers is None else level.numbers.start,
+            entry_random=level.entry_random,
+            head_random=level.head_random if is_outer else None,
+            head_nodes=nodes,
+        )
+        places.append(place)
+    return places
+
+
+def write_parts(folder: str, parts: dict[int, Part], table: TensorTable) -> None:
+    """Writes these ranks' parts, which share one file of tensors."""
+    texts = {
+        rank: json.dumps({"version": SNAPSHOT_VERSION, **part._asdict()}).encode()
+        for rank, part in parts.items()
+    }
+    own, *others = parts
+    saved = {"checksums": list(map(crc32, texts.values())), **_by_role(parts[own].nodes, table)}
+    tensors_path = os.path.join(folder, snapshot_files(own)[1])
+    with _private(tensors_path) as file:
+        sys.modules["torch"].save(saved, file)
+    for rank in others:
+        os.link(tensors_path, os.path.join(folder, snapshot_files(rank)[1]))
+    for rank, text in texts.items():
+        with _private(os.path.join(folder, snapshot_files(rank)[0])) as file:
+            file.write(text)
+
+
+def _by_role(nodes: list[Node], table: TensorTable) -> dict[str, Any]:
+    """Sorts the tensors so that the verifier checks the weights and the optimizers' state."""
+    rest = {name: for_file(tensor) for name, tensor in table.tensors.items()}
+    model = {}
+    state = {}
+    for node in nodes:
+        described = node.data.get("tensor", {}) if type(node.data) is dict else {}
+        name = described.get("name")
+        if name in rest and ("trained" in described or "parameter" in described):
+            model[f"{name}.weight"] = rest.pop(name)
+        elif name in rest and node.path[-2] == "_buffers":
+            model[f"{name}.buffer"] = rest.pop(name)
+        elif name in rest and any(map(is_optimizer_state, node.path)):
+            state[name] = rest.pop(name)
+    return {"model": model, "optimizer": {"param_groups": [], "state": state}, "cache": rest}
+
+
+def _private(path: str) -> Any:
+    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def read_places(folder: str, rank: int) -> tuple[Part, int]:
+    """Reads the JSON file, which needs no torch. Returns its checksum too."""
+    try:
+        with open(os.path.join(folder, snapshot_files(rank)[0]), "rb") as file:
+            text = file.read()
+        fields = json.loads(text)
+        if (version := fields.pop("version")) != SNAPSHOT_VERSION:
+            raise CannotSnapshot(f"its format, {version}, is of another release of mendrun")
+        return as_part(fields), crc32(text)
+    except FileNotFoundError:
+        raise CannotSnapshot(f"it has no part for rank {rank}") from None
+    except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+        raise CannotSnapshot(f"the part of rank {rank} is damaged ({error})") from None
+
+
+def as_part(fields: dict[str, Any]) -> Part:
+    places = [Place(*each) for each in fields["places"]]
+    places = [each._replace(head_nodes=as_nodes(each.head_nodes)) for each in places]
+    part = Part(**fields)
+    return part._replace(places=places, nodes=as_nodes(part.nodes), remedies=tuple(part.remedies))
+
+
+def as_nodes(rows: list[Any]) -> list[Node]:
+    return [Node(tuple(path), *rest) for path, *rest in rows]
+
+
+def read_tensors(folder: str, rank: int, checksum: int) -> TensorTable:
+    path = os.path.join(folder, snapshot_files(rank)[1])
+    try:
+        saved = sys.modules["torch"].load(path, map_location="cpu", weights_only=True, mmap=True)
+        groups = (saved["model"], saved["optimizer"]["state"], saved["cache"])
+        is_whole = checksum in saved["checksums"]
+    except Exception as error:  # torch raises all kinds
+        why = str(error).partition("\n")[0][:200]
+        raise CannotSnapshot(f"the part of rank {rank} is damaged ({why})") from None
+    if not is_whole:
+        raise CannotSnapshot(f"the two files of rank {rank} do not belong together")
+    return TensorTable({n.partition(".")[0]: each for group in groups for n, each in group.items()})

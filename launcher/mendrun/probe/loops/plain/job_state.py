@@ -1,0 +1,137 @@
+"""Looks at the job's variables from the loops that are running, within a budget of time."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...context import Probe
+from ...frames import PROBE, STANDARD_LIBRARY, is_library, outwards
+from ...imports import file_of
+from .positions import Positions, random_now
+from .running import Level
+from .source.liveness import dead_variables
+from .state import tensors
+from .state.capture import Changes, Mark, Node
+from .state.members import Members
+from .state.tensors import TensorTable
+from .state.walk import Path, Slot, Walk, signatures
+
+_SHARE_OF_TIME = 0.005
+_FIRST_SECONDS = 0.5
+_MOST_COPIED_BYTES = 2**23  # of one tensor, at the head of an outer loop
+
+
+class JobState:
+    """Is made as an outermost loop begins, and notes how everything stands then."""
+
+    def __init__(self, probe: Probe, positions: Positions, top: Level, has_loaded: bool) -> None:
+        self._probe = probe
+        self._positions = positions
+        self._has_loaded = has_loaded
+        self._packages = {_package_of(top.frame)}
+        self._began = time.monotonic()
+        self._spent = 0.0
+        self.began_at = time.time()
+        self.members = Members(frozenset(self._packages))
+        self.start = Mark(Walk(self.members, {}).of(self.roots(top)), is_start=True)
+
+    @property
+    def has_time(self) -> bool:
+        """Tells whether a look that can be done without is within the budget."""
+        return self._spent < _FIRST_SECONDS + _SHARE_OF_TIME * (time.monotonic() - self._began)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._spent += time.monotonic() - began
+
+    def roots(self, level: Level) -> dict[str, Any]:
+        """Names the job's modules, and then its frames from the outermost to this loop's."""
+        frames = [frame for frame in outwards(level.frame) if self._is_jobs(frame)][::-1]
+        names = [frame.f_globals.get("__name__") for frame in frames]
+        names += [n for n in list(sys.modules) if (file := file_of(n)) and not is_library(file)]
+        roots = {f"module {name}": sys.modules[name] for name in names if name in sys.modules}
+        calls: Counter[str] = Counter()
+        for frame in (each for each in frames if each.f_code.co_name != "<module>"):
+            calls[frame.f_code.co_name] += 1
+            roots[f"{calls[frame.f_code.co_name]} {frame.f_code.co_name}"] = frame
+        return roots
+
+    def _is_jobs(self, frame: Any) -> bool:
+        path = frame.f_code.co_filename
+        is_standard = path.startswith(STANDARD_LIBRARY) and "-packages/" not in path
+        if is_standard or path.startswith((PROBE, "<")):
+            return False
+        return not is_library(path) or _package_of(frame) in self._packages
+
+    def root_of(self, level: Level) -> tuple[str, Any]:
+        """Gives the root that has this loop's variables."""
+        name, root = list(self.roots(level).items())[-1]
+        if root is level.frame:
+            return name, root
+        name = level.frame.f_globals.get("__name__")
+        return f"module {name}", sys.modules.get(name)
+
+    def dead_paths(self, level: Level) -> set[Path]:
+        root, _ = self.root_of(level)
+        return {(root, name) for name in dead_variables(level.site.file, level.site.line)}
+
+    def slots(self, level: Level, left_out: Container[Path] = ()) -> list[Slot]:
+        return Walk(self.members, self.start.ids, left_out).of(self.roots(level))
+
+    def changes(self, levels: list[Level]) -> Changes:
+        outer = levels[:-1]
+        return Changes(
+            start=self.start,
+            entry=levels[-1].entry if outer else self.start,
+            is_opening_redone=all(each.head_state or each.draws.count <= 1 for each in outer),
+            has_loaded=self._has_loaded,
+            position=self._positions.position_of,
+        )
+
+    def note_entry(self, level: Level) -> None:
+        """Notes an inner loop's beginning."""
+        if (package := _package_of(level.frame)) not in self._packages:
+            self._packages.add(package)
+            self.members = Members(frozenset(self._packages))
+        if self.has_time:
+            with self.timed():
+                level.entry = Mark(self.slots(level))
+
+    def note_outer_head(self, levels: list[Level]) -> None:
+        """Keeps all but the large tensors, for the code between this head and the loop inside."""
+        level = levels[-1]
+        level.head_random = random_now(self._probe)
+        level.head_state = None
+        if not self.has_time:
+            return
+        with self.timed():
+            slots = list(filter(_is_small, self.slots(level, self.dead_paths(level))))
+            table = TensorTable(copies=True)
+            nodes = self.changes(levels).nodes(slots, table.put, signatures(slots))
+            level.head_state = (nodes, table)
+
+    def nodes(self, levels: list[Level], table: TensorTable) -> list[Node]:
+        slots = self.slots(levels[-1], self.dead_paths(levels[-1]))
+        return self.changes(levels).nodes(slots, table.put, signatures(slots))
+
+
+def _is_small(slot: Slot) -> bool:
+    if slot.kind != "tensor":
+        return slot.kind != "iterator"
+    is_on_host = getattr(slot.value, "is_cpu", True)
+    return not slot.in_model and is_on_host and tensors.size_of(slot.value) <= _MOST_COPIED_BYTES
+
+
+def _package_of(frame: Any) -> str:
+    """Names the installed package that a loop is in. It is empty for a file of the user's."""
+    name = getattr(frame.f_globals.get("__spec__"), "name", "")
+    return name.partition(".")[0] if is_library(frame.f_code.co_filename) else ""

@@ -1,0 +1,203 @@
+"""Has a record of each head that follows a step, and builds a snapshot's parts from the last."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable
+from typing import Any
+
+from ..files import Place
+from ..job_state import JobState
+from ..positions import Positions
+from ..running import Level
+from ..state import tensors
+from ..state.capture import Node
+from ..state.tensors import TensorTable, WeakTensor
+from ..state.values import CannotSnapshot, encode
+from ..state.walk import Path, shown
+from .rank_file import RankFile, read_rank_file
+from .survey import Layout, Survey, Watched
+from .watch import Record, Watch
+
+_HEADS_PER_SURVEY = 512
+_STATISTICS = "statistics"
+_NO_TIME = "its objects are rearranged too often to be followed"
+
+
+class LastHead:
+    """Says in `problem` why no snapshot of the last head can be made, if that is known."""
+
+    def __init__(
+        self, state: JobState, positions: Positions, statistics: Callable[[], set[int]]
+    ) -> None:
+        self._state = state
+        self._positions = positions
+        self._statistics = statistics
+        self.file: RankFile | None = None  # if other ranks may outlive this one
+        self.problem = ""
+        self.has_given_up = False
+        self._survey: Survey | None = None
+        self._watch: Watch | None = None
+        self._record: Record | None = None
+        self._found: dict[Path, WeakTensor] | None = None  # once the loop has been left
+        self._early: set[Path] = set()
+        self._is_learning = False  # which tensors change before the update
+        self._digests: dict[
+            str, Any
+        ] = {}  # of each large tensor as it was first seen, with the step
+        self._heads = 0  # since the survey
+        self._passes = 0
+
+    # In the training thread.
+
+    def note(self, levels: list[Level], step: int) -> None:
+        level = levels[-1]
+        record = None
+        self._heads += 1
+        is_due = self._heads >= _HEADS_PER_SURVEY and self._state.has_time
+        is_same = self._survey and self._survey.level is level
+        if (
+            self._watch
+            and is_same
+            and not is_due
+            and self._passes == self._positions.passes_in_draws
+        ):
+            record = self._watch.record(step, level.draws.count)
+        if record is None and not self.has_given_up:
+            record = self._survey_again(levels, step)
+        self._record = record
+        if record and self.file and not record.table.tensors:
+            self.file.keep_record(step, record.data)
+
+    def _survey_again(self, levels: list[Level], step: int) -> Record | None:
+        self._survey = self._watch = self._found = None
+        self.problem = _NO_TIME
+        if not self._state.has_time:
+            return None
+        try:
+            with self._state.timed():
+                survey = Survey(self._state, levels, self._early, self._statistics())
+                if self.file:
+                    self._note_digests(survey, step)
+                    self.file.keep_layout(step, survey.layout, self._digests)
+        except CannotSnapshot as why:
+            self.problem = str(why)
+            return None
+        self._survey = survey
+        self._watch = Watch(survey.holders, survey.sampled, self._positions.count_of)
+        survey.let_go()
+        self._is_learning = True
+        self._heads = 0
+        self._passes = self._positions.passes_in_draws
+        self.problem = ""
+        return self._watch.record(step, levels[-1].draws.count)
+
+    def _note_digests(self, survey: Survey, step: int) -> None:
+        """Ranks whose tensor was the same after it had first changed are taken to keep it so."""
+        new = [slot for slot in survey.large if repr(slot.path) not in self._digests]
+        for slot, digest in zip(new, tensors.sample_digests([slot.value for slot in new])):  # noqa: B905
+            is_own = slot.path in survey.statistics
+            self._digests[repr(slot.path)] = _STATISTICS if is_own else [step, digest]
+
+    def before_update(self) -> None:
+        if not (self._is_learning and self._survey and self._watch):
+            return None
+        self._is_learning = False
+        try:
+            with self._state.timed():
+                early = self._survey.early_tensors()
+        except CannotSnapshot as why:
+            self.has_given_up = True
+            return self._drop(str(why))
+        if early:
+            self._early |= early
+            self._drop(f"{shown(min(early, key=len))} had changed since the last step")
+        return None
+
+    def _drop(self, problem: str) -> None:
+        self.problem = problem
+        self._survey = self._watch = self._record = self._found = None
+
+    def seal(self, level: Level | None = None) -> None:
+        """Takes a last look, and lets go of the job's objects. It is for when the loop is left."""
+        if self._watch and self._survey and level in (None, self._survey.level):
+            self.before_update()
+        if self._watch and self._survey and level in (None, self._survey.level):
+            self._watch = None
+            try:
+                with self._state.timed():
+                    self._found = self._survey.tensors_now()
+            except (CannotSnapshot, RuntimeError) as why:
+                self._drop(str(why))
+
+    def let_go(self, level: Level) -> None:
+        """Forgets a loop that was left after an update."""
+        if self._survey and self._survey.level is level:
+            self._drop("its loop was left in the middle of a pass")
+
+    # In a rescue's thread.
+
+    def own_part(self, step: int, table: TensorTable) -> tuple[list[Place], list[Node]]:
+        """Puts the tensors in the table, where `other_part` finds them too."""
+        self.seal()
+        survey, record, found = self._survey, self._record, self._found
+        if not (survey and record and found is not None and record.step == step):
+            raise CannotSnapshot(self.problem or _NO_TIME)
+        survey.check_unchanged(found)
+        self._names = {}
+        for node in filter(_is_large, survey.layout.nodes):
+            tensor = found[node.path].get() if node.path in found else None
+            if tensor is None:
+                raise CannotSnapshot(f"{shown(node.path)} is gone")
+            self._names[node.path] = table.put(tensor)["name"]
+        for path, sample in zip(survey.sampled_paths, record.samples):  # noqa: B905
+            if not tensors.are_equal(
+                sample, tensors.first_values(table.tensors[self._names[path]])
+            ):
+                raise CannotSnapshot(f"{shown(path)} has changed since the last step")
+        if any(tensor._version != version for tensor, version in record.versions):
+            raise CannotSnapshot("a tensor has changed since the last step")
+        table.tensors.update({**survey.table.tensors, **record.table.tensors})
+        return self._built(survey.layout, marshal.loads(record.data))
+
+    def other_part(self, path: str, step: int) -> tuple[list[Place], list[Node]]:
+        """Builds the part of the rank with that file, with this rank's large tensors."""
+        layout, digests, copies = read_rank_file(path, step)
+        for node in filter(_is_large, layout.nodes):
+            name = repr(node.path)
+            if node.path not in self._names or digests.get(name) != self._digests.get(name):
+                raise CannotSnapshot(f"{shown(node.path)} was its own")
+        return self._built(layout, copies)
+
+    def _built(self, layout: Layout, copies: Any) -> tuple[list[Place], list[Node]]:
+        count, plain, encoded = copies
+        *outer, place = layout.places
+        nodes = [self._with_name(node) if _is_large(node) else node for node in layout.nodes]
+        values = [*(value for holder in plain for value in holder), *encoded]
+        nodes += filter(None, map(_node_of, layout.watched, values))
+        return [*outer, place._replace(draws={**place.draws, "count": count})], nodes
+
+    def _with_name(self, node: Node) -> Node:
+        return node._replace(
+            data={"tensor": {**node.data["tensor"], "name": self._names[node.path]}}
+        )
+
+
+def _is_large(node: Node) -> bool:
+    return type(node.data) is dict and "large" in node.data.get("tensor", ())
+
+
+def _node_of(watched: Watched, value: Any) -> Node | None:
+    node = watched.node
+    if watched.is_plain:
+        data = encode(value, _refuse)
+        if "'bytes'" in repr(data):  # marshal makes them of an array that has come to be in a list
+            raise CannotSnapshot(f"{shown(node.path)} could not be copied")
+        return None if repr(value) == watched.unchanged else node._replace(data=data)
+    if node.kind == "iterator":
+        return node._replace(data={**node.data, "count": value})
+    return node._replace(data=node.data + value if watched.is_appended_to else value)
+
+
+def _refuse(_: Any) -> None:
+    raise CannotSnapshot("marshal holds no tensor")

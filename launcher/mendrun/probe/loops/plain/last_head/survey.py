@@ -1,0 +1,280 @@
+"""Looks at all of the job's objects at one head, and checks later what has happened to them."""
+
+from __future__ import annotations
+
+import marshal
+import sys
+from collections.abc import Collection
+from types import FrameType
+from typing import Any, NamedTuple
+
+from ..files import Place, places_of
+from ..job_state import JobState
+from ..running import Level
+from ..state import tensors
+from ..state.capture import Changes, Node
+from ..state.members import is_optimizer_state
+from ..state.tensors import TensorTable, WeakTensor
+from ..state.values import SCALARS, CannotSnapshot, encode
+from ..state.walk import Path, Slot, long_signature, shown, signatures
+from .watch import MOST_CLONED_BYTES, Holder, members_dict
+
+_MOST_UNCHANGED = 300  # that are copied at each head in case they change
+_MOST_TEXT = 200
+_TINY_BYTES = 512
+_MOST_SAMPLED = 24
+_MOST_EARLY_BYTES = 2**26
+_MOST_EARLY_TENSORS = 32
+
+
+class Watched(NamedTuple):
+    """Describes one thing that is copied at each head."""
+
+    node: Node  # as at the survey
+    unchanged: str | None  # the signature with which it need not be saved
+    is_plain: bool
+    is_appended_to: bool
+
+
+class Layout(NamedTuple):
+    """Has all that a snapshot needs besides a head's copies and the large tensors."""
+
+    places: list[Place]
+    nodes: list[Node]  # a large tensor is only named by its path
+    watched: list[Watched]  # the plain ones, and then the others
+
+
+class Survey:
+    """`early` has the paths of the tensors that are known to change before a step's update."""
+
+    def __init__(
+        self, state: JobState, levels: list[Level], early: Collection[Path], statistics: set[int]
+    ) -> None:
+        self._state = state
+        self.level = levels[-1]
+        self._dead = state.dead_paths(self.level)
+        slots = state.slots(self.level, self._dead)
+        self._signatures = signatures(slots)
+        self._changes = changes = state.changes(levels)
+        self._changed = {s.path for s in slots if changes.is_changed(s, self._signatures[s.path])}
+        self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
+        # The step boundary puts BatchNorm's statistics back.
+        self.statistics = {slot.path for slot in slots if id(slot.value) in statistics}
+        self.table = TensorTable()
+        self.holders = self._choose(slots, early)
+        self._holder_paths = {s.path[:-1] for h in self.holders for s in (*h.plain, *h.encoded)}
+        self._watched = {s.path: s for h in self.holders for s in (*h.plain, *h.encoded)}
+        rest = [slot for slot in slots if not self._is_watched(slot.path)]
+        self.large = [slot for slot in rest if slot.kind == "tensor" and slot.path in self._changed]
+        self.sampled = _one_of_each_group([s for s in self.large if s.path not in self.statistics])
+        self.sampled_paths = [slot.path for slot in self.sampled]
+        self.layout = self._layout(levels, rest, changes)
+        self._lengths = {p: len(s.value) for p, s in self._watched.items() if s.kind == "long"}
+        self._watched = dict.fromkeys(self._watched)  # type: ignore[assignment]
+
+    def _is_watched(self, path: Path) -> bool:
+        return any(path[:end] in self._watched for end in range(2, len(path) + 1))
+
+    # What is copied at each head.
+
+    def _choose(self, slots: list[Slot], early: Collection[Path]) -> list[Holder]:
+        root_name, root = self._state.root_of(self.level)
+        near = (root_name, f"module {self.level.frame.f_globals.get('__name__')}")
+        holders = {id(root): Holder(root)}
+        by_path = {slot.path: slot for slot in slots}
+        copied = self._copied_tensors(slots, by_path, early)
+        room = _MOST_UNCHANGED
+        for slot in sorted(slots, key=lambda slot: slot.holder is not root):
+            if not _can_be_watched(slot, root) or _is_inside(slot.path, copied):
+                continue
+            is_changed = slot.path in self._changed
+            is_plain = slot.kind == "value" and _is_plain(slot.value)
+            is_wanted = is_changed or (room > 0 and _may_change(slot, near))
+            if slot.path in copied or (is_changed and not is_plain and self._is_small(slot)):
+                holders.setdefault(id(slot.holder), Holder(slot.holder)).encoded.append(slot)
+            elif is_plain and is_wanted:
+                holders.setdefault(id(slot.holder), Holder(slot.holder)).plain.append(slot)
+                room -= not is_changed
+        for slot in slots:
+            is_object = slot.kind in ("object", "container", "iterator", "long")
+            if is_object and id(slot.holder) in holders and slot.path not in copied:
+                holders[id(slot.holder)].fixed += [slot] if _can_be_watched(slot, root) else []
+        return list(holders.values())
+
+    def _is_small(self, slot: Slot) -> bool:
+        if slot.kind == "iterator":
+            return self._changes.position(slot.value) is not None
+        if slot.kind == "generator":
+            return self._signatures[slot.path] != self._state.start.signatures.get(slot.path)
+        return slot.kind == "value" or (slot.kind == "long" and type(slot.value) is list)
+
+    def _copied_tensors(
+        self, slots: list[Slot], by_path: dict[Path, Slot], early: Collection[Path]
+    ) -> set[Path]:
+        """Finds the early tensors and the tiny ones, or the containers that have them."""
+        copied = set()
+        sizes = []
+        for slot in (each for each in slots if each.kind == "tensor"):
+            size = tensors.size_of(slot.value)
+            is_tiny = size <= _TINY_BYTES and not slot.in_model and slot.path in self._changed
+            if slot.path in early:
+                sizes.append(size)
+                copied.add(_outermost_container(slot, by_path).path)
+            elif is_tiny and not isinstance(slot.holder, (list, tuple)) and len(copied) < 8:
+                copied.add(slot.path)
+        if len(sizes) > _MOST_EARLY_TENSORS or sum(sizes) > _MOST_EARLY_BYTES:
+            raise CannotSnapshot(f"{shown(min(early, key=len))} changes before each update")
+        return copied
+
+    # What is not.
+
+    def _layout(self, levels: list[Level], rest: list[Slot], changes: Changes) -> Layout:
+        nodes = []
+        for slot in (each for each in rest if each.path in self._changed):
+            put = _named_by_path if slot.kind == "tensor" else self._small
+            nodes += filter(None, [changes.node(slot, put)])
+        plain = [self._describe(slot, True) for each in self.holders for slot in each.plain]
+        encoded = [self._describe(slot, False) for each in self.holders for slot in each.encoded]
+        return Layout(places_of(levels, self.table), nodes, [*plain, *encoded])
+
+    def _small(self, value: Any) -> Any:
+        if tensors.size_of(value) > MOST_CLONED_BYTES or not getattr(value, "is_cpu", True):
+            raise CannotSnapshot("it holds large tensors")
+        return tensors.inline(value)
+
+    def _describe(self, slot: Slot, is_plain: bool) -> Watched:
+        data = None
+        if slot.kind == "long":
+            data = encode(slot.value, self._small)
+        elif slot.kind == "iterator":
+            data = self._changes.position(slot.value)
+        kind = slot.kind if slot.kind in ("generator", "iterator") else "value"
+        node = Node(slot.path, kind, self._changes.origin(slot), data)
+        unchanged = self._changes.unchanged(slot) if is_plain else None
+        return Watched(node, unchanged, is_plain, is_appended_to=slot.kind == "long")
+
+    # Later.
+
+    def let_go(self) -> None:
+        self.holders = []
+        self.large = self.sampled = []
+
+    def early_tensors(self) -> set[Path]:
+        """Finds those that have changed since this head. It is called before the next update."""
+        slots = self._state.slots(self.level, self._dead)
+        slots = [s for s in slots if s.kind == "tensor" and s.path not in self.statistics]
+        now = signatures(slots)
+        early = set()
+        for slot in (each for each in slots if each.path in self._memory):
+            is_in_place = tensors.identity_of(slot.value) == self._memory[slot.path]
+            if now[slot.path] != self._signatures[slot.path] or not is_in_place:
+                if is_in_place and tensors.size_of(slot.value) > MOST_CLONED_BYTES:
+                    raise CannotSnapshot(f"{shown(slot.path)} changes before each update")
+                early |= set() if self._is_watched(slot.path) else {slot.path}
+        return early
+
+    def tensors_now(self) -> dict[Path, WeakTensor]:
+        """Checks that all else is as it was surveyed, and finds the tensors that are not copied."""
+        found = {}
+        slots = self._state.slots(self.level, self._dead)
+        now = signatures(slots, with_tensors=False)
+        for slot in slots:
+            path = slot.path
+            if path in self._lengths:
+                is_kept = (
+                    long_signature(slot.value[: self._lengths[path]]) == self._signatures[path]
+                )
+            elif self._is_watched(path) or self._is_later(path) or slot.kind in ("other", "alias"):
+                continue
+            elif slot.kind == "tensor":
+                found[path] = WeakTensor(slot.value, slot.in_model)
+                is_kept = path in self._signatures
+            else:
+                # An evaluation may be under way.
+                is_kept = now[path] == self._signatures.get(path) or path[-1] == "training"
+            if not is_kept:
+                raise CannotSnapshot(f"{shown(path)} has changed, at a moment that is not known")
+        return found
+
+    def _is_later(self, path: Path) -> bool:
+        """Tells whether a watched holder has gained or replaced this member since the last head."""
+        return any(
+            path[: end - 1] in self._holder_paths
+            and (path[:end] not in self._signatures or path[:end] in self._dead)
+            for end in range(2, len(path) + 1)
+        )
+
+    def check_unchanged(self, found: dict[Path, WeakTensor]) -> None:
+        """Checks the tensors that had not changed, and so are not saved."""
+        kept = {path: each for path, each in found.items() if path not in self._changed}
+        alive = {
+            p: t for p, each in kept.items() if each.is_summed and (t := each.get()) is not None
+        }
+        sums = tensors.checksums(list(alive.values()), [True] * len(alive))
+        for path, checksum in zip(alive, sums):  # noqa: B905
+            if checksum != self._signatures[path]:
+                raise CannotSnapshot(f"{shown(path)} has changed, at a moment that is not known")
+
+
+def _may_change(slot: Slot, near_roots: tuple[str, ...]) -> bool:
+    """Tells whether the loop is likely to change it one day."""
+    if slot.in_model:
+        return slot.path[-3:-2] == ("param_groups",)
+    is_far = len(slot.path) == 2 and slot.path[0] not in near_roots
+    return not (is_far or (type(slot.value) is str and len(slot.value) > _MOST_TEXT))
+
+
+def _can_be_watched(slot: Slot, root: Any) -> bool:
+    """An outer frame cannot change while the loop runs."""
+    if type(slot.holder) is FrameType:
+        return slot.holder is root
+    return slot.path[-1] in (members_dict(slot.holder) or ()) and slot.path[-1] != "training"
+
+
+def _named_by_path(value: Any) -> Any:
+    return {**tensors.description(value), "large": True}
+
+
+def _is_plain(value: Any) -> bool:
+    """Tells whether marshal copies it faithfully. It would turn numpy's numbers into bytes."""
+    if type(value) in SCALARS:
+        return True
+    try:
+        return (
+            repr(marshal.loads(marshal.dumps(value, 2))) == repr(value) and type(value) is not bytes
+        )
+    except ValueError:
+        return False
+
+
+def _is_inside(path: Path, paths: Collection[Path]) -> bool:
+    return any(path[:end] in paths for end in range(2, len(path)))
+
+
+def _outermost_container(slot: Slot, by_path: dict[Path, Slot]) -> Slot:
+    """A batch may be a new dict on each step."""
+    while (outer := by_path.get(slot.path[:-1])) and outer.kind == "container":
+        if outer.path[-1] in ("_buffers", "_parameters") or is_optimizer_state(outer.path[-1]):
+            break
+        slot = outer
+    return slot
+
+
+def _one_of_each_group(slots: list[Slot]) -> list[Slot]:
+    """Takes the last weight of each model, and the last tensor of each other holder."""
+    module = sys.modules["torch"].nn.Module
+    groups: dict[Any, Slot] = {}
+    for slot in slots:
+        inner = (n for n, key in enumerate(slot.path) if _is_inside_model(key))
+        end = next(inner, None)
+        is_own = isinstance(slot.holder, (dict, list, tuple, module)) and len(slot.path) > 2
+        group = slot.path[:end] if end else slot.path[:-1] if is_own else slot.path
+        if group not in groups or slot.path[-2] != "_buffers":
+            groups[group] = slot
+    if len(groups) > _MOST_SAMPLED:
+        raise CannotSnapshot(f"over {_MOST_SAMPLED} separate tensors change as it trains")
+    return list(groups.values())
+
+
+def _is_inside_model(key: Any) -> bool:
+    return key in ("_modules", "_parameters", "_buffers", "param_groups") or is_optimizer_state(key)

@@ -1,0 +1,145 @@
+"""Copies the small things that a step may change. It runs at each head, so it must be quick."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable
+from operator import is_, itemgetter
+from types import FrameType
+from typing import Any, NamedTuple
+
+from ....frames import variables_of
+from ..state import tensors
+from ..state.members import dict_of, generator_state
+from ..state.tensors import TensorTable
+from ..state.values import CannotSnapshot, encode, is_array
+from ..state.walk import Slot
+
+MOST_INLINE_BYTES = 2**16
+MOST_CLONED_BYTES = 2**20
+_MOST_APPENDED = 256
+
+
+class Record(NamedTuple):
+    """Has the copies of one head. Only `data` can outlive the process."""
+
+    step: int
+    data: bytes
+    table: TensorTable  # of the tensors that are too large for `data`, or on a GPU
+    versions: list[tuple[Any, int]]  # of those in the table that are not copies
+    samples: list[Any]
+
+
+class Holder:
+    """One frame, dict or object, with those of its members that are watched."""
+
+    def __init__(self, holder: Any) -> None:
+        is_frame = type(holder) is FrameType
+        self.frame = holder if is_frame else None
+        self.members: Any = None if is_frame else members_dict(holder)
+        self.plain: list[Slot] = []  # marshal copies these
+        self.encoded: list[Slot] = []
+        self.fixed: list[Slot] = []  # objects whose members are watched or surveyed
+        self._types: list[type] = []
+
+    def prepare(self) -> None:
+        self._types = list(map(type, self.now().values()))
+        self.get_plain = _getter(self.plain)
+        self._get_fixed = _getter(self.fixed)
+        self._objects = [slot.value for slot in self.fixed]
+        self.plain = self.fixed = []
+        self.encoded = [slot._replace(value=None, holder=None) for slot in self.encoded]
+
+    def now(self) -> Any:
+        return variables_of(self.frame) if self.frame else self.members
+
+    def is_as_surveyed(self, members: Any) -> bool:
+        is_alike = list(map(type, members.values())) == self._types
+        return is_alike and all(map(is_, self._get_fixed(members), self._objects))
+
+
+def members_dict(holder: Any) -> Any:
+    """Returns the dict that has a holder's members, or None if there is no such dict."""
+    members = holder if isinstance(holder, dict) else dict_of(holder)
+    return members if isinstance(members, dict) else None
+
+
+def _getter(slots: list[Slot]) -> Callable[[Any], Any]:
+    keys = [slot.path[-1] for slot in slots]
+    return itemgetter(*keys) if keys[1:] else lambda members: [members[key] for key in keys]
+
+
+class Watch:
+    """It keeps the holders alive, and so must be dropped when their loop ends."""
+
+    def __init__(
+        self, holders: list[Holder], sampled: list[Slot], count_of: Callable[[Any], int | None]
+    ) -> None:
+        self._holders = holders
+        self._sampled = [(_source_of(slot, holders), slot.path[-1]) for slot in sampled]
+        self._count_of = count_of
+        self._lengths = {
+            s.path: len(s.value) for h in holders for s in h.encoded if s.kind == "long"
+        }
+        for holder in holders:
+            holder.prepare()
+
+    def record(self, step: int, head: Any) -> Record | None:
+        """Returns None if the job's objects are no longer laid out as they were surveyed."""
+        self._table = table = TensorTable()
+        self._versions: list[tuple[Any, int]] = []
+        plain = []
+        encoded = []
+        seen = {}
+        try:
+            for holder in self._holders:
+                seen[holder] = members = holder.now()
+                if not holder.is_as_surveyed(members):
+                    return None
+                plain.append(holder.get_plain(members))
+                for slot in holder.encoded:
+                    encoded.append(self._encoded(slot, members[slot.path[-1]]))
+            data = marshal.dumps((head, plain, encoded), 2)
+            sources = ((seen[s] if type(s) is Holder else s)[key] for s, key in self._sampled)
+            samples = list(map(tensors.first_values, sources))
+        except (CannotSnapshot, LookupError, ValueError, AttributeError):
+            return None
+        return Record(step, data, table, self._versions, samples)
+
+    def _encoded(self, slot: Slot, value: Any) -> Any:
+        if slot.kind == "iterator":
+            return self._count_of(value)
+        if slot.kind == "generator":
+            return encode(generator_state(value), self._put)
+        if slot.kind != "long":
+            return encode(value, self._put)
+        length = self._lengths[slot.path]
+        if not length <= len(value) <= length + _MOST_APPENDED:
+            raise CannotSnapshot("it is time to survey this list again")
+        return encode(value[length:], self._put)
+
+    def _put(self, value: Any) -> Any:
+        size = tensors.size_of(value)
+        if size <= MOST_INLINE_BYTES and (is_array(value) or value.is_cpu):
+            return tensors.inline(value)
+        described = self._table.put(value)
+        name = described["name"]
+        if is_array(value):
+            self._table.tensors[name] = value.copy()
+        elif size <= MOST_CLONED_BYTES:
+            self._table.tensors[name] = self._table.tensors[name].clone()
+        else:
+            self._versions.append((self._table.tensors[name], value._version))
+        return described
+
+
+def _source_of(slot: Slot, holders: list[Holder]) -> Any:
+    """Gives what a sampled tensor is fetched from at each head, since it may be replaced."""
+    if type(slot.holder) is FrameType:
+        return next(
+            (each for each in holders if each.frame is slot.holder), {slot.path[-1]: slot.value}
+        )
+    if isinstance(slot.holder, (list, tuple)):
+        return slot.holder
+    members = members_dict(slot.holder)
+    return members if members and slot.path[-1] in members else {slot.path[-1]: slot.value}

@@ -1,0 +1,160 @@
+"""Takes a relaunched job to a snapshot's place, and puts its state back.
+
+The script's set-up runs again. In each loop on the way, the finished passes are skipped, and the
+pass that was under way runs as far as the next loop. At the innermost head, the state is restored.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+from ...context import Probe, distributed_world_size
+from .files import Part, Place, read_places, read_tensors
+from .job_state import JobState
+from .positions import Positions, set_random
+from .running import Level, Site
+from .state.capture import Node
+from .state.restore import MISSING, Restorer
+from .state.tensors import TensorTable
+from .state.values import CannotSnapshot
+from .state.walk import shown
+from .written_files import WrittenFiles
+
+_LOSS_SCALE = {"loss_scaler", "loss_scale_config", "cur_scale"}
+
+
+class Resume:
+    """Serves one rank, from its start until it has arrived. Its methods raise CannotSnapshot."""
+
+    def __init__(self, probe: Probe, folder: str, positions: Positions) -> None:
+        self._probe = probe
+        self._folder = folder
+        self._positions = positions
+        self._read: tuple[int, Part, int] | None = None
+        self._table: TensorTable | None = None
+        self._levels: list[Level] = []  # those on the way that it has entered
+        self._skipped = 0  # how many of them it has skipped the passes of
+        self._files = WrittenFiles(probe, lambda: self.part.began_at)
+
+    @property
+    def part(self) -> Part:
+        """Reads the part anew once the process has come to know its rank."""
+        rank = self._probe.rank
+        if self._read is None or self._read[0] != rank:
+            self._read = (rank, *read_places(self._folder, rank))
+        return self._read[1]
+
+    def is_awaited(self, site: Site, visit: int, levels: list[Level]) -> bool:
+        places = self.part.places[len(levels) :]
+        is_on_the_way = levels == self._levels and self._skipped == len(levels) and bool(places)
+        return is_on_the_way and (places[0].loop, places[0].visit) == (site.name, visit)
+
+    def enter(self, level: Level) -> None:
+        """Gives the loop's iterator the random state that it was made with."""
+        if (size := distributed_world_size()) != self.part.world_size:
+            raise CannotSnapshot(f"it is of {self.part.world_size} ranks, and the job has {size}")
+        level.entry_random = self.part.places[len(self._levels)].entry_random
+        set_random(level.entry_random)
+        self._levels.append(level)
+
+    def is_on_the_way(self, level: Level) -> bool:
+        return level in self._levels
+
+    def skip(self, level: Level, iterator: Any, state: JobState) -> bool:
+        """Acts at a head of a loop on the way. Returns whether the job has arrived."""
+        if self._skipped == len(self._levels):
+            raise CannotSnapshot(f"a pass of {level.site} has not come to the loop inside it")
+        place = self.part.places[self._skipped]
+        self._skipped += 1
+        is_last = self._skipped == len(self.part.places)
+
+        def restorer() -> Restorer:
+            return Restorer(state.roots(level), state.members, state.start, self._tensors())
+
+        if is_last:
+            self._give_meters_their_counts(restorer(), state)
+        self._skip_passes(level, iterator, place)
+        if is_last:
+            self._arrive(restorer)
+            self._files.put_back(_open_files(state, level))
+        else:
+            restorer().restore(place.head_nodes, is_final=False)
+            level.has_inner = True
+            level.head_state = (
+                (place.head_nodes, self._own_copy(place)) if place.head_nodes else None
+            )
+            level.head_random = place.head_random
+            if place.head_random:
+                set_random(place.head_random)
+        return is_last
+
+    def _tensors(self) -> TensorTable:
+        if self._table is None:
+            assert self._read
+            self._table = read_tensors(self._folder, self._read[0], self._read[2])
+        return self._table
+
+    def _own_copy(self, place: Place) -> TensorTable:
+        """Keeps a head's tensors for the next snapshot, without the file that they are mapped from."""
+        text = repr([node.data for node in place.head_nodes])
+        named = self._tensors().tensors.items()
+        return TensorTable({name: each.clone() for name, each in named if f"'{name}'" in text})
+
+    def _give_meters_their_counts(self, restorer: Restorer, state: JobState) -> None:
+        """A generator that logs as it is drawn from may divide by them."""
+        known = state.start.signatures
+        is_new = [node for node in self.part.nodes if node.path[:2] not in known]
+        aliases = {node.path for node in is_new if node.kind == "alias"}
+        counts = [node for node in is_new if _is_count(node) and node.path[:2] not in aliases]
+        restorer.restore(counts, is_final=False)
+
+    def _skip_passes(self, level: Level, iterator: Any, place: Place) -> None:
+        draws = dict(place.draws)
+        numbers = level.numbers
+        if numbers is not None and place.first_number is not None:
+            # A script that resumes by itself has moved its range's start.
+            wanted = place.first_number + draws["count"] * numbers.step
+            draws["count"], rest = divmod(wanted - numbers.start, numbers.step)
+            if rest or draws["count"] < 0:
+                raise CannotSnapshot(f"{level.site} does not come to {wanted}")
+        if iterator is None:
+            level.draws.count = draws["count"]
+            return
+        try:
+            self._positions.draw_up_to(iterator, level.draws, draws)
+        except Exception as error:  # the job's own code, which may raise anything
+            raise CannotSnapshot(f"skipping the passes of {level.site} raised {error!r}") from None
+
+    def _arrive(self, restorer: Callable[[], Restorer]) -> None:
+        part = self.part
+        nodes = part.nodes
+        if part.remedies != self._probe.orders.remedies:
+            nodes = [n for n in nodes if n.origin != "opening" and _LOSS_SCALE.isdisjoint(n.path)]
+        for node in (each for each in nodes if each.kind == "iterator"):
+            self._draw_again(node, restorer())
+        restorer().restore(nodes, is_final=True)
+        set_random(part.random)
+
+    def _draw_again(self, node: Node, restorer: Restorer) -> None:
+        live = restorer.find(node.path)
+        if restorer.find(node.path[:-1]) is MISSING or restorer.is_in_generator(node.path):
+            return
+        try:
+            is_new = not restorer.is_same_object(node, live)
+            iterator = self._positions.at_position(live, node.data, is_new)
+        except Exception as error:  # the job's own code, which may raise anything
+            raise CannotSnapshot(
+                f"drawing from {shown(node.path)} again raised {error!r}"
+            ) from None
+        if iterator is not None and iterator is not live:
+            restorer.replace(node.path, iterator)
+
+
+def _is_count(node: Node) -> bool:
+    return node.kind in ("value", "container", "object") and "'tensor'" not in repr(node.data)[:12]
+
+
+def _open_files(state: JobState, level: Level) -> list[Any]:
+    return [slot.value for slot in state.slots(level) if isinstance(slot.value, io.IOBase)]

@@ -1,0 +1,187 @@
+"""Follows the rewritten loops as they run: which are open, and which pass each is in."""
+
+from __future__ import annotations
+
+import sys
+from _thread import get_ident
+from collections import Counter
+from itertools import chain, repeat
+from typing import Any, Protocol
+
+from ...context import Probe
+from ...hooks import is_from_signal_handler
+from ...training.steps import Steps
+from .positions import Draws, Positions
+from .state.capture import Mark, Node
+from .state.tensors import TensorTable
+
+_MOST_IDLE_VISITS = 20  # after so many in a row without an update, a loop does not train
+_MOST_IDLE_TOP_VISITS = 4  # each costs a look at all of the job's objects
+_FEWEST_UPDATES = 4  # a loop that twice ends after fewer is a part of its parent's step
+
+HOOKS: Any = {}  # what rewritten modules report to
+
+
+class Site:
+    """One loop in the source."""
+
+    def __init__(self, name: str, file: str, line: int) -> None:
+        self.name = name
+        self.file = file
+        self.line = line
+        self.idle_visits = 0
+        self.short_visits = 0
+
+    def __str__(self) -> str:
+        return f"the loop on line {self.line} of {self.name.partition(':')[0]}"
+
+
+class Level:
+    """One visit of a loop. A snapshot can be taken at any of its heads."""
+
+    def __init__(self, site: Site, visit: int, frame: Any, updates: int) -> None:
+        self.site = site
+        self.visit = visit  # counted in its parent's pass
+        self.frame = frame
+        self.draws = Draws()  # one for each pass that has begun
+        self.numbers: range | None = None  # what it goes over, if that is a range
+        self.updates_at_entry = updates
+        self.updates_at_head = updates
+        self.handled_error = sys.exc_info()[1]
+        self.has_inner = False  # a loop inside it has trained
+        self.visits: Counter[str] = Counter()  # of the loops inside this pass
+        self.optimizers_before = 0
+        # For a resume, which runs again the code between a head and the loop inside.
+        self.entry_random: Any = None
+        self.entry: Mark | None = None
+        self.head_random: Any = None
+        self.head_state: tuple[list[Node], TensorTable] | None = None
+
+
+class Listener(Protocol):
+    def is_awaited(self, site: Site, visit: int) -> bool: ...
+    def entered(self, level: Level) -> None: ...
+    def at_head(self, level: Level, iterator: Any) -> None: ...
+    def left(self, level: Level, error: BaseException | None) -> None: ...
+
+
+class RunningLoops:
+    """Has the levels of the main thread. After an error of its own, it does nothing more."""
+
+    def __init__(self, probe: Probe, steps: Steps, listener: Listener) -> None:
+        self._probe = probe
+        self._hooks = probe.hooks
+        self._steps = steps
+        self._listener = listener
+        self._thread = get_ident()  # 0 once it is off
+        self._sites: dict[str, Site] = {}
+        self._top_visits: Counter[str] = Counter()
+        self.positions = Positions(probe)
+        self.levels: list[Level] = []
+        probe.events.forked.listen(self.turn_off)
+
+    def __reduce__(self) -> Any:
+        return dict, ()
+
+    def turn_off(self) -> None:
+        self._thread = 0
+        self.levels = []
+        self.positions.let_go()
+
+    def get(self, key: tuple[str, str, int], value: Any) -> Any:
+        """Is what rewritten code calls. It returns `value`, or an iterator that stands for it."""
+        hooks = self._hooks
+        if hooks.is_compiling() or self._thread != get_ident():
+            return value
+        set_eval_frame = hooks.set_eval_frame
+        compiler = set_eval_frame and set_eval_frame(None)
+        try:
+            return self._take(key, value, sys._getframe(1))
+        except Exception as error:  # whatever went wrong, it is not the job's problem
+            self._fail(error)
+            return value
+        finally:
+            if compiler is not None and set_eval_frame:
+                set_eval_frame(compiler)
+
+    def before_draw(self, level: Level, iterator: Any) -> Any:
+        if self._thread:
+            set_eval_frame = self._hooks.set_eval_frame
+            compiler = set_eval_frame and set_eval_frame(None)
+            try:
+                self._head(level, iterator)
+            except Exception as error:
+                self._fail(error)
+            finally:
+                if compiler is not None and set_eval_frame:
+                    set_eval_frame(compiler)
+        return iterator
+
+    def _fail(self, error: Exception) -> None:
+        if is_from_signal_handler(error):
+            raise error
+        for level in self.levels[:1]:
+            self._hooks.guard(self._listener.left)(level, None)
+        self.turn_off()
+        self._hooks.report_fault(self.get, error)
+
+    def _take(self, key: tuple[str, str, int], value: Any, frame: Any) -> Any:
+        moment, name, line = key
+        level = self.levels[-1] if self.levels else None
+        if moment == "next":
+            self.positions.note_draw(key, value, frame.f_code)
+        elif moment in ("for", "while"):
+            return self._enter(name, line, value, frame, moment == "for")
+        elif level and level.frame is frame and level.site.name == name:
+            self._head(level, None) if moment == "head" else self._leave(level)
+        return value
+
+    def _enter(self, name: str, line: int, items: Any, frame: Any, is_for: bool) -> Any:
+        site = self._sites.get(name) or Site(name, frame.f_code.co_filename, line)
+        self._sites[name] = site
+        visits = self.levels[-1].visits if self.levels else self._top_visits
+        visits[name] += 1
+        if not (self._listener.is_awaited(site, visits[name]) or self._may_follow(site)):
+            return items
+        level = Level(site, visits[name], frame, self._probe.updates)
+        bare = getattr(items, "__dict__", {}).get("iterable", items)  # as inside tqdm
+        level.numbers = bare if type(bare) is range else None
+        self.levels.append(level)
+        self._listener.entered(level)
+        if not is_for:
+            return items
+        # All of this is compiled code, so that no frame of mendrun's lies under the job's iterator.
+        same_iterator = chain.from_iterable(map(repeat, map(iter, [items])))
+        return map(next, map(self.before_draw, repeat(level), same_iterator))
+
+    def _may_follow(self, site: Site) -> bool:
+        """A resume runs again the code that leads to a loop, so that code must not train."""
+        if "torch.nn" not in sys.modules or site.short_visits >= 2:
+            return False
+        if not self.levels:
+            return not self._probe.updates and site.idle_visits < _MOST_IDLE_TOP_VISITS
+        has_trained = self._probe.updates != self.levels[-1].updates_at_head
+        return not (has_trained or self._steps.has_pending or site.idle_visits >= _MOST_IDLE_VISITS)
+
+    def _head(self, level: Level, iterator: Any) -> None:
+        level.updates_at_head = self._probe.updates
+        level.visits.clear()
+        self._listener.at_head(level, iterator)
+        level.draws.count += 1
+        if iterator is not None:
+            self.positions.drawing = (level.draws, level.frame.f_code, level.site.line)
+
+    def _leave(self, level: Level) -> None:
+        site = level.site
+        updates = self._probe.updates - level.updates_at_entry
+        site.idle_visits = 0 if updates else site.idle_visits + 1
+        if updates and len(self.levels) > 1:
+            site.short_visits = site.short_visits + 1 if updates < _FEWEST_UPDATES else 0
+            self.levels[-2].has_inner = site.short_visits < 2
+        error = sys.exc_info()[1]
+        self._listener.left(level, None if error is level.handled_error else error)
+        level.frame = level.handled_error = None
+        if self.levels:
+            self.levels.pop()
+        if not self.levels and self._probe.updates:
+            self.positions.let_go()

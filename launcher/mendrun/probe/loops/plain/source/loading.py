@@ -1,0 +1,151 @@
+"""Has Python run the rewritten code of the script and of the modules that it imports.
+
+`__pycache__` gets the code as it was written. Whatever fails here, that code runs instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from itertools import chain, repeat
+from typing import Any
+
+from .... import patch_table as table
+from ....context import Probe
+from ....frames import COMMANDS, STANDARD_LIBRARY, is_library
+from ....hooks import Hook
+
+# Their loops are no hand-written ones, and some of them have thousands of modules.
+_PASSED_OVER = {
+    package.partition(".")[0] for row in table.PATCHES for package in row.library.distributions
+} - {"megatron"} | {"sympy", "scipy", "pandas", "sklearn", "trl", "peft", "datasets", "triton"}
+
+
+class RewritingLoader:
+    """`hooks_module` has the object that rewritten loops report to."""
+
+    def __init__(self, probe: Probe, hooks_module: str) -> None:
+        self._probe = probe
+        self._hooks_module = hooks_module
+        probe.patcher.wrap(table.MODULE_CODE, replace=self._rewriting)
+
+    def _rewriting(self, original: Hook) -> Hook:
+        def get_code(loader: Any, name: str) -> Any:
+            try:
+                code = original(loader, name)
+            except BaseException as error:  # a SyntaxError is shown as it always is
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            is_wanted = code and name.partition(".")[0] not in _PASSED_OVER
+            return (is_wanted and not self._probe.updates and self._rewrite(code)) or code
+
+        return get_code
+
+    def _rewrite(self, code: Any) -> Any:
+        path = code.co_filename
+        is_standard = path.startswith(STANDARD_LIBRARY) and "-packages/" not in path
+        if is_standard or _is_traced():
+            return None
+        try:
+            from .candidates import may_train
+
+            if not may_train(code, is_library(path)):
+                return None
+            from .rewrite import rewritten
+
+            with _quietly():
+                tree = rewritten(_compile(path, only_ast=True), path, self._hooks_module)
+                return tree and compile(tree, path, "exec", dont_inherit=True)
+        except Exception:  # such as blocks that are now nested too deep
+            return None
+
+    def script_code(self, path: str) -> Any:
+        """Returns a script's rewritten code, or None for one that is to run as it is."""
+        import warnings
+
+        try:
+            with warnings.catch_warnings(record=True) as warned:
+                warnings.simplefilter("always")
+                code = _compile(path)
+        except Exception:  # Python will say what is wrong
+            return None
+        code = self._rewrite(code)
+        if code and warned:
+            _compile(path)  # to give them again, as the user's filters say
+        return code
+
+    def take_over_script(self) -> None:
+        """Has `python SCRIPT` run the rewritten code, with no frame of another file below it.
+
+        Python treats a script as a folder or a zip file if an importer claims its path. It then
+        calls `runpy._run_module_as_main`, for which a chain of compiled functions stands in.
+        """
+        name = sys.argv[0]
+        path = os.path.join(os.getcwd(), name)  # as Python makes it
+        is_script = name not in ("", "-", "-c", "-m") and os.path.isfile(path)
+        if is_script and os.path.dirname(path) != COMMANDS and (code := self.script_code(path)):
+            import_module("runpy")
+            self._probe.patcher.use(table.RUN_MAIN, lambda _: _run_as_main(path, code))
+
+
+def _run_as_main(path: str, code: Any) -> None:
+    runpy: Any = sys.modules["runpy"]
+    original = runpy._run_module_as_main
+    main = vars(sys.modules["__main__"])
+
+    def prepare(_: Any) -> Any:
+        """Leaves everything as it is for a script. Python has put its path in `sys.path`."""
+        runpy._run_module_as_main = original
+        claim: Any = sys.path_importer_cache.pop(path)
+        is_safe = getattr(sys.flags, "safe_path", False)
+        sys.path[:1] = [] if is_safe else [os.path.dirname(os.path.realpath(path))]
+        main.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+        return claim.code
+
+    runpy._run_module_as_main = _without_frame(map(exec, map(prepare, [None]), [main]))
+    sys.path_importer_cache[path] = _Claim(code)  # type: ignore[assignment]
+
+
+class _Claim:
+    """Is the importer for the script's path, and finds no module."""
+
+    def __init__(self, code: Any) -> None:
+        self.code = code
+
+    def find_spec(self, *_: Any) -> None:
+        return None
+
+
+def _without_frame(work: Any) -> Callable[..., Any]:
+    """Makes a function of any arguments that draws from `work` once, and has no Python code."""
+    results = chain(map(bool, work), repeat(False))
+    return functools.partial(min, None, key=functools.partial(next, results))
+
+
+def _compile(path: str, only_ast: bool = False) -> Any:
+    import ast
+
+    with open(path, "rb") as file:
+        flags = ast.PyCF_ONLY_AST if only_ast else 0
+        return compile(file.read(), path, "exec", flags, dont_inherit=True)
+
+
+def _quietly() -> Any:
+    """Python has given the file's warnings already."""
+    import warnings
+    from contextlib import ExitStack
+
+    stack = ExitStack()
+    stack.enter_context(warnings.catch_warnings())
+    warnings.simplefilter("ignore")
+    return stack
+
+
+def _is_traced() -> bool:
+    """A debugger or coverage would see the added calls."""
+    monitoring = getattr(sys, "monitoring", None)
+    return bool(sys.gettrace() or (monitoring and any(map(monitoring.get_tool, (0, 1)))))

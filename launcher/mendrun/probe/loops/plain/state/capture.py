@@ -1,0 +1,171 @@
+"""Tells what has changed since a loop began, and encodes that.
+
+What the script set up and the loop left alone is not saved, so a resume never overwrites it.
+"""
+
+from __future__ import annotations
+
+import sys
+from array import array
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from . import tensors
+from .members import generator_state
+from .values import SCALARS, CannotSnapshot, class_name, dict_kind, encode, is_scalar
+from .walk import Path, Slot, is_always_saved, shown, signatures
+
+Origin = Literal[
+    "start",  # it is the object that the path had as the outermost loop began
+    "entry",  # or the one that it had as the innermost began
+    "opening",  # a switch that the code before the innermost loop has set
+    "new",
+]
+Put = Callable[[Any], Any]
+_MOST_ORDERED = 2_000_000
+_MOST_ENCODED = 5_000_000
+
+
+class Node(NamedTuple):
+    """One changed slot. Besides a slot's kinds there is "order", for a list that was shuffled."""
+
+    path: Path
+    kind: str
+    origin: Origin
+    data: Any
+
+
+class Mark:
+    """Says how the slots stood at one moment. It keeps none of them alive."""
+
+    def __init__(self, slots: list[Slot], is_start: bool = False) -> None:
+        self.signatures = signatures(slots, with_tensors=is_start)
+        self.ids = {slot.path: id(slot.value) for slot in slots if type(slot.value) not in SCALARS}
+        self.aliases = {slot.path for slot in slots if slot.kind == "alias"}
+        self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
+        lists = (slot for slot in slots if is_start and _may_be_shuffled(slot))
+        self.orders = {slot.path: array("Q", map(id, slot.value)) for slot in lists}
+
+    def had(self, slot: Slot) -> bool:
+        """Tells whether that path had this very object."""
+        if slot.kind == "tensor":
+            return self._memory.get(slot.path) == tensors.identity_of(slot.value)
+        return self.ids.get(slot.path) == id(slot.value)
+
+
+def _may_be_shuffled(slot: Slot) -> bool:
+    value = slot.value
+    is_list = slot.kind == "long" and type(value) is list and len(value) <= _MOST_ORDERED
+    return is_list and type(value[0]) not in (int, float)
+
+
+class Changes(NamedTuple):
+    """Compares slots with how they stood as the outermost loop and the innermost one began."""
+
+    start: Mark
+    entry: Mark | None = None  # if it is known
+    is_opening_redone: bool = False  # a resume will run the code before that loop as it had run
+    has_loaded: bool = False  # the set-up has loaded a checkpoint, which a resume's may not
+    position: Callable[[Any], Any] = lambda _: None  # of an iterator, if that is known
+
+    def nodes(self, slots: list[Slot], put: Put, known: dict[Path, str]) -> list[Node]:
+        """`known` has the slots' signatures."""
+        changed = (slot for slot in slots if self.is_changed(slot, known[slot.path]))
+        return [node for slot in changed if (node := self.node(slot, put))]
+
+    def is_changed(self, slot: Slot, signature: str) -> bool:
+        if slot.kind in ("other", "generator", "iterator"):
+            return slot.kind != "other"
+        if slot.kind == "tensor":
+            is_other = signature != self.start.signatures.get(slot.path)
+            return is_other or is_always_saved(slot) or (self.has_loaded and _is_state(slot))
+        if slot.kind in ("container", "object") and not self.start.had(slot):
+            return True
+        return signature != self.unchanged(slot)
+
+    def unchanged(self, slot: Slot) -> str | None:
+        """Gives the signature with which a slot need not be saved, if there is one."""
+        at_start = self.start.signatures.get(slot.path)
+        at_entry = self.entry.signatures.get(slot.path, at_start) if self.entry else at_start
+        if _is_text(slot.value):
+            return at_entry if self.is_opening_redone or at_entry == at_start else None
+        may_be_loaded = self.has_loaded and slot.kind in ("value", "container")
+        return at_start if at_entry == at_start and not may_be_loaded else None
+
+    def origin(self, slot: Slot) -> Origin:
+        entry = self.entry
+        if type(slot.value) is bool:
+            is_as_at_entry = entry and entry.signatures.get(slot.path) == repr(slot.value)
+            return "opening" if is_as_at_entry and self.is_opening_redone else "new"
+        if self.start.had(slot):
+            return "start"
+        is_unknown = entry is None and slot.kind != "tensor"
+        return "entry" if is_unknown or (entry and entry.had(slot)) else "new"
+
+    def node(self, slot: Slot, put: Put) -> Node | None:
+        try:
+            kind, data = self._encoded(slot, put)
+        except CannotSnapshot as why:
+            raise CannotSnapshot(f"{shown(slot.path)} has changed, and {why}") from None
+        return (
+            None
+            if kind == "iterator" and not data
+            else Node(slot.path, kind, self.origin(slot), data)
+        )
+
+    def _encoded(self, slot: Slot, put: Put) -> tuple[str, Any]:
+        value = slot.value
+        if slot.kind == "alias":
+            return "alias", list(slot.target)
+        if slot.kind == "generator":
+            return "generator", encode(generator_state(value), put)
+        if slot.kind == "iterator":
+            return "iterator", self.position(value)
+        if slot.kind == "container":
+            return "container", _shape_of(value)
+        if slot.kind == "object":
+            return "object", [class_name(type(value)), weight_shapes(value)]
+        if slot.kind == "long" and (order := self._order_of(slot)):
+            return "order", order
+        if slot.kind == "long" and len(value) > _MOST_ENCODED:
+            raise CannotSnapshot(f"has over {_MOST_ENCODED:,} items")
+        return "value", encode(value, put)
+
+    def _order_of(self, slot: Slot) -> list[int] | None:
+        """Says where each item was as the loop began, if the list has only been reordered."""
+        before = self.start.orders.get(slot.path)
+        if before is None or not self.start.had(slot) or len(before) != len(slot.value):
+            return None
+        places = dict(zip(before, range(len(before))))  # noqa: B905
+        order = [places.get(id(item), -1) for item in slot.value]
+        return None if -1 in order else order
+
+
+def _is_text(value: Any) -> bool:
+    """Such as a path or a dtype. Code that runs again may rightly give these another value."""
+    numpy = sys.modules.get("numpy")
+    is_number = isinstance(value, (int, float, range, *([numpy.generic] if numpy else [])))
+    return value is not None and is_scalar(value) and not is_number
+
+
+def _is_state(slot: Slot) -> bool:
+    return slot.in_model or tensors.size_of(slot.value) <= 2**26
+
+
+def _shape_of(container: Any) -> Any:
+    if isinstance(container, dict):
+        keys = [key for key in dict.keys(container) if type(key) in (str, int)]
+        return {"kind": dict_kind(container), "keys": keys}
+    kind = type(container).__name__
+    return {"kind": kind, "length": len(container), "most": getattr(container, "maxlen", None)}
+
+
+def weight_shapes(value: Any) -> str:
+    """Tells a model from another of its class, for making a copy such as the best so far."""
+    module = sys.modules["torch"].nn.Module
+    if not issubclass(type(value), module):
+        return ""
+    own = [
+        (name, tuple(each.shape)) for name, each in value._parameters.items() if each is not None
+    ]
+    return repr((own, list(value._modules)))

@@ -1,0 +1,222 @@
+"""Says which objects are looked into and what is inside each, and changes one such member.
+
+It reads and writes their dicts, so none of the job's own code runs.
+"""
+
+from __future__ import annotations
+
+import _random
+import collections
+import ctypes
+import sys
+from collections.abc import Mapping
+from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType
+from typing import Any, Union
+
+from ....frames import is_library, variables_of
+from .values import CannotSnapshot
+
+Key = Union[str, int]  # noqa: UP007
+SEQUENCES = (list, tuple, collections.deque)
+_OPTIMIZER_STATE = "state of weight "
+_IN_MODULES = ("_parameters", "_buffers", "_modules", "training")
+# What is looked into in a library's objects, by the name of a class or of one of its bases.
+# Whatever else they have serves this process alone, or follows from these.
+_ONLY = {
+    "DeepSpeedEngine": (
+        *_IN_MODULES, "optimizer", "lr_scheduler", "global_steps", "global_samples", "micro_steps",
+        "skipped_steps", "gas_boundary_ctr",
+    ),
+    "DeepSpeedOptimizer": ("optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter"),
+    "DistributedDataParallel": _IN_MODULES,
+    "FullyShardedDataParallel": _IN_MODULES,
+    "OptimizedModule": _IN_MODULES,
+    "GradScaler": ("_scale", "_growth_tracker"),
+    "Accelerator": ("step", "scaler", "_optimizers", "_schedulers", "_models"),
+    "DataLoader": (
+        "dataset", "sampler", "batch_sampler", "generator", "iteration", "synchronized_generator",
+        "base_dataloader",
+    ),
+    "DeepSpeedDataLoader": ("dataset", "data_sampler"),
+    "_FabricDataLoader": ("_dataloader", "_num_iter_calls"),
+}  # fmt: skip
+_WHOLE = {
+    "Namespace", "SimpleNamespace", "Sampler", "Dataset", "LossScalerBase", "LossScaleConfig",
+}  # fmt: skip
+
+
+class Members:
+    """`packages` are those of the training loop, which count as the job's own."""
+
+    def __init__(self, packages: frozenset[str]) -> None:
+        self._packages = packages
+        self._torch = torch = sys.modules["torch"]
+        self._module_fields = frozenset(vars(torch.nn.Module())) - set(_IN_MODULES)
+        self._kinds: dict[type, Any] = {}
+
+    def is_own(self, module: str | None) -> bool:
+        file = getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__")
+        is_by_place = isinstance(file, str) and not is_library(file)
+        return is_by_place or (module or "").partition(".")[0] in self._packages
+
+    def is_looked_into(self, value: Any) -> bool:
+        """Tells it for an object that is no container."""
+        kind = type(value)
+        if kind is FunctionType:
+            return bool(value.__closure__) and self.is_own(value.__module__)
+        if issubclass(kind, type):
+            return self.is_own(value.__module__)
+        return kind is CellType or self._names_in(kind) != ()
+
+    def _names_in(self, kind: type) -> tuple[str, ...] | None:
+        """Returns None where all members count."""
+        if kind not in self._kinds:
+            bases = [base.__name__ for base in kind.__mro__]
+            only = next((_ONLY[name] for name in bases if name in _ONLY), None)
+            has_state = hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
+            is_data = hasattr(kind, "__dataclass_fields__") or not _WHOLE.isdisjoint(bases)
+            is_own = self.is_own(kind.__module__)
+            is_whole = is_own or has_state or is_data
+            self._kinds[kind] = only if only and not is_own else None if is_whole else ()
+        return self._kinds[kind]  # type: ignore[no-any-return]
+
+    def of(self, value: Any) -> Mapping[Key, Any]:
+        kind = type(value)
+        if issubclass(kind, dict):
+            return _by_key(value)
+        if issubclass(kind, SEQUENCES):
+            base: Any = next(each for each in SEQUENCES if issubclass(kind, each))
+            return dict(enumerate(base.__iter__(value)))
+        if kind is FrameType:
+            return _named(variables_of(value))
+        if kind is GeneratorType:
+            is_paused = value.gi_frame and not value.gi_running
+            return _named(variables_of(value.gi_frame)) if is_paused else {}
+        if kind is FunctionType:
+            return dict(zip(value.__code__.co_freevars, value.__closure__ or ()))  # noqa: B905
+        if kind is CellType:
+            return {"cell_contents": value.cell_contents} if _is_filled(value) else {}
+        return self._of_object(value)
+
+    def _of_object(self, value: Any) -> Mapping[Key, Any]:
+        kind = type(value)
+        found = _named({**_slots_of(value), **(dict_of(value) or {})})
+        only = self._names_in(kind) if self.is_looked_into(value) else None
+        if only:
+            return {name: found[name] for name in only if name in found}
+        if issubclass(kind, self._torch.nn.Module):
+            return {name: each for name, each in found.items() if name not in self._module_fields}
+        if issubclass(kind, self._torch.optim.Optimizer) and "state" in found:
+            state = found.pop("state")
+            weights = enumerate(_weights_of(value))
+            found.update({f"{_OPTIMIZER_STATE}{n}": state[w] for n, w in weights if w in state})
+        return found
+
+
+def dict_of(value: Any) -> Any:
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+
+
+def is_optimizer_state(key: Key) -> bool:
+    return isinstance(key, str) and key.startswith(_OPTIMIZER_STATE)
+
+
+def set_member(holder: Any, key: Key, value: Any) -> None:
+    kind = type(holder)
+    if issubclass(kind, dict):
+        base: Any = collections.OrderedDict if issubclass(kind, collections.OrderedDict) else dict
+        base.__setitem__(holder, _real_key(holder, key), value)
+    elif issubclass(kind, (list, collections.deque)):
+        holder[key] = value
+    elif kind is FrameType:
+        _set_variable(holder, str(key), value)
+    elif issubclass(kind, (tuple, GeneratorType, FunctionType)):
+        raise CannotSnapshot(f"a {kind.__name__} cannot be changed")
+    elif issubclass(kind, type):
+        type.__setattr__(holder, str(key), value)
+    elif is_optimizer_state(key):
+        holder.state[_weights_of(holder)[int(str(key)[len(_OPTIMIZER_STATE) :])]] = value
+    elif kind is CellType or key in _slot_names(kind):
+        object.__setattr__(holder, str(key), value)
+    else:
+        dict_of(holder)[key] = value
+
+
+def _set_variable(frame: Any, name: str, value: Any) -> None:
+    frame.f_locals[name] = value
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+        variables_of(frame)  # which lets go of the copies
+
+
+def _named(members: Mapping[str, Any]) -> dict[Key, Any]:
+    return {name: each for name, each in members.items() if str(name)[:2] != "__"}
+
+
+def _by_key(value: dict[Any, Any]) -> dict[Key, Any]:
+    """Another key than a text or an integer, such as a weight, is known by its place."""
+    items = enumerate(list(dict.items(value)))
+    return {key if type(key) in (str, int) else f"#{n}": each for n, (key, each) in items}
+
+
+def _real_key(holder: dict[Any, Any], key: Key) -> Any:
+    if not (isinstance(key, str) and key[:1] == "#" and key[1:].isdecimal()) or key in holder:
+        return key
+    if int(key[1:]) >= len(holder):
+        raise CannotSnapshot("it has gained a key that is no text or integer")
+    return list(holder)[int(key[1:])]
+
+
+def _weights_of(optimizer: Any) -> list[Any]:
+    return [each for group in vars(optimizer)["param_groups"] for each in group["params"]]
+
+
+def _slot_names(kind: type) -> list[str]:
+    bases = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    return [name for base in bases for name in base if type(base[name]) is MemberDescriptorType]
+
+
+def _slots_of(value: Any) -> dict[str, Any]:
+    found = {}
+    for name in _slot_names(type(value)):
+        try:
+            found[name] = object.__getattribute__(value, name)
+        except AttributeError:
+            continue
+    return found
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
+
+
+def generator_state(value: Any) -> Any:
+    """Returns a random generator's state, or None for any other object."""
+    kind = type(value)
+    numpy = sys.modules.get("numpy.random")
+    if kind is sys.modules["torch"].Generator:
+        return value.get_state()
+    if issubclass(kind, _random.Random) and kind.__name__ != "SystemRandom":
+        return _random.Random.getstate(value), getattr(value, "gauss_next", None)
+    if numpy and kind is getattr(numpy, "RandomState", None):
+        return value.get_state(legacy=False)
+    if numpy and kind is getattr(numpy, "Generator", None):
+        return value.bit_generator.state
+    return None
+
+
+def set_generator_state(value: Any, state: Any) -> None:
+    if isinstance(value, _random.Random):
+        _random.Random.setstate(value, state[0])
+        value.gauss_next = state[1]  # type: ignore[attr-defined]
+    elif hasattr(value, "bit_generator"):
+        value.bit_generator.state = state
+    else:
+        value.set_state(state)

@@ -1,0 +1,240 @@
+"""Puts nodes back into a job whose set-up has run again.
+
+An object that others may hold is changed in place. Any other is replaced, since the one that is
+there now may be a part of something else, as a batch is of its data set.
+"""
+
+from __future__ import annotations
+
+import collections
+import copy
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import GeneratorType
+from typing import Any
+
+from . import tensors
+from .capture import Mark, Node, weight_shapes
+from .members import Members, is_optimizer_state, set_generator_state, set_member
+from .values import CannotSnapshot, class_name, decode, empty_dict, find_class, is_array, is_tensor
+from .walk import Path, Slot, Walk, is_constant, shown
+
+MISSING: Any = object()
+
+
+class Restorer:
+    """Serves one moment of a resume: the roots are the frames that are running then."""
+
+    def __init__(
+        self, roots: Mapping[str, Any], members: Members, start: Mark, table: tensors.TensorTable
+    ) -> None:
+        self._roots = roots
+        self._members = members
+        self._start = start
+        self._table = table
+        self._inside: dict[Path, dict[Any, Any]] = {}
+        self._slots: list[Slot] | None = None
+        self._torch = sys.modules["torch"]
+
+    def find(self, path: Path) -> Any:
+        if len(path) == 1:
+            return self._roots.get(str(path[0]), MISSING)
+        if path[:-1] not in self._inside:
+            holder = self.find(path[:-1])
+            self._inside[path[:-1]] = {} if holder is MISSING else dict(self._members.of(holder))
+        return self._inside[path[:-1]].get(path[-1], MISSING)
+
+    def replace(self, path: Path, value: Any) -> None:
+        holder = self.find(path[:-1])
+        if type(holder) is GeneratorType:
+            return None  # its variables follow from its position
+        if isinstance(holder, tuple):
+            items = [value if n == path[-1] else each for n, each in enumerate(holder)]
+            return self.replace(path[:-1], tuple.__new__(type(holder), items))
+        self.find(path)
+        self._forget_inside(path)
+        set_member(holder, path[-1], value)
+        self._inside[path[:-1]][path[-1]] = value
+        return None
+
+    def _forget_inside(self, path: Path) -> None:
+        for key in self._inside.pop(path, ()):
+            if (*path, key) in self._inside:
+                self._forget_inside((*path, key))
+
+    def restore(self, nodes: list[Node], is_final: bool) -> None:
+        """Unless it `is_final`, it makes no object, and passes over what it cannot put back."""
+        with self._torch.no_grad():
+            for node in sorted(nodes, key=lambda node: node.kind == "alias"):
+                if self.find(node.path[:-1]) is MISSING or (node.kind == "object" and not is_final):
+                    continue
+                try:
+                    getattr(self, f"_put_{node.kind}")(node, self.find(node.path))
+                except (CannotSnapshot, LookupError, TypeError, ValueError, RuntimeError) as why:
+                    if is_final:
+                        raise CannotSnapshot(
+                            f"{shown(node.path)} cannot be restored: {why}"
+                        ) from None
+
+    def is_in_generator(self, path: Path) -> bool:
+        return any(type(self.find(path[:end])) is GeneratorType for end in range(2, len(path)))
+
+    def is_same_object(self, node: Node, live: Any) -> bool:
+        """Tells whether the live object stands for the saved one."""
+        if self.is_in_generator(node.path) or node.origin == "start":
+            return live is not MISSING
+        is_from_start = self._start.ids.get(node.path) == id(live)
+        return node.origin == "entry" and live is not MISSING and not is_from_start
+
+    # One method for each kind of node.
+
+    def _put_iterator(self, node: Node, live: Any) -> None:
+        """Leaves it alone: it has been drawn up to its position."""
+
+    def _put_alias(self, node: Node, live: Any) -> None:
+        target = self.find(tuple(node.data))
+        if target is not MISSING and target is not live:
+            self.replace(node.path, target)
+
+    def _put_generator(self, node: Node, live: Any) -> None:
+        if live is None:
+            raise CannotSnapshot("the job has not made this random generator again")
+        if live is not MISSING:
+            set_generator_state(live, decode(node.data, self._table.get))
+
+    def _put_order(self, node: Node, live: Any) -> None:
+        first = self._start.orders.get(node.path, ())
+        items = {id(item): item for item in live}
+        if len(first) != len(node.data):
+            raise CannotSnapshot(f"it has {len(first)} items, and had {len(node.data)}")
+        live[:] = [items[first[place]] for place in node.data]
+
+    def _put_value(self, node: Node, live: Any) -> None:
+        if type(node.data) is dict and "tensor" in node.data:
+            return self._put_tensor(node, live, node.data["tensor"])
+        value = decode(node.data, self._new_tensor)
+        if is_constant(value) or type(live) is not type(value):
+            is_equal = type(live) is type(value) and not isinstance(value, tuple) and live == value
+            return None if is_equal else self.replace(node.path, value)
+        if not self.is_same_object(node, live):
+            return self.replace(node.path, value)
+        live.clear()
+        live.update(value) if isinstance(live, (dict, set)) else live.extend(value)
+        return None
+
+    def _put_container(self, node: Node, live: Any) -> None:
+        shape = node.data
+        is_dict = "keys" in shape
+        is_alike = isinstance(live, dict) if is_dict else type(live).__name__ == shape["kind"]
+        if not (is_dict or shape["kind"] in ("list", "deque")):
+            return self._put_tuple(node, live, is_alike)
+        if not (is_alike and self.is_same_object(node, live)):
+            if is_dict and not shape["kind"] and not is_alike:
+                return self._leave_out(live, "a dict of its own class")
+            # Its items stay, since those that have not changed are in no node.
+            live = copy.copy(live) if is_alike else _empty(shape)
+            self.replace(node.path, live)
+        if is_dict:
+            for key in [key for key in live if type(key) in (str, int)]:
+                if key not in shape["keys"]:
+                    del live[key]
+        else:
+            items = [*live, *[None] * shape["length"]][: shape["length"]]
+            live.clear()
+            live.extend(items)
+        self._forget_inside(node.path)
+        return None
+
+    def _put_tuple(self, node: Node, live: Any, is_alike: bool) -> None:
+        length = node.data["length"]
+        if node.data["kind"] == "tuple" and not (is_alike and len(live) == length):
+            self.replace(node.path, (None,) * length)
+        elif not is_alike:
+            self._leave_out(live, f"a {node.data['kind']}")
+
+    def _put_object(self, node: Node, live: Any) -> None:
+        name, shapes = node.data
+        is_borrowed = node.origin != "start" and node.path in self._start.aliases
+        if class_name(type(live)) == name and not (is_borrowed and node.origin == "new"):
+            return None
+        if shapes:
+            return self.replace(node.path, copy.deepcopy(self._model_like(name, shapes)))
+        if not self._members.is_own(name.partition(":")[0]):
+            return self._leave_out(live, f"a {name.rpartition(':')[2]}")
+        return self.replace(node.path, object.__new__(find_class(name)))
+
+    def _leave_out(self, live: Any, what: str) -> None:
+        """A variable that stays unset is an error if the job reads it, and so does no harm."""
+        if live is not MISSING:
+            raise CannotSnapshot(f"the job made {what} for it in a pass that a resume skips")
+
+    def _like(self, is_like: Callable[[Any], bool], what: str) -> Any:
+        if self._slots is None:
+            self._slots = Walk(self._members, {}).of(self._roots)
+        found = next((slot.value for slot in self._slots if is_like(slot.value)), None)
+        if found is None:
+            raise CannotSnapshot(f"the job has no {what} like it")
+        return found
+
+    def _model_like(self, name: str, shapes: str) -> Any:
+        return self._like(
+            lambda each: class_name(type(each)) == name and weight_shapes(each) == shapes, "model"
+        )
+
+    # Tensors.
+
+    def _put_tensor(self, node: Node, live: Any, described: dict[str, Any]) -> None:
+        saved = self._table.get(described)
+        is_weight = "parameter" in described or node.path[-2] == "_buffers"
+        is_alike = is_array(live) if is_array(saved) else is_tensor(live)
+        part = (live if is_array(live) else tensors.local(live)) if is_alike else None
+        fits = part is not None and part.shape == saved.shape
+        if "parameter" in described and is_alike and not fits and part is not None:
+            raise CannotSnapshot(f"it was of shape {tuple(saved.shape)}")
+        if fits and (is_weight or self.is_same_object(node, live)):
+            with suppress(RuntimeError, ValueError):  # such as for one that is expanded
+                part[...] = saved
+                if "parameter" in described:
+                    live.requires_grad_("trained" in described)
+                return
+        self.replace(node.path, self._new_tensor(described, self._weight_of(node.path)))
+
+    def _weight_of(self, path: Path) -> Any:
+        """Finds the weight that an optimizer's state is for."""
+        if len(path) < 4 or not is_optimizer_state(path[-2]):
+            return None
+        state = self.find(path[:-1])
+        return next(w for w, each in self.find(path[:-2]).state.items() if each is state)
+
+    def _new_tensor(self, described: dict[str, Any], weight: Any = None) -> Any:
+        torch = self._torch
+        saved = self._table.get(described)
+        if is_array(saved):
+            return saved
+        # After a change of precision, an optimizer's state must follow its weight.
+        is_half = weight is not None and saved.dtype is torch.float16
+        dtype = weight.dtype if is_half else saved.dtype
+        if sharding := described.get("sharding"):
+            tensor = torch.empty_like(self._sharded_like(sharding, weight), dtype=dtype).detach()
+            tensors.local(tensor).copy_(saved)
+        else:
+            place = described.get("device", "cpu")
+            is_beside = weight is not None and weight.device.type == place
+            tensor = saved.to(weight.device if is_beside else place, dtype, copy=True)
+        if "parameter" in described:
+            return torch.nn.Parameter(tensor, requires_grad="trained" in described)
+        return tensor.requires_grad_("trained" in described)
+
+    def _sharded_like(self, sharding: str, weight: Any) -> Any:
+        def is_like(each: Any) -> bool:
+            is_sharded = is_tensor(each) and hasattr(each, "_local_tensor")
+            return is_sharded and tensors.sharding_of(each) == sharding
+
+        return weight if is_like(weight) else self._like(is_like, "sharded tensor")
+
+
+def _empty(shape: dict[str, Any]) -> Any:
+    if "keys" in shape:
+        return empty_dict(shape["kind"])
+    return collections.deque(maxlen=shape["most"]) if shape["kind"] == "deque" else []

@@ -1,0 +1,177 @@
+"""Encodes values as plain data, which JSON and marshal can hold, and decodes them again.
+
+Lists and scalars stand for themselves, and anything else is a dict with one key that names its kind.
+"""
+
+from __future__ import annotations
+
+import binascii
+import collections
+import enum
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ...training_loop import CannotRescue
+
+SCALARS = frozenset({int, float, bool, str, type(None)})
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_MOST_DEPTH = 32
+
+
+class CannotSnapshot(CannotRescue):
+    """Something stands in the way of a snapshot, or of its restoring. The message says what."""
+
+
+def is_tensor(value: Any) -> bool:
+    return issubclass(type(value), sys.modules["torch"].Tensor)
+
+
+def is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return bool(numpy and type(value) is numpy.ndarray and not value.dtype.hasobject)
+
+
+def is_scalar(value: Any) -> bool:
+    """Tells whether it is one value that never changes."""
+    kind = type(value)
+    if kind in SCALARS:
+        return True
+    torch = sys.modules["torch"]
+    numpy = sys.modules.get("numpy")
+    numbers = (numpy.number, numpy.bool_) if numpy else ()
+    is_path = kind.__module__.startswith("pathlib") and issubclass(kind, os.PathLike)
+    return is_path or kind in (bytes, range, torch.dtype) or issubclass(kind, (enum.Enum, *numbers))
+
+
+def encode(value: Any, put: Callable[[Any], Any], depth: int = 0) -> Any:
+    """`put` takes each tensor or array, and returns what stands for it. Raises CannotSnapshot."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if is_tensor(value) or is_array(value):
+        return {"tensor": put(value)}
+    if is_scalar(value):
+        return _encode_scalar(value)
+    if depth > _MOST_DEPTH:
+        raise CannotSnapshot("it is nested too deep")
+
+    def each(items: Any) -> list[Any]:
+        items = list(items)
+        is_flat = SCALARS.issuperset(map(type, items))
+        return items if is_flat else [encode(item, put, depth + 1) for item in items]
+
+    if kind is list:
+        return each(value)
+    if kind is collections.deque:
+        return {"deque": [each(value), value.maxlen]}
+    if kind in (tuple, set, frozenset, sys.modules["torch"].Size):
+        return {"tuple" if isinstance(value, tuple) else kind.__name__: each(value)}
+    if isinstance(value, dict) and (empty := dict_kind(value)):
+        return {"dict": [each(value), each(value.values()), empty]}
+    raise CannotSnapshot(f"it holds a {kind.__name__}")
+
+
+def _encode_scalar(value: Any) -> Any:
+    kind = type(value)
+    if kind is bytes:
+        return {"bytes": as_text(value)}
+    if kind is range:
+        return {"range": [value.start, value.stop, value.step]}
+    if isinstance(value, enum.Enum):
+        return {"enum": [class_name(kind), value.name]}
+    if isinstance(value, os.PathLike):
+        return {"path": os.fspath(value)}
+    if kind is sys.modules["torch"].dtype:
+        return {"dtype": str(value).rpartition(".")[2]}
+    return {"number": [value.dtype.str, as_text(value.tobytes())]}
+
+
+def decode(data: Any, get: Callable[[Any], Any]) -> Any:
+    """`get` takes what `put` had returned. No code of the job's runs, and none from the data."""
+    if type(data) is list:
+        is_flat = SCALARS.issuperset(map(type, data))
+        return list(data) if is_flat else [decode(item, get) for item in data]
+    if type(data) is not dict:
+        return data
+    ((kind, inner),) = data.items()
+    if kind == "tensor":
+        return get(inner)
+    if kind in _COLLECTIONS:
+        return _COLLECTIONS[kind](decode(inner, get))
+    if kind == "deque":
+        return collections.deque(decode(inner[0], get), inner[1])
+    if kind == "dict":
+        made = empty_dict(inner[2])
+        for key, item in zip(decode(inner[0], get), decode(inner[1], get)):  # noqa: B905
+            made[key] = item
+        return made
+    return _decode_scalar(kind, inner)
+
+
+def _decode_scalar(kind: str, inner: Any) -> Any:
+    if kind == "bytes":
+        return from_text(inner)
+    if kind == "range":
+        return range(*inner)
+    if kind == "enum" and issubclass(found := find_class(inner[0]), enum.Enum):
+        return found.__members__[inner[1]]
+    if kind == "path":
+        import pathlib
+
+        return pathlib.Path(inner)
+    if kind == "dtype":
+        return dtype_named(inner)
+    if kind == "number":
+        return sys.modules["numpy"].frombuffer(from_text(inner[1]), inner[0])[0]
+    raise CannotSnapshot(f"it has a value of the unknown kind {kind!r}")
+
+
+def dtype_named(name: str) -> Any:
+    torch = sys.modules["torch"]
+    if not isinstance(dtype := vars(torch).get(name), torch.dtype):
+        raise CannotSnapshot(f"this torch has no {name}")
+    return dtype
+
+
+_FACTORIES = {"list": list, "int": int, "float": float, "dict": dict, "set": set}
+
+
+def dict_kind(value: dict[Any, Any]) -> str:
+    """Names a dict's kind for `empty_dict`. It is empty for one that cannot be made anew."""
+    kind = type(value)
+    if kind is collections.defaultdict:
+        factory = value.default_factory  # type: ignore[attr-defined]
+        return next((f"of {name}" for name, each in _FACTORIES.items() if each is factory), "")
+    return kind.__name__ if kind in (dict, collections.OrderedDict, collections.Counter) else ""
+
+
+def empty_dict(kind: str) -> dict[Any, Any]:
+    if kind.startswith("of "):
+        return collections.defaultdict(_FACTORIES[kind[3:]])
+    makers = {"dict": dict, "OrderedDict": collections.OrderedDict, "Counter": collections.Counter}
+    return makers[kind]()  # type: ignore[no-any-return]
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def find_class(name: str) -> type:
+    """Finds a class among the modules that the job has imported."""
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if not isinstance(found, type):
+        raise CannotSnapshot(f"the job has no class {path}")
+    return found
+
+
+def as_text(data: bytes) -> str:
+    return binascii.b2a_base64(data, newline=False).decode()
+
+
+def from_text(text: str) -> bytes:
+    return binascii.a2b_base64(text)

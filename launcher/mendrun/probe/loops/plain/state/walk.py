@@ -1,0 +1,225 @@
+"""Lists the job's variables, and all that is inside them, each once and with a path to it."""
+
+from __future__ import annotations
+
+import collections
+import marshal
+import sys
+from binascii import crc32
+from collections.abc import Container, Iterator, Mapping
+from itertools import islice
+from types import GeneratorType
+from typing import Any, Literal, NamedTuple
+
+from ....training.script.variables import generator_state as digest_of_generator
+from . import tensors
+from .members import SEQUENCES, Key, Members, generator_state, is_optimizer_state
+from .values import SCALARS, CannotSnapshot, class_name, dict_kind, is_array, is_scalar, is_tensor
+
+Path = tuple[Key, ...]  # a root's name, and then one key for each step inwards
+Kind = Literal[
+    "value",  # a scalar, or a small container of them
+    "long",  # a container that is too long to look into
+    "tensor",  # or an array
+    "generator",  # of random numbers
+    "iterator",
+    "container",
+    "object",
+    "alias",  # it is listed under another path
+    "other",  # which is left to the job's set-up
+]
+_MOST_SLOTS = 300_000
+_MOST_IN_VALUE = 256
+_MOST_KEYS = 64
+_MOST_TENSOR_KEYS = 16_384
+_SAMPLED_ITEMS = 256
+_MOST_DIGESTED_ITEMS = 200_000
+_CONTAINERS = (dict, set, frozenset, *SEQUENCES)
+
+
+class Slot(NamedTuple):
+    """One variable, attribute or item."""
+
+    path: Path
+    kind: Kind
+    value: Any
+    holder: Any
+    in_model: bool  # or in an optimizer
+    target: Path = ()  # of an alias
+
+
+class Walk:
+    """Lists each holder before its members.
+
+    An object is listed under the path that it had before, or else under the first that leads to it.
+    So the variable of a finished `for group in optimizer.param_groups` is only an alias.
+    """
+
+    def __init__(
+        self, members: Members, before: Mapping[Path, int], left_out: Container[Path] = ()
+    ) -> None:
+        """`before` has the ids of an earlier walk. Only scalars are taken of what is `left_out`."""
+        torch = sys.modules["torch"]
+        self._heavy = (torch.nn.Module, torch.optim.Optimizer)
+        self._members = members
+        self._before = before
+        self._left_out = left_out
+        self._seen: dict[int, Path] = {}
+        self._new: list[Slot] = []
+        self._slots: list[Slot] = []
+
+    def of(self, roots: Mapping[str, Any]) -> list[Slot]:
+        self._seen = {id(root): (name,) for name, root in roots.items()}
+        for name, root in roots.items():
+            self._visit(self._inside((name,), root, False), defers=bool(self._before))
+        self._visit(iter(self._new), defers=False)
+        return self._slots
+
+    def _inside(self, path: Path, holder: Any, in_model: bool) -> Iterator[Slot]:
+        in_model = in_model or issubclass(type(holder), self._heavy)
+        for key, value in self._members.of(holder).items():
+            yield Slot((*path, key), "value", value, holder, in_model)
+
+    def _visit(self, first: Iterator[Slot], defers: bool) -> None:
+        waiting = [first]
+        while waiting:
+            slot = next(waiting[-1], None)
+            if slot is None:
+                waiting.pop()
+            elif type(slot.value) in SCALARS:
+                self._slots.append(slot)
+            elif slot.path in self._left_out:
+                continue
+            elif defers and self._before.get(slot.path) != id(slot.value):
+                self._new.append(slot)
+            elif self._add(slot):
+                waiting.append(self._inside(slot.path, slot.value, slot.in_model))
+
+    def _add(self, slot: Slot) -> bool:
+        """Returns whether it has members to visit."""
+        path, _, value, holder, in_model, _ = slot
+        if len(self._slots) > _MOST_SLOTS:
+            raise CannotSnapshot(f"{shown(path[:2])} leads to over {_MOST_SLOTS:,} objects")
+        if target := self._seen.get(id(value)):
+            self._slots.append(Slot(path, "alias", value, holder, in_model, target))
+            return False
+        kind = kind_of(value, self._members)
+        self._slots.append(Slot(path, kind, value, holder, in_model))
+        if kind != "other" and not (kind == "value" and is_constant(value)):
+            self._seen[id(value)] = path
+        return kind in ("container", "object") or type(value) is GeneratorType
+
+
+def kind_of(value: Any, members: Members) -> Kind:
+    kind = type(value)
+    if is_tensor(value):
+        return "other" if tensors.local(value) is None else "tensor"
+    if issubclass(kind, _CONTAINERS):
+        return _kind_of_container(value)
+    if is_array(value):
+        return "tensor" if value.flags.writeable else "other"
+    if is_scalar(value):
+        return "value"
+    if generator_state(value) is not None:
+        return "generator"
+    if members.is_looked_into(value):
+        return "object"
+    is_file = hasattr(kind, "readline")
+    return "iterator" if hasattr(kind, "__next__") and not is_file else "other"
+
+
+def _kind_of_container(value: Any) -> Kind:
+    if _room_left(value, _MOST_IN_VALUE) >= 0:
+        return "value"
+    if isinstance(value, (set, frozenset)):
+        return "long"
+    length = _length(value)
+    first = next(_items(value), None)
+    is_state = is_tensor(first) or isinstance(first, sys.modules["torch"].nn.Module)
+    has_objects = isinstance(value, dict) and not is_scalar(first)
+    most = _MOST_TENSOR_KEYS if is_state or has_objects else _MOST_KEYS
+    return "container" if length <= most else "long"
+
+
+def _room_left(value: Any, room: int) -> int:
+    """Counts down for each scalar in it. Anything but plain containers leaves no room."""
+    kind = type(value)
+    is_plain = kind in _CONTAINERS or (isinstance(value, dict) and dict_kind(value))
+    if not (is_plain or kind is sys.modules["torch"].Size) or len(value) > room:
+        return -1
+    room -= len(value) + 1
+    items = [*value, *value.values()] if isinstance(value, dict) else value
+    for item in () if SCALARS.issuperset(map(type, items)) else items:
+        if room >= 0 and not is_scalar(item):
+            room = _room_left(item, room)
+    return room
+
+
+def is_constant(value: Any) -> bool:
+    return not isinstance(value, (list, dict, set, collections.deque))
+
+
+def _base_of(container: Any) -> Any:
+    return next(each for each in _CONTAINERS if isinstance(container, each))
+
+
+def _length(container: Any) -> int:
+    return int(_base_of(container).__len__(container))
+
+
+def _items(container: Any) -> Any:
+    base = _base_of(container)
+    return iter(dict.values(container)) if base is dict else base.__iter__(container)
+
+
+def signatures(slots: list[Slot], with_tensors: bool = True) -> dict[Path, str]:
+    """Gives a text for each, which changes when it does. Some are saved in any case."""
+    found = {slot.path: signature(slot) for slot in slots}
+    read = [s for s in slots if with_tensors and s.kind == "tensor" and not is_always_saved(s)]
+    sums = tensors.checksums([slot.value for slot in read], [slot.in_model for slot in read])
+    found.update(zip((slot.path for slot in read), sums))  # noqa: B905
+    return found
+
+
+def signature(slot: Slot) -> str:
+    value = slot.value
+    if slot.kind == "value":
+        return repr(value)
+    if slot.kind == "long":
+        return long_signature(value)
+    if slot.kind == "generator":
+        return digest_of_generator(value)
+    if slot.kind == "alias":
+        return f"{slot.target} {id(value)}"
+    if slot.kind == "container":
+        keys = list(dict.keys(value)) if isinstance(value, dict) else []
+        return f"{type(value).__name__} {_length(value)} {[k for k in keys if type(k) in SCALARS]}"
+    return f"{slot.kind} {class_name(type(value))}"
+
+
+def long_signature(container: Any) -> str:
+    length = _length(container)
+    is_flat = type(next(_items(container), None)) in SCALARS and length <= _MOST_DIGESTED_ITEMS
+    every = 1 if is_flat else length // _SAMPLED_ITEMS | 1
+    is_list = type(container) in (list, tuple)
+    items = container[::every] if is_list else list(islice(_items(container), 0, None, every))
+    try:
+        data = marshal.dumps(items, 2)
+    except ValueError:
+        data = marshal.dumps([each if type(each) in SCALARS else id(each) for each in items], 2)
+    return f"{length} {crc32(data)}"
+
+
+def is_always_saved(slot: Slot) -> bool:
+    """Tells whether a tensor is a trained weight, or an optimizer's state."""
+    return is_trained(slot.value) or (slot.in_model and any(map(is_optimizer_state, slot.path)))
+
+
+def is_trained(value: Any) -> bool:
+    return is_tensor(value) and bool(value.requires_grad and value.is_leaf)
+
+
+def shown(path: Path) -> str:
+    """Names a path for the user, such as `meters.loss` in train."""
+    inner = ".".join(str(key) for key in path[1:] if key not in ("_modules", "_parameters"))
+    return f"`{inner}` in {str(path[0]).partition(' ')[2] or path[0]}"

@@ -1,0 +1,92 @@
+"""Asks for the timed rescues: on disk for `rescue.every`, and else in memory."""
+
+import time
+
+from mendrun.checkpoints.manager import CheckpointManager
+from mendrun.checkpoints.save import Save
+from mendrun.hardware.memory import available_memory
+from mendrun.policy.schema import Policy
+from mendrun.policy.units import duration_text
+from mendrun.record.journal import Journal
+from mendrun.rescue import memory
+from mendrun.rescue.node import NodeRescue
+from mendrun.rescue.schedule import Schedule
+
+_BYTES_A_SECOND = 5e8  # that a first save is taken to write
+
+
+class TimedSaves:
+    """Keeps the time on the node with rank 0, since that sees every save of the job's own."""
+
+    def __init__(
+        self,
+        rescue: NodeRescue,
+        *,
+        policy: Policy,
+        journal: Journal,
+        checkpoints: CheckpointManager,
+        has_other_nodes: bool,
+    ) -> None:
+        self._rescue = rescue
+        self._journal = journal
+        self._checkpoints = checkpoints
+        self._every = policy.rescue.every
+        # Another node could not read this one's memory, and a lost node's would be gone.
+        self._uses_memory = policy.rescue.memory and not (self._every or has_other_nodes)
+        self._schedule = Schedule(self._every or "auto")
+        self._size = 0  # of the last one
+
+    def on_concluded(self, save: Save | None) -> None:
+        self._schedule.restart(time.monotonic())
+        if save and save.rescue:
+            self._schedule.note_cost(save.rescue.seconds)
+            self._size = save.main.size
+
+    def on_dropped(self, problem: str) -> None:
+        if self._rescue.order.in_memory:
+            self._give_up(problem)
+        else:
+            self._journal.warn(f"A timed save was not made: {problem}.")
+
+    def on_own_save(self) -> None:
+        """A hand-written loop's own saves stand in for snapshots once one has proved exact."""
+        loop = self._rescue.ranks.loop
+        is_proven = any(save.is_exact for save in self._checkpoints.saves.own)
+        if is_proven or not (loop and loop.snapshots_of):
+            self._schedule.restart(time.monotonic())
+
+    def check_memory(self) -> None:
+        held = self._checkpoints.rescues.memory.size
+        if held and memory.must_give_up(held, available_memory()):
+            self._give_up("the job needs the memory")
+            store = self._checkpoints.rescues
+            store.keep_only([s for s in self._checkpoints.saves.rescues if not s.is_in_memory])
+
+    def save_if_due(self) -> None:
+        now = time.monotonic()
+        ranks = self._rescue.ranks
+        loop = ranks.loop
+        self._schedule.start(now)
+        if not (loop and loop.rank == 0 and ranks.are_training):
+            return None
+        in_memory = self._uses_memory and bool(loop.snapshots_of)
+        size = self._size or sum(rank.loop.size for rank in ranks.all.values())
+        if in_memory and not self._size:
+            self._schedule.note_cost(size / _BYTES_A_SECOND)
+        attempts = self._journal.summary.attempts
+        run_seconds = sum((a.ended or time.time()) - a.started for a in attempts if a.started)
+        failures = sum(bool(attempt.cause) for attempt in attempts)
+        seconds = self._schedule.elapsed_interval(now, run_seconds, failures)
+        if not (seconds and (self._every or in_memory)):
+            return None
+        held = self._checkpoints.rescues.memory.size
+        if in_memory and not memory.has_room(size, held, available_memory()):
+            return self._give_up("too little memory is spare")
+        self._journal.event("timed_save", every=duration_text(round(seconds)))
+        self._rescue.ask_for("save", now, in_memory)
+
+    def _give_up(self, why: str) -> None:
+        if self._uses_memory:
+            self._uses_memory = False
+            text = f"No more snapshots are kept in memory: {why}."
+            self._journal.tell("not_rescued", text)
