@@ -50,6 +50,7 @@ class Replay:
     rank: int
     steps: Sequence[TrailStep]  # at least one
     first_training: KnownTraining | None = None  # the run's, such as its first fold
+    is_from_snapshot: bool = False  # whose place in the data is known, and need not be guessed
 
     def differences(self) -> Iterator[Difference]:
         """Yield the differences, the gravest first."""
@@ -176,7 +177,7 @@ class Replay:
         if self._changed & _CHANGE_SAMPLES:
             yield from self._in_split_batch()
             return
-        if not self._recorded:
+        if not (self._recorded or self.is_from_snapshot):
             yield from self._without_trail()
         pairs = list(enumerate(zip(self._recorded, self.steps, strict=False), self.trail.step + 1))
         for number, (before, now) in pairs:

@@ -101,8 +101,9 @@ class ReplayCheck:
         if start.training is None or start.trail is None:
             return []
         first = next((each for each in self._known.trainings.known.values() if each.opening), None)
+        is_snapshot = start.save is not None and start.save.is_snapshot
         return [
-            Replay(start.training, start.trail, worker.rank or 0, steps, first)
+            Replay(start.training, start.trail, worker.rank or 0, steps, first, is_snapshot)
             for (worker, number), steps in self._steps.items()
             if number == model and (worker.rank or 0) in start.recorded_ranks
         ]

@@ -129,7 +129,7 @@ class Rescuer:
         if order is not None and order.id == asked.id and order.step_end == self._step_ends:
             self._probe.link.send(protocol.BeganRescue(order.id))
             with self._busy:
-                self._trail.note_write(is_save=True)
+                self._trail.note_write(is_save=True, is_rescue=True)
                 self._lacks_trail = True
                 self._probe.events.loss.listen(self._note_trail)
                 self._probe.link.send(self._write(order, self.boundary.last))

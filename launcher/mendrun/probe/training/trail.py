@@ -90,6 +90,7 @@ class TrailRecorder:
         self._generators_at_start: dict[str, str] = {}
         self._drew_at_start = self._has_sent_state = False
         self._gpu: Any = None
+        self._last_loop = ""  # of a recorded step
         # A framework gives these, since its loop's own variables are its business.
         self.objects: Callable[[], dict[str, Any]] | None = None
         self.lost_by_resume: Callable[[], str] = str
@@ -100,6 +101,7 @@ class TrailRecorder:
         self._step_listeners = Subscriptions()
         self._step_listeners.add(probe.events.loss, self._note_pass)
         self._step_listeners.add(probe.events.updating, self._note_update)
+        self._step_listeners.add(probe.events.updated, self._drop_other_s_passes)
         self._step_listeners.add(probe.events.stepped, self._end_step)
         probe.hooks.on_import("torch", lambda _: self._listen())
         probe.events.training_may_begin.listen(self._begin_training)
@@ -194,6 +196,14 @@ class TrailRecorder:
         for gradient in device.readable(spread(gradients)):
             draft.values.add_floats("gradients", sample(gradient, _GRADIENT_VALUES))
 
+    def _drop_other_s_passes(self, optimizer: Any) -> None:
+        """Starts afresh after the update of a GAN's second optimizer, as a resumed step does."""
+        record = self._models.records.get(optimizer)
+        if record and record.model and record.model.lead() not in (None, record):
+            self._draft = TrailDraft()
+            self._first_input.take()
+            self._listen()
+
     def _end_step(self) -> None:
         model = self._models.current
         draft = self._draft
@@ -221,11 +231,15 @@ class TrailRecorder:
         now = draft.fields["random"]
         return any(now.get(name) != state for name, state in self._random_at_start.items())
 
-    def _complete(self, draft: TrailDraft, model: Model, step: int, **fields: Any) -> None:
+    def _complete(
+        self, draft: TrailDraft, model: Model, step: int, is_rescue: bool = False, **fields: Any
+    ) -> None:
         probe = self._probe
         loops = draft.stack.loops(model.outer_loops)
         optimizers = _optimizers(self._models.of(model))
-        if loops:
+        if is_rescue:  # at a loop's head, or in another thread, so the stack does not tell
+            draft.fields["loop"] = self._last_loop
+        elif loops:
             model.loop = model.loop if fields.get("is_write") else loops[0]
             draft.fields.update(
                 loop=draft.stack.name_of(loops[0]),
@@ -234,6 +248,8 @@ class TrailRecorder:
                 bounds=draft.bounds.get(loops[0].node, ""),
                 can_leave_early=loops[0].can_leave_early,
             )
+        if not fields.get("is_write"):
+            self._last_loop = draft.fields.get("loop", "")
         draft.fields.update(
             pid=probe.pid,
             rank=probe.rank,
@@ -266,7 +282,9 @@ class TrailRecorder:
 
     # Writes and rescues.
 
-    def note_write(self, is_save: bool, model: Model | None = None) -> None:
+    def note_write(
+        self, is_save: bool, model: Model | None = None, is_rescue: bool = False
+    ) -> None:
         """Notes the state now, in case no step follows, and records those that do."""
         model = model or self._models.current
         if model is None and is_save and self._probe.has_read_resume_point:
@@ -280,18 +298,18 @@ class TrailRecorder:
         if (self._saves if is_save else self._other_writes).take():
             self._marked = moment
             self._until[model] = model.step + TRAIL_STEPS
-            self._mark(model, model.step)
+            self._mark(model, model.step, is_rescue)
             self._send_finished()
             self._listen()
 
-    def _mark(self, model: Model, step: int) -> None:
+    def _mark(self, model: Model, step: int, is_rescue: bool) -> None:
         draft = TrailDraft()
         lead = model.lead()
         self._look(draft)
         parameters = parameters_of(lead and lead.optimizer())
         draft.values.add_digest("weights", sampled_weights(parameters))
         draft.fields.update(data=self._data.after_step(), drew_at_start=self._drew_at_start)
-        self._complete(draft, model, step, is_write=True)
+        self._complete(draft, model, step, is_rescue, is_write=True)
 
     def send_state(self) -> None:
         """Sends the state of a training that was resumed at its end, with no step to replay."""
@@ -317,7 +335,7 @@ class TrailRecorder:
             return
         # The GPU will never compute what later steps have recorded.
         self._unread = [each for each in self._unread if each.fields["step"] <= step]
-        self._mark(model, step)
+        self._mark(model, step, is_rescue=True)
         if samples is None and model.step == step:
             samples = self.batch_samples()
         losses = self.losses_under_way()[:_MOST_LOSSES] if model.step == step else []
@@ -325,7 +343,7 @@ class TrailRecorder:
             draft.values.add_floats("losses", sys.modules["torch"].as_tensor(loss, dtype=float))
         if samples or losses:
             draft.add_inputs(samples or {})
-            self._complete(draft, model, step + 1, is_partial=True)
+            self._complete(draft, model, step + 1, is_rescue=True, is_partial=True)
         self._send_finished(wait=True)
 
     def end_early(self) -> None:

@@ -68,7 +68,7 @@ class TimedSaves:
         loop = ranks.loop
         self._schedule.start(now)
         if not (loop and loop.rank == 0 and ranks.are_training):
-            return None
+            return
         in_memory = self._uses_memory and bool(loop.snapshots_of)
         size = self._size or sum(rank.loop.size for rank in ranks.all.values())
         if in_memory and not self._size:
@@ -78,12 +78,13 @@ class TimedSaves:
         failures = sum(bool(attempt.cause) for attempt in attempts)
         seconds = self._schedule.elapsed_interval(now, run_seconds, failures)
         if not (seconds and (self._every or in_memory)):
-            return None
+            return
         held = self._checkpoints.rescues.memory.size
         if in_memory and not memory.has_room(size, held, available_memory()):
-            return self._give_up("too little memory is spare")
-        self._journal.event("timed_save", every=duration_text(round(seconds)))
-        self._rescue.ask_for("save", now, in_memory)
+            self._give_up("too little memory is spare")
+        else:
+            self._journal.event("timed_save", every=duration_text(round(seconds)))
+            self._rescue.ask_for("save", now, in_memory)
 
     def _give_up(self, why: str) -> None:
         if self._uses_memory:

@@ -110,18 +110,22 @@ def read_places(folder: str, rank: int) -> tuple[Part, int]:
         fields = json.loads(text)
         if (version := fields.pop("version")) != SNAPSHOT_VERSION:
             raise CannotSnapshot(f"its format, {version}, is of another release of mendrun")
-        return as_part(fields), crc32(text)
+        return _as_part(fields), crc32(text)
     except FileNotFoundError:
         raise CannotSnapshot(f"it has no part for rank {rank}") from None
     except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise CannotSnapshot(f"the part of rank {rank} is damaged ({error})") from None
 
 
-def as_part(fields: dict[str, Any]) -> Part:
-    places = [Place(*each) for each in fields["places"]]
-    places = [each._replace(head_nodes=as_nodes(each.head_nodes)) for each in places]
+def _as_part(fields: dict[str, Any]) -> Part:
     part = Part(**fields)
+    places = list(map(as_place, part.places))
     return part._replace(places=places, nodes=as_nodes(part.nodes), remedies=tuple(part.remedies))
+
+
+def as_place(row: Any) -> Place:
+    place = Place(*row)
+    return place._replace(head_nodes=as_nodes(place.head_nodes))
 
 
 def as_nodes(rows: list[Any]) -> list[Node]:

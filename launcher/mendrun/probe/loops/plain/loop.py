@@ -22,7 +22,7 @@ from .state.walk import Slot, is_trained, shown
 
 
 class PlainLoop(TrainingLoop):
-    """Is made at a head of the innermost loop, and raises CannotSnapshot for what cannot be saved."""
+    """Is made at a head of the innermost loop. It raises CannotSnapshot if that cannot be saved."""
 
     name = "A hand-written loop"
     resume_parameter = ""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 
 from ...context import Probe, distributed_world_size
@@ -97,7 +98,7 @@ class Resume:
         return self._table
 
     def _own_copy(self, place: Place) -> TensorTable:
-        """Keeps a head's tensors for the next snapshot, without the file that they are mapped from."""
+        """Keeps a head's tensors for the next snapshot, and lets go of their file."""
         text = repr([node.data for node in place.head_nodes])
         named = self._tensors().tensors.items()
         return TensorTable({name: each.clone() for name, each in named if f"'{name}'" in text})
@@ -134,6 +135,7 @@ class Resume:
             nodes = [n for n in nodes if n.origin != "opening" and _LOSS_SCALE.isdisjoint(n.path)]
         for node in (each for each in nodes if each.kind == "iterator"):
             self._draw_again(node, restorer())
+        _check_generators(nodes, restorer())
         restorer().restore(nodes, is_final=True)
         set_random(part.random)
 
@@ -150,6 +152,17 @@ class Resume:
             ) from None
         if iterator is not None and iterator is not live:
             restorer.replace(node.path, iterator)
+
+
+def _check_generators(nodes: list[Node], restorer: Restorer) -> None:
+    """One whose draws were not counted may have been left behind, which its counters show."""
+    counted = {node.path for node in nodes if node.kind == "iterator"}
+    for node in (each for each in nodes if type(each.data) is int):
+        path = node.path
+        is_counted = any(path[:end] in counted for end in range(len(path)))
+        is_variable = type(restorer.find(path[:-1])) is GeneratorType
+        if is_variable and not is_counted and restorer.find(path) != node.data:
+            raise CannotSnapshot(f"the generator {shown(path[:-1])} is not where it was")
 
 
 def _is_count(node: Node) -> bool:

@@ -44,7 +44,7 @@ class WrittenFiles:
                     detach(path, status, truncating=True)
 
     def put_back(self, open_files: list[Any]) -> None:
-        """Writes into the same files, since the job may have them open. It goes on at their ends."""
+        """Writes into the same files, which the job may have open. It goes on at their ends."""
         self._probe.events.replacing_file.remove(self._keep)
         for file in open_files if self._old else ():
             with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Keeps what a snapshot of the last head needs, so that one can be made after a failure in mid-step.
+"""Keeps what a snapshot of the last head needs, for making one after a failure in mid-step.
 
 Saving at each head would be far too slow. So now and then a `Survey` looks at all of the job's
 objects, and sorts them into three kinds:

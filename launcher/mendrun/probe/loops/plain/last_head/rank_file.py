@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from ....protocol import MOST_RANK_FILE_BYTES
-from ..files import Place, as_nodes
+from ..files import as_nodes, as_place
 from ..state.values import CannotSnapshot
 from .survey import Layout, Watched
 
@@ -76,7 +76,7 @@ def _read(data: bytes, offset: int) -> tuple[int, int, bytes]:
 
 def _as_layout(places: list[Any], nodes: list[Any], watched: list[Any]) -> Layout:
     return Layout(
-        places=[Place(*rest, as_nodes(head_nodes)) for *rest, head_nodes in places],
+        places=list(map(as_place, places)),
         nodes=as_nodes(nodes),
         watched=[Watched(as_nodes([node])[0], *rest) for node, *rest in watched],
     )

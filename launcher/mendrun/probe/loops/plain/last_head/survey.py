@@ -129,7 +129,7 @@ class Survey:
     # What is not.
 
     def _layout(self, levels: list[Level], rest: list[Slot], changes: Changes) -> Layout:
-        nodes = []
+        nodes: list[Node] = []
         for slot in (each for each in rest if each.path in self._changed):
             put = _named_by_path if slot.kind == "tensor" else self._small
             nodes += filter(None, [changes.node(slot, put)])

@@ -64,6 +64,7 @@ class Candidates:
         self._scopes = [Scope("<module>", tree)]
         functions = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS[:2]))
         self._scopes += [Scope(node.name, node) for node in functions]
+        self._training: set[str] = set()
         self._training = self._functions_that_train()
         self.loops: dict[ast.AST, str] = {}
         self.draws: set[ast.AST] = set()
@@ -83,7 +84,6 @@ class Candidates:
         return is_named or not calls.isdisjoint(self._training)
 
     def _functions_that_train(self) -> set[str]:
-        self._training: set[str] = set()
         found = {scope.name for scope in self._scopes if self._trains(scope.nodes)}
         while more := {s.name for s in self._scopes if not s.calls.isdisjoint(found)} - found:
             found |= more

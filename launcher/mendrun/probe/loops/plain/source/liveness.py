@@ -34,7 +34,7 @@ def dead_variables(path: str, line: int) -> frozenset[str]:
 class _Reads:
     """Collects the names that are read before they are sure to be set. Each loop makes a pass."""
 
-    def __init__(self, without: ast.AST | None = None) -> None:
+    def __init__(self, without: Any = None) -> None:
         self._without = without  # what this sets is taken to be unset after it
         self._set: set[str] = set()
         self.ever_set: set[str] = set()

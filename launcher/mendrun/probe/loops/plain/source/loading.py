@@ -107,7 +107,7 @@ def _run_as_main(path: str, code: Any) -> None:
         return claim.code
 
     runpy._run_module_as_main = _without_frame(map(exec, map(prepare, [None]), [main]))
-    sys.path_importer_cache[path] = _Claim(code)  # type: ignore[assignment]
+    sys.path_importer_cache[path] = _Claim(code)
 
 
 class _Claim:

@@ -27,7 +27,9 @@ _ONLY = {
         *_IN_MODULES, "optimizer", "lr_scheduler", "global_steps", "global_samples", "micro_steps",
         "skipped_steps", "gas_boundary_ctr",
     ),
-    "DeepSpeedOptimizer": ("optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter"),
+    "DeepSpeedOptimizer": (
+        "optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter",
+    ),
     "DistributedDataParallel": _IN_MODULES,
     "FullyShardedDataParallel": _IN_MODULES,
     "OptimizedModule": _IN_MODULES,

@@ -188,7 +188,7 @@ class Restorer:
         saved = self._table.get(described)
         is_weight = "parameter" in described or node.path[-2] == "_buffers"
         is_alike = is_array(live) if is_array(saved) else is_tensor(live)
-        part = (live if is_array(live) else tensors.local(live)) if is_alike else None
+        part: Any = (live if is_array(live) else tensors.local(live)) if is_alike else None
         fits = part is not None and part.shape == saved.shape
         if "parameter" in described and is_alike and not fits and part is not None:
             raise CannotSnapshot(f"it was of shape {tuple(saved.shape)}")

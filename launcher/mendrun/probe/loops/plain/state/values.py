@@ -1,6 +1,6 @@
 """Encodes values as plain data, which JSON and marshal can hold, and decodes them again.
 
-Lists and scalars stand for themselves, and anything else is a dict with one key that names its kind.
+Lists and scalars stand for themselves, and all else is a dict whose one key names its kind.
 """
 
 from __future__ import annotations

@@ -1,0 +1,327 @@
+"""Hand-written loops of many kinds, none of which has code to save or resume.
+
+Each calls `fault()` once in every step, before its update, and `finish` with what must come out.
+FAULTS=raise:8,term:17 has those strike at these calls, counted as in an undisturbed run.
+"""
+
+from textwrap import dedent
+
+# So that one run can have several faults of the kinds that would end it.
+_AGAIN = "{when: {cause: [user_error, preempted]}, try: [{restart: true, repeat: true}]}"
+OPTIONS = f"--mend-set standby=false --mend-set 'rules.again={_AGAIN}'"
+
+HEAD = """
+import collections, copy, hashlib, itertools, json, math, os, random, signal, sys, time, types
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, TensorDataset
+RANK = int(os.environ.get("RANK", 0))
+calls = 0
+
+def fault():
+    global calls
+    calls += 1
+    if RANK == 0:
+        with open("steps.txt", "a") as file:
+            print(calls, file=file)
+    for each in filter(None, os.environ.get("FAULTS", "").split(",")):
+        kind, when, *victim = each.split(":")
+        if (int(when), int(*victim)) == (calls, RANK) and not os.path.exists(f"struck-{each}"):
+            open(f"struck-{each}", "w").close()
+            if kind == "raise":
+                raise KeyError("a passing fault")
+            os.kill(os.getpid(), signal.SIGTERM if kind == "term" else signal.SIGKILL)
+            time.sleep(0.5)
+    time.sleep(float(os.environ.get("PAUSE", 0)))
+
+def finish(*models, **more):
+    tensors = [t for m in models for t in (m.state_dict().values() if hasattr(m, "eval") else m)]
+    tensors = [t.full_tensor() if hasattr(t, "full_tensor") else t for t in tensors]
+    digest = hashlib.sha256(b"".join(t.detach().double().numpy().tobytes() for t in tensors))
+    with open(f"result-{RANK}.json", "w") as file:
+        json.dump({"weights": digest.hexdigest(), **more}, file)
+
+def net(*more):
+    return nn.Sequential(nn.Linear(4, 8), *more, nn.Dropout(0.2), nn.Linear(8, 1))
+
+def error(model, x):
+    return (model(x) - x.sum(1, keepdim=True)).square().mean()
+
+torch.manual_seed(0), random.seed(0), np.random.seed(0)
+ROWS = torch.randn(40, 4)
+"""
+
+ALONE = {
+    "epochs, a shuffled loader, meters and the best model": """
+        class Meter:
+            def __init__(self):
+                self.window, self.count = collections.deque(maxlen=3), 0
+        class Logger:
+            def __init__(self):
+                self.meters = collections.defaultdict(Meter)
+            def log_every(self, items):
+                for item in items:
+                    yield item
+                    print(sum(m.window[-1] / m.count for m in self.meters.values()))
+        def train_one_epoch(model, optimizer, loader, folder):
+            logger = Logger()
+            total = torch.zeros(())
+            for index, (x,) in enumerate(logger.log_every(loader)):
+                loss = error(model, x + np.random.randn() + random.random())
+                total += loss.detach()
+                fault()
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                logger.meters["loss"].window.append(loss.item())
+                logger.meters["loss"].count += 1
+            return total.item(), list(logger.meters["loss"].window)
+        def main():
+            model = net(nn.BatchNorm1d(8))
+            optimizer = torch.optim.AdamW(model.parameters(), 0.05)
+            scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+            loader = DataLoader(TensorDataset(ROWS), 4, shuffle=True)
+            best, best_model, history = np.inf, None, []
+            for epoch in range(4):
+                model.train()
+                history.append(train_one_epoch(model, optimizer, loader, f"at-{os.getpid()}"))
+                with torch.no_grad():
+                    score = np.float64(error(model.eval(), ROWS))
+                scheduler.step(score)
+                if epoch == 0:
+                    best, best_model = score, copy.deepcopy(model)
+            finish(model, best_model, history=history, best=best)
+        main()
+    """,
+    "a while loop at module level, with a prefetched batch and accumulation": """
+        model = net()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        scaler = torch.amp.GradScaler("cpu", init_scale=4, growth_interval=5)
+        def get_batch():
+            return ROWS[torch.randint(40, (4,))]
+        x, step, losses = get_batch(), 0, [0.0] * 300
+        while True:
+            for group in optimizer.param_groups:
+                group["lr"] = 0.02 * 0.95**step
+            for micro in range(2):
+                loss = error(model, x)
+                x = get_batch()
+                scaler.scale(loss).backward()
+            fault()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            losses.append(loss.item())
+            step += 1
+            if step == 40:
+                break
+        finish(model, losses=losses, scale=scaler.get_scale())
+    """,
+    "a trainer's own class, which draws from a loader again when it ends": """
+        class Trainer:
+            def __init__(self):
+                self.model = net()
+                self.optimizer = torch.optim.Adam(self.model.parameters(), 0.05)
+                self.loader = DataLoader(ROWS, 6, shuffle=True)
+                self.batches = iter(self.loader)
+                self.random = np.random.default_rng(0)
+                self.state = types.SimpleNamespace(step=0)
+                self.average = {n: p.detach().clone() for n, p in self.model.named_parameters()}
+            def batch(self):
+                try:
+                    return next(self.batches)
+                except StopIteration:
+                    self.batches = iter(self.loader)
+                    return next(self.batches)
+            def advance(self):
+                loss = error(self.model, self.batch() * self.random.uniform())
+                fault()
+                loss.backward()
+                self.optimizer.step()
+                self.optimizer.zero_grad()
+                for name, weight in self.model.named_parameters():
+                    self.average[name] = 0.9 * self.average[name] + 0.1 * weight.detach()
+            def run(self):
+                while self.state.step < 40:
+                    self.advance()
+                    self.state.step += 1
+        trainer = Trainer()
+        trainer.run()
+        finish(trainer.model, trainer.average.values())
+    """,
+    "an endless generator over a shuffled loader": """
+        def cycle(loader):
+            while True:
+                yield from loader
+        model = net()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=41)
+        for step, x in zip(range(40), cycle(DataLoader(ROWS, 6, shuffle=True))):
+            loss = error(model, x)
+            fault()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+        finish(model)
+    """,
+    "no optimizer, a hidden state, and a list that is shuffled in place": """
+        model = nn.GRU(4, 4)
+        samples = [row.repeat(2, 1, 1) for row in torch.randn(100, 4)]
+        samples = [(sample, number) for number, sample in enumerate(samples)]
+        rate = 0.5
+        def train():
+            hidden = torch.zeros(1, 1, 4)
+            random.shuffle(samples)
+            for x, _ in samples[:10]:
+                output, hidden = model(x, hidden.detach())
+                model.zero_grad()
+                fault()
+                output.square().mean().backward()
+                for p in model.parameters():
+                    p.data.add_(p.grad, alpha=-rate)
+        for epoch in range(1, 5):
+            train()
+            rate /= 2
+        finish(model)
+    """,
+    "a GAN with spectral norm": """
+        generator, critic = nn.Linear(4, 4), nn.utils.parametrizations.spectral_norm(nn.Linear(4, 1))
+        for_critic = torch.optim.Adam(critic.parameters(), 0.05)
+        for_generator = torch.optim.RMSprop(generator.parameters(), 0.05)
+        for epoch in range(4):
+            for real in ROWS[torch.randperm(40)].split(4):
+                fake = generator(torch.randn(4, 4))
+                critic.zero_grad()
+                (critic(fake.detach()) - critic(real)).mean().backward()
+                fault()
+                for_critic.step()
+                generator.zero_grad()
+                (-critic(fake)).mean().backward()
+                for_generator.step()
+        finish(generator, critic)
+    """,
+    "folds, each with a model of its own": """
+        scores, predictions = {}, np.zeros(2)
+        for fold in range(2):
+            model = net()
+            optimizer = torch.optim.Adam(model.parameters(), 0.05)
+            for epoch in range(2):
+                for x in DataLoader(ROWS, 4, shuffle=True):
+                    loss = error(model, x)
+                    fault()
+                    optimizer.zero_grad()
+                    loss.backward()
+                    optimizer.step()
+            scores[f"fold {fold}"] = predictions[fold] = error(model, ROWS).item()
+        finish(model, scores=scores, predictions=predictions.tolist())
+    """,
+    "layers that are unfrozen in a pass that a resume skips": """
+        model = net()
+        model[0].requires_grad_(False)
+        optimizer = torch.optim.Adam(model[-1].parameters(), 0.05)
+        for epoch in range(8):
+            if epoch == 1:
+                model[0].requires_grad_(True)
+                model[1].p = 0.4
+                optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.01})
+            for x in ROWS.split(8):
+                loss = error(model, x)
+                fault()
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+        finish(model)
+    """,
+    "accelerate": """
+        from accelerate import Accelerator
+        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
+        model = net()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.95**step)
+        model, optimizer, loader, scheduler = accelerator.prepare(
+            model, optimizer, DataLoader(ROWS, 2, shuffle=True), scheduler
+        )
+        for epoch in range(4):
+            for x in loader:
+                with accelerator.accumulate(model):
+                    accelerator.backward(error(model, x))
+                    if accelerator.sync_gradients:
+                        fault()
+                    optimizer.step()
+                    scheduler.step()
+                    optimizer.zero_grad()
+        finish(model)
+    """,
+    "Fabric": """
+        from lightning.fabric import Fabric
+        fabric = Fabric(accelerator="cpu")
+        model = net()
+        model, optimizer = fabric.setup(model, torch.optim.Adam(model.parameters(), 0.05))
+        loader = fabric.setup_dataloaders(DataLoader(ROWS, 4, shuffle=True))
+        for epoch in range(4):
+            for x in loader:
+                fabric.backward(error(model, x))
+                fault()
+                optimizer.step()
+                optimizer.zero_grad()
+        finish(model)
+    """,
+}
+
+_RANKS = """
+    dist.init_process_group("gloo")
+    model = net({layers})
+    {wrap}
+    torch.manual_seed(1 + RANK)
+    loader = DataLoader(ROWS, 2, sampler=DistributedSampler(ROWS))
+    losses, best = [], math.inf
+    for epoch in range(4):
+        loader.sampler.set_epoch(epoch)
+        for x in loader:
+            loss = error(model, x)
+            fault()
+            {update}
+            losses.append(loss.item())
+        if RANK == 0:
+            best = min(best, losses[-1])
+    finish(model.parameters(), losses=losses, best=best)
+    dist.barrier()
+    dist.destroy_process_group()
+"""
+_OPTIMIZER = "optimizer = torch.optim.AdamW(model.parameters(), 0.05)"
+_UPDATE = "loss.backward(), optimizer.step(), optimizer.zero_grad()"
+ON_RANKS = {
+    "ddp": _RANKS.format(
+        layers="",
+        wrap=f"model = nn.parallel.DistributedDataParallel(model); {_OPTIMIZER}",
+        update=_UPDATE,
+    ),
+    "fsdp": _RANKS.format(
+        layers="",
+        wrap="from torch.distributed.fsdp import fully_shard; fully_shard(model,"
+        f" mesh=dist.device_mesh.init_device_mesh('cpu', (2,))); {_OPTIMIZER}",
+        update=_UPDATE,
+    ),
+    "zero": _RANKS.format(
+        layers="",
+        wrap=f"import deepspeed; {_OPTIMIZER}; model, *_ = deepspeed.initialize(model=model,"
+        " optimizer=optimizer, config={'train_micro_batch_size_per_gpu': 2,"
+        " 'zero_optimization': {'stage': 2}})",
+        update="model.backward(loss), model.step()",
+    ),
+}
+
+
+def script(body):
+    return HEAD + dedent(body)
+
+
+def steps_run(trial):
+    return len((trial.dir / "steps.txt").read_text().split())
+
+
+def struck(trial):
+    return len(list(trial.dir.glob("struck-*")))
