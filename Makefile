@@ -9,7 +9,9 @@ export PATH := $(BIN):$(PATH)
 
 demo: $(VENV)/.demo
 	rm -rf out/demo
-	$(BIN)/mendrun --mend-dir out/demo/killed-run --standalone --nproc_per_node 2 examples/killed.py --output_dir out/demo/killed-model
+	$(BIN)/torchrun --standalone --nproc_per_node 2 examples/loop.py --output_dir out/demo/undisturbed
+	$(BIN)/mendrun --mend-dir out/demo/killed-run --standalone --nproc_per_node 2 examples/loop.py --output_dir out/demo/killed --kill
+	diff --report-identical-files out/demo/undisturbed/weights.txt out/demo/killed/weights.txt
 	$(BIN)/mendrun --mend-dir out/demo/run --standalone --nproc_per_node 2 examples/overflow.py --precision fp16 --output_dir out/demo/model
 	$(BIN)/mendrun report out/demo/run
 
@@ -66,6 +68,7 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/trail.py
 	$(BIN)/python benchmarks/verifying.py
 	$(BIN)/python benchmarks/rescue.py
+	$(BIN)/python benchmarks/snapshots.py
 	$(BIN)/python benchmarks/compare.py --peers .venv-peers
 
 # ARGS='--program trl-sft --case killed' tries less; ARGS=--help lists the options.

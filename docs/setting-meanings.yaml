@@ -28,6 +28,10 @@ checkpoints.verify_rate: >-
   The most that a node reads in a second to verify checkpoints while the job runs. After a failure it
   reads at full speed.
 rescue.enabled: Turns all [rescues](rescues.md) on or off.
+rescue.snapshots: >-
+  Whether a hand-written loop is rescued, by [snapshots](snapshots.md). With `false`, none of the job's
+  code is rewritten.
+rescue.memory: Whether [timed snapshots](snapshots.md#timed-snapshots-in-memory) are kept in the host's memory.
 rescue.every: >-
   The longest time without a checkpoint, such as `30m`, or [`auto`](rescues.md#timed-saves). Without
   it there are no timed saves.

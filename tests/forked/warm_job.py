@@ -37,7 +37,6 @@ LATE_IMPORTS = [
     "torch.profiler._cupti_monitor",
     "torch.utils.serialization",
 ]
-_RUN_MAIN = runpy._run_module_as_main
 _FIRST_SEED = 0x5EED0000  # one that no script would choose
 
 
@@ -195,8 +194,8 @@ def _as_main(path):
     module.__loader__ = SourceFileLoader("__main__", path)
     module.__builtins__ = builtins
     sys.modules["__main__"] = module
-    runpy._run_module_as_main = _RUN_MAIN
     if claim := sys.path_importer_cache.pop(path, None):  # which Python itself would act on
+        claim.withdraw()
         return claim.code, vars(module)
     with open(path, "rb") as source:
         return compile(source.read(), path, "exec"), vars(module)

@@ -188,7 +188,8 @@ ALONE = {
         finish(model)
     """,
     "a GAN with spectral norm": """
-        generator, critic = nn.Linear(4, 4), nn.utils.parametrizations.spectral_norm(nn.Linear(4, 1))
+        generator = nn.Linear(4, 4)
+        critic = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 1))
         for_critic = torch.optim.Adam(critic.parameters(), 0.05)
         for_generator = torch.optim.RMSprop(generator.parameters(), 0.05)
         for epoch in range(4):

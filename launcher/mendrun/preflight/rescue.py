@@ -6,10 +6,12 @@ from pathlib import Path
 from mendrun.job.job import Job
 from mendrun.policy.schema import Policy
 from mendrun.preflight.files import head_of
+from mendrun.rescue.support import loads_checkpoints
 
 _SCRIPT_BYTES = 2**18
 _CALLS_A_TRAINER = r"\w*Trainer\s*\(|LightningCLI\s*\("
 _FRAMEWORK = r"(?m)^\s*(?:from|import)\s+(?:transformers|trl|(?:pytorch_)?lightning|composer)\b"
+_LATER = "`mendrun status` says after the first steps whether anything stands in the way."
 _OWN_LOOP = r"\.backward\s*\("
 
 
@@ -18,17 +20,15 @@ def rescue_outlook(job: Job, policy: Policy) -> str:
     source = head_of(Path(job.program.cwd, name), _SCRIPT_BYTES).decode(errors="replace")
     if not policy.rescue.enabled:
         return "off (rescue.enabled)"
-    if job.profile and job.profile.cannot_resume and not policy.checkpoints.resume:
+    has_own_loop = bool(re.search(_OWN_LOOP, source))
+    takes_snapshots = has_own_loop and policy.rescue.snapshots
+    if job.profile and not (loads_checkpoints(policy, job) or takes_snapshots):
         return f"not possible: {job.profile.cannot_resume}"
     if re.search(_CALLS_A_TRAINER, source) and re.search(_FRAMEWORK, source):
         sharded = " With ZeRO or FSDP, nothing is saved when a rank dies."
         return f"likely, since {name} calls a Trainer.{sharded}"
-    if re.search(_OWN_LOOP, source):
-        return (
-            f"unlikely, since {name} has a training loop of its own. A failure then costs the steps"
-            " since its last checkpoint."
-        )
-    return (
-        "not known before the job runs. It takes Trainer, Lightning's Trainer or Composer's;"
-        " `mendrun report` says so after the first step."
-    )
+    if takes_snapshots:
+        return f"likely, by snapshots of the loop in {name}. {_LATER}"
+    if has_own_loop:
+        return f"off for the loop in {name} (rescue.snapshots)"
+    return f"not known before the job runs. {_LATER}"

@@ -561,6 +561,7 @@ class NoSnapshots(NamedTuple):
     """The process trains, and no snapshot can be taken of its loop."""
 
     obstacle: str
+    only_in_mid_step: bool = False  # at an agreed head one can; "" then withdraws the obstacle
 
 
 class SnapshotRefused(NamedTuple):

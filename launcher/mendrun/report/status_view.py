@@ -77,6 +77,8 @@ def _facts(status: Status) -> Iterator[tuple[str, str, str, int]]:
         yield "Checkpoint", "none verified", "", 1
     if status.seconds_at_risk is not None and status.outcome != "succeeded":
         yield "At risk", f"{duration(status.seconds_at_risk)} of training", "", 1
+    if summary.rescue and status.outcome == "running":
+        yield "Rescue", summary.rescue, "", 2
     if status.remedies:
         yield "Remedies", "; ".join(status.remedies), "", 2
     if slow := status.slow:

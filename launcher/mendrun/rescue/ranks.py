@@ -33,6 +33,7 @@ class RescueRanks:
         self.number = 0  # of the order that their answers are for
         self.has_begun = False  # a loop has got past the loading of its checkpoint
         self.obstacle = ""  # to snapshots, as the first rank has named it
+        self.mid_step_obstacle = ""
 
     def see(self, worker: Worker, message: Message) -> None:
         rank = self._loops.get(worker)
@@ -40,6 +41,8 @@ class RescueRanks:
             case Rescuable() if not worker.is_helper:
                 self.has_begun = True
                 self._loops[worker] = RankLoop(message)
+            case protocol.NoSnapshots(only_in_mid_step=True) if not worker.is_helper:
+                self.mid_step_obstacle = message.obstacle
             case protocol.NoSnapshots() if not worker.is_helper:
                 self.obstacle = self.obstacle or message.obstacle
             case protocol.LoopEnded(is_gone=True):

@@ -30,10 +30,17 @@ def rescue_signals(policy: Policy, ending: Collection[int]) -> tuple[int, ...]:
     return tuple(sorted(each for each in named if each in ending and each != signal.SIGINT))
 
 
-def describe_support(loop: Rescuable) -> str:
+def describe_support(loop: Rescuable, mid_step_obstacle: str = "") -> str:
+    if loop.snapshots_of and mid_step_obstacle:
+        return (
+            f"A snapshot of {loop.snapshots_of} is taken when the job is told to stop. None can be"
+            f" taken at a failure, since {mid_step_obstacle}."
+        )
     if loop.snapshots_of:
-        when = "fails or is told to stop" if loop.is_replicated else "is told to stop or raises"
-        return f"A snapshot of {loop.snapshots_of} is taken when the job {when}."
+        when = "fails" if loop.is_replicated else "raises one exception on all ranks"
+        return (
+            f"A snapshot of {loop.snapshots_of} is taken when the job is told to stop, or {when}."
+        )
     if loop.is_replicated:
         return f"{loop.framework} is made to save when the job fails or is told to stop."
     return (

@@ -77,7 +77,7 @@ class TrailRecorder:
         self._probe = probe
         self._models = models
         self._schedules = Schedules(probe)
-        self._data = position
+        self.data = position
         self._first_input = FirstInput(probe)
         self._saves = Allowance(most=200, refill_seconds=1)
         self._other_writes = Allowance()
@@ -147,7 +147,7 @@ class TrailRecorder:
         if draft.passes == 1:
             self._gpu = loss.device if loss.is_cuda else None
             draft.add_inputs(self.batch_samples())
-            draft.fields["data"] = self._data.in_step()
+            draft.fields["data"] = self.data.in_step()
             self._look(draft)
         elif draft.passes == 2:
             random = draft.fields.get("random", {})
@@ -173,8 +173,8 @@ class TrailRecorder:
         draft.fields.update(variables=variables.numbers | variables.holders, random=random)
         draft.fields.update(
             iterators=variables.iterators,
-            passes=self._data.open_passes(),
-            slow_passes=self._data.open_passes(only_slow=True),
+            passes=self.data.open_passes(),
+            slow_passes=self.data.open_passes(only_slow=True),
         )
         settings = draft.fields["settings"] = self.settings() if self.objects else {}
         # Optimizers that take turns may freeze each other's weights, so those need the same moment.
@@ -308,7 +308,7 @@ class TrailRecorder:
         self._look(draft)
         parameters = parameters_of(lead and lead.optimizer())
         draft.values.add_digest("weights", sampled_weights(parameters))
-        draft.fields.update(data=self._data.after_step(), drew_at_start=self._drew_at_start)
+        draft.fields.update(data=self.data.after_step(), drew_at_start=self._drew_at_start)
         self._complete(draft, model, step, is_rescue, is_write=True)
 
     def send_state(self) -> None:

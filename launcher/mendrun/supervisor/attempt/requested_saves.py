@@ -100,7 +100,9 @@ class RequestedSaves:
         if self._why_not and summary.rescue and not self._why_off():
             return  # its loop is over
         why_not = self._why_not
-        text = describe_support(loop) if loop and not why_not else f"Not possible: {why_not}."
+        text = f"Not possible: {why_not}."
+        if loop and not why_not:
+            text = describe_support(loop, self._rescue.ranks.mid_step_obstacle)
         if text != summary.rescue:
             summary.rescue = text
             self._journal.event("rescue_support", text=text)

@@ -26,9 +26,11 @@ class Place(NamedTuple):
     visit: int
     draws: dict[str, Any]  # those before the head that it has come to last
     first_number: int | None  # if it goes over a range
+    first_batch: str  # a digest, if the training draws from a DataLoader's pass
     entry_random: Any
     head_random: Any
     head_nodes: list[Node]
+    start_nodes: list[Node]  # of the outermost loop: the integers as it began
 
 
 class Part(NamedTuple):
@@ -36,13 +38,16 @@ class Part(NamedTuple):
 
     places: list[Place]  # from the outermost loop inwards
     nodes: list[Node]
+    has_loaded: bool  # the set-up had loaded a checkpoint
     random: Any
     world_size: int
     remedies: tuple[str, ...]
     began_at: float  # when the training did, in the run's first attempt
 
 
-def places_of(levels: list[Level], table: TensorTable) -> list[Place]:
+def places_of(
+    levels: list[Level], table: TensorTable, first_batch: str, start_nodes: list[Node]
+) -> list[Place]:
     """Describes the levels at a head of the last one. Their tensors are added to the table."""
     places = []
     for level in levels:
@@ -55,9 +60,11 @@ def places_of(levels: list[Level], table: TensorTable) -> list[Place]:
             visit=level.visit,
             draws={**level.draws.encoded(), "count": count},
             first_number=None if level.numbers is None else level.numbers.start,
+            first_batch="" if is_outer or level.has_inner else first_batch,
             entry_random=level.entry_random,
             head_random=level.head_random if is_outer else None,
             head_nodes=nodes,
+            start_nodes=start_nodes if level is levels[0] else [],
         )
         places.append(place)
     return places
@@ -125,7 +132,9 @@ def _as_part(fields: dict[str, Any]) -> Part:
 
 def as_place(row: Any) -> Place:
     place = Place(*row)
-    return place._replace(head_nodes=as_nodes(place.head_nodes))
+    return place._replace(
+        head_nodes=as_nodes(place.head_nodes), start_nodes=as_nodes(place.start_nodes)
+    )
 
 
 def as_nodes(rows: list[Any]) -> list[Node]:

@@ -16,7 +16,7 @@ from ...training.steps import Steps
 from ...training.trail import TrailRecorder
 from . import running
 from .job_state import JobState
-from .positions import random_now
+from .positions import Positions, random_now
 from .running import Level, RunningLoops, Site
 from .source.loading import RewritingLoader
 from .state.values import CannotSnapshot
@@ -37,13 +37,16 @@ class PlainLoopHooks:
         self._models = models
         self._steps = steps
         self._trail = trail
-        self._running = running.HOOKS = RunningLoops(probe, steps, self)
+        self._running = RunningLoops(probe, steps, Positions(probe, trail.data), self)
+        running.HOOKS = self._running
         self._state: JobState | None = None
         self._resume: Resume | None = None
         self._rescuer: Rescuer | None = None
         self._loop: PlainLoop | None = None
         self._model: Model | None = None  # that the rescuer is for
         self._owner: Level | None = None  # the outermost loop of its training
+        self._outside: list[Level] = []  # the loops of folds or trials around that
+        self._limit = ""  # as the supervisor was last told
         self._updates = 0  # at the last head that ended a step
         self._obstacle = ""
         codes = [RunningLoops.get.__code__, RunningLoops.before_draw.__code__]
@@ -112,12 +115,16 @@ class PlainLoopHooks:
             return self._skip(self._resume, level, iterator)
         if self._updates != self._probe.updates and not self._steps.has_pending:
             self._end_step(level)
-        if level.has_inner and self._state:
-            try:
-                self._state.note_outer_head(self._running.levels)
-            except CannotSnapshot:  # a snapshot will say what cannot be saved
-                level.head_state = None
+        if level.has_inner:
+            self._note_outer_head(level)
         return None
+
+    def _note_outer_head(self, level: Level) -> None:
+        try:
+            if self._state:
+                self._state.note_outer_head(self._running.levels)
+        except CannotSnapshot:  # a snapshot will say what cannot be saved
+            level.head_state = None
 
     def left(self, level: Level, error: BaseException | None) -> None:
         if self._resume and self._resume.is_on_the_way(level) and error is None:
@@ -134,6 +141,8 @@ class PlainLoopHooks:
 
     def _end_step(self, level: Level) -> None:
         model = self._models.current
+        if self._owner is None and model is self._model and level in self._outside:
+            return  # its training is over
         if self._owner is None:
             self._begin_training(model)
         self._model = self._model or model
@@ -145,6 +154,9 @@ class PlainLoopHooks:
         if level.has_inner:
             self._loop.last_head.seal()  # the next pass may replace the model
         self._rescuer.after_step()
+        if self._limit != self._loop.last_head.lasting_problem:
+            self._limit = self._loop.last_head.lasting_problem
+            self._probe.link.send(NoSnapshots(self._limit, only_in_mid_step=True))
 
     def _begin_training(self, model: Model | None) -> None:
         from ...rescue.rescuer import Rescuer
@@ -161,6 +173,7 @@ class PlainLoopHooks:
             return self._give_up(str(why))
         self._model = model
         self._owner = self._outermost_of(model)
+        self._outside = self._running.levels[: self._running.levels.index(self._owner)]
         self._rescuer = Rescuer(self._probe, self._models, loop, self._trail)
         self._trail.losses_under_way = self._steps.losses_under_way
         if loop.world_size > 1 and loop.is_replicated():
@@ -196,6 +209,7 @@ class PlainLoopHooks:
             for record in list(self._models.records.values()):
                 record.is_loaded = True
             self._begin_training(None)
+            self._note_outer_head(level)  # it is not known yet whether a loop lies inside
 
     def _resuming(self, work: Callable[[], Any]) -> Any:
         try:

@@ -12,6 +12,7 @@ from typing import Any
 from ...context import Probe
 from ...frames import PROBE, STANDARD_LIBRARY, is_library, outwards
 from ...imports import file_of
+from .files import Place, places_of
 from .positions import Positions, random_now
 from .running import Level
 from .source.liveness import dead_variables
@@ -21,6 +22,7 @@ from .state.members import Members
 from .state.tensors import TensorTable
 from .state.walk import Path, Slot, Walk, signatures
 
+_NUMBERS = (int, bool, type(None))
 _SHARE_OF_TIME = 0.005
 _FIRST_SECONDS = 0.5
 _MOST_COPIED_BYTES = 2**23  # of one tensor, at the head of an outer loop
@@ -32,13 +34,16 @@ class JobState:
     def __init__(self, probe: Probe, positions: Positions, top: Level, has_loaded: bool) -> None:
         self._probe = probe
         self._positions = positions
-        self._has_loaded = has_loaded
+        self.has_loaded = has_loaded
         self._packages = {_package_of(top.frame)}
         self._began = time.monotonic()
         self._spent = 0.0
         self.began_at = time.time()
         self.members = Members(frozenset(self._packages))
-        self.start = Mark(Walk(self.members, {}).of(self.roots(top)), is_start=True)
+        slots = Walk(self.members, {}).of(self.roots(top))
+        self.start = Mark(slots, is_start=True)
+        numbers = (slot for slot in slots if type(slot.value) in _NUMBERS and not slot.in_model)
+        self.start_nodes = [Node(slot.path, "value", "new", slot.value) for slot in numbers]
 
     @property
     def has_time(self) -> bool:
@@ -93,7 +98,7 @@ class JobState:
             start=self.start,
             entry=levels[-1].entry if outer else self.start,
             is_opening_redone=all(each.head_state or each.draws.count <= 1 for each in outer),
-            has_loaded=self._has_loaded,
+            has_loaded=self.has_loaded,
             position=self._positions.position_of,
         )
 
@@ -118,6 +123,9 @@ class JobState:
             table = TensorTable(copies=True)
             nodes = self.changes(levels).nodes(slots, table.put, signatures(slots))
             level.head_state = (nodes, table)
+
+    def places(self, levels: list[Level], table: TensorTable) -> list[Place]:
+        return places_of(levels, table, self._positions.data.main_first_batch(), self.start_nodes)
 
     def nodes(self, levels: list[Level], table: TensorTable) -> list[Node]:
         slots = self.slots(levels[-1], self.dead_paths(levels[-1]))

@@ -11,7 +11,7 @@ from ...context import Probe
 from ...protocol import SNAPSHOT_NAME, random_file
 from ...training.buffers import running_statistics
 from ..training_loop import SaveRequest, TrainingLoop, WrittenSave
-from .files import Part, Place, places_of, write_parts
+from .files import Part, Place, write_parts
 from .job_state import JobState
 from .last_head.keeper import LastHead
 from .running import RunningLoops
@@ -74,7 +74,7 @@ class PlainLoop(TrainingLoop):
             places, nodes = self.last_head.own_part(request.end.step, table)
         else:
             levels = self._running.levels
-            places = places_of(levels, table)
+            places = self._state.places(levels, table)
             nodes = self._state.nodes(levels, table)
         parts = {self.rank: self._part(places, nodes, request.own_random())}
         for rank, random in enumerate(request.random_by_rank or ()):
@@ -93,6 +93,7 @@ class PlainLoop(TrainingLoop):
         return Part(
             places=places,
             nodes=nodes,
+            has_loaded=self._state.has_loaded,
             random=encode(random[0].as_text(), TensorTable().put),
             world_size=self.world_size,
             remedies=self._probe.orders.remedies,

@@ -12,6 +12,7 @@ from ...context import Probe
 from ...frames import outwards
 from ...hooks import Call
 from ...rescue.random_states import RandomState
+from ...training.data.position import DataPosition
 from .state.tensors import TensorTable, inline
 from .state.values import CannotSnapshot, decode, encode
 
@@ -46,8 +47,9 @@ class Draws:
 class Positions:
     """Knows the `Draws` of each iterator that a rewritten `next` has seen."""
 
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Probe, data: DataPosition) -> None:
         self._probe = probe
+        self.data = data
         self._weak: weakref.WeakKeyDictionary[Any, Draws] = weakref.WeakKeyDictionary()
         self._by_call: dict[Any, tuple[Any, Draws]] = {}  # those that allow no weak reference
         self._loaders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -153,15 +155,18 @@ class Positions:
         set_random(random)
         return iter(loader)
 
-    def draw_up_to(self, iterator: Any, draws: Draws, position: dict[str, Any]) -> None:
+    def draw_up_to(self, iterator: Any, draws: Draws, position: dict[str, Any]) -> bool:
+        """Returns whether the iterator had that many items. The job too may have drawn past it."""
+        has_all = True
         starts = dict(position["starts"])
         self.drawing = None
         while draws.count < position["count"]:
             self._wanted = starts.get(draws.count)
             if self._wanted is not None:
                 set_random(self._wanted)
-            next(iterator, None)  # the job too may have drawn past its end
+            has_all &= next(iterator, self) is not self
             draws.count += 1
             self._skipped += 1
         self._wanted = None
         draws.starts = starts
+        return has_all

@@ -11,12 +11,13 @@ from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
 
-from ...context import Probe, distributed_world_size
+from ...context import Probe, distributed_rank, distributed_world_size
 from .files import Part, Place, read_places, read_tensors
 from .job_state import JobState
 from .positions import Positions, set_random
 from .running import Level, Site
 from .state.capture import Node
+from .state.members import dict_of
 from .state.restore import MISSING, Restorer
 from .state.tensors import TensorTable
 from .state.values import CannotSnapshot
@@ -42,7 +43,7 @@ class Resume:
     @property
     def part(self) -> Part:
         """Reads the part anew once the process has come to know its rank."""
-        rank = self._probe.rank
+        rank = distributed_rank() or 0
         if self._read is None or self._read[0] != rank:
             self._read = (rank, *read_places(self._folder, rank))
         return self._read[1]
@@ -74,11 +75,13 @@ class Resume:
         def restorer() -> Restorer:
             return Restorer(state.roots(level), state.members, state.start, self._tensors())
 
+        if state.has_loaded or self.part.has_loaded:
+            self._undo_own_resume(place, restorer(), state)
         if is_last:
             self._give_meters_their_counts(restorer(), state)
         self._skip_passes(level, iterator, place)
         if is_last:
-            self._arrive(restorer)
+            self._arrive(restorer, place)
             self._files.put_back(_open_files(state, level))
         else:
             restorer().restore(place.head_nodes, is_final=False)
@@ -90,6 +93,11 @@ class Resume:
             if place.head_random:
                 set_random(place.head_random)
         return is_last
+
+    def _undo_own_resume(self, place: Place, restorer: Restorer, state: JobState) -> None:
+        """A script that has loaded another checkpoint than before would skip batches for that."""
+        restorer.restore(place.start_nodes, is_final=False)
+        state.start_nodes = place.start_nodes or state.start_nodes
 
     def _tensors(self) -> TensorTable:
         if self._table is None:
@@ -107,8 +115,7 @@ class Resume:
         """A generator that logs as it is drawn from may divide by them."""
         known = state.start.signatures
         is_new = [node for node in self.part.nodes if node.path[:2] not in known]
-        aliases = {node.path for node in is_new if node.kind == "alias"}
-        counts = [node for node in is_new if _is_count(node) and node.path[:2] not in aliases]
+        counts = [node for node in is_new if _is_count(node) and not _is_data(node, restorer)]
         restorer.restore(counts, is_final=False)
 
     def _skip_passes(self, level: Level, iterator: Any, place: Place) -> None:
@@ -124,17 +131,22 @@ class Resume:
             level.draws.count = draws["count"]
             return
         try:
-            self._positions.draw_up_to(iterator, level.draws, draws)
+            has_all = self._positions.draw_up_to(iterator, level.draws, draws)
         except Exception as error:  # the job's own code, which may raise anything
             raise CannotSnapshot(f"skipping the passes of {level.site} raised {error!r}") from None
+        if not has_all:
+            raise CannotSnapshot(f"{level.site} has fewer passes than before")
 
-    def _arrive(self, restorer: Callable[[], Restorer]) -> None:
+    def _arrive(self, restorer: Callable[[], Restorer], place: Place) -> None:
         part = self.part
         nodes = part.nodes
         if part.remedies != self._probe.orders.remedies:
             nodes = [n for n in nodes if n.origin != "opening" and _LOSS_SCALE.isdisjoint(n.path)]
         for node in (each for each in nodes if each.kind == "iterator"):
             self._draw_again(node, restorer())
+        is_alike = part.remedies == self._probe.orders.remedies
+        if is_alike and place.first_batch not in ("", *self._positions.data.first_batches()):
+            raise CannotSnapshot("its DataLoader gives other batches than before")
         _check_generators(nodes, restorer())
         restorer().restore(nodes, is_final=True)
         set_random(part.random)
@@ -167,6 +179,12 @@ def _check_generators(nodes: list[Node], restorer: Restorer) -> None:
 
 def _is_count(node: Node) -> bool:
     return node.kind in ("value", "container", "object") and "'tensor'" not in repr(node.data)[:12]
+
+
+def _is_data(node: Node, restorer: Restorer) -> bool:
+    """Tells whether it lies in a loader or a sampler, whose counts the skipping must make."""
+    holders = (restorer.find(node.path[:end]) for end in range(2, len(node.path)))
+    return any(hasattr(type(each), "__iter__") and dict_of(each) for each in holders)
 
 
 def _open_files(state: JobState, level: Level) -> list[Any]:

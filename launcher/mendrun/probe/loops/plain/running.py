@@ -68,7 +68,9 @@ class Listener(Protocol):
 class RunningLoops:
     """Has the levels of the main thread. After an error of its own, it does nothing more."""
 
-    def __init__(self, probe: Probe, steps: Steps, listener: Listener) -> None:
+    def __init__(
+        self, probe: Probe, steps: Steps, positions: Positions, listener: Listener
+    ) -> None:
         self._probe = probe
         self._hooks = probe.hooks
         self._steps = steps
@@ -76,7 +78,7 @@ class RunningLoops:
         self._thread = get_ident()  # 0 once it is off
         self._sites: dict[str, Site] = {}
         self._top_visits: Counter[str] = Counter()
-        self.positions = Positions(probe)
+        self.positions = positions
         self.levels: list[Level] = []
         probe.events.forked.listen(self.turn_off)
 

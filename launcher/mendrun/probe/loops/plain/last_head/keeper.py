@@ -35,7 +35,8 @@ class LastHead:
         self._statistics = statistics
         self.file: RankFile | None = None  # if other ranks may outlive this one
         self.problem = ""
-        self.has_given_up = False
+        self.lasting_problem = ""
+        self._has_given_up = False
         self._survey: Survey | None = None
         self._watch: Watch | None = None
         self._record: Record | None = None
@@ -63,7 +64,7 @@ class LastHead:
             and self._passes == self._positions.passes_in_draws
         ):
             record = self._watch.record(step, level.draws.count)
-        if record is None and not self.has_given_up:
+        if record is None and not self._has_given_up:
             record = self._survey_again(levels, step)
         self._record = record
         if record and self.file and not record.table.tensors:
@@ -81,7 +82,7 @@ class LastHead:
                     self._note_digests(survey, step)
                     self.file.keep_layout(step, survey.layout, self._digests)
         except CannotSnapshot as why:
-            self.problem = str(why)
+            self.problem = self.lasting_problem = str(why)
             return None
         self._survey = survey
         self._watch = Watch(survey.holders, survey.sampled, self._positions.count_of)
@@ -89,7 +90,7 @@ class LastHead:
         self._is_learning = True
         self._heads = 0
         self._passes = self._positions.passes_in_draws
-        self.problem = ""
+        self.problem = self.lasting_problem = ""
         return self._watch.record(step, levels[-1].draws.count)
 
     def _note_digests(self, survey: Survey, step: int) -> None:
@@ -107,7 +108,8 @@ class LastHead:
             with self._state.timed():
                 early = self._survey.early_tensors()
         except CannotSnapshot as why:
-            self.has_given_up = True
+            self._has_given_up = True
+            self.lasting_problem = str(why)
             return self._drop(str(why))
         if early:
             self._early |= early

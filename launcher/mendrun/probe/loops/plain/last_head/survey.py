@@ -8,7 +8,7 @@ from collections.abc import Collection
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ..files import Place, places_of
+from ..files import Place
 from ..job_state import JobState
 from ..running import Level
 from ..state import tensors
@@ -135,7 +135,7 @@ class Survey:
             nodes += filter(None, [changes.node(slot, put)])
         plain = [self._describe(slot, True) for each in self.holders for slot in each.plain]
         encoded = [self._describe(slot, False) for each in self.holders for slot in each.encoded]
-        return Layout(places_of(levels, self.table), nodes, [*plain, *encoded])
+        return Layout(self._state.places(levels, self.table), nodes, [*plain, *encoded])
 
     def _small(self, value: Any) -> Any:
         if tensors.size_of(value) > MOST_CLONED_BYTES or not getattr(value, "is_cpu", True):

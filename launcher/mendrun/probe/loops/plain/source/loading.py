@@ -8,10 +8,10 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
-from itertools import chain, repeat
 from typing import Any
 
 from .... import patch_table as table
@@ -23,6 +23,7 @@ from ....hooks import Hook
 _PASSED_OVER = {
     package.partition(".")[0] for row in table.PATCHES for package in row.library.distributions
 } - {"megatron"} | {"sympy", "scipy", "pandas", "sklearn", "trl", "peft", "datasets", "triton"}
+_RUN_MAIN = "_run_module_as_main"
 
 
 class RewritingLoader:
@@ -82,7 +83,7 @@ class RewritingLoader:
         """Has `python SCRIPT` run the rewritten code, with no frame of another file below it.
 
         Python treats a script as a folder or a zip file if an importer claims its path. It then
-        calls `runpy._run_module_as_main`, for which a chain of compiled functions stands in.
+        calls `runpy._run_module_as_main`, for which a compiled function stands in.
         """
         name = sys.argv[0]
         path = os.path.join(os.getcwd(), name)  # as Python makes it
@@ -93,37 +94,45 @@ class RewritingLoader:
 
 
 def _run_as_main(path: str, code: Any) -> None:
-    runpy: Any = sys.modules["runpy"]
-    original = runpy._run_module_as_main
+    runpy = vars(sys.modules["runpy"])
     main = vars(sys.modules["__main__"])
 
-    def prepare(_: Any) -> Any:
+    def prepare(name: str) -> Any:
         """Leaves everything as it is for a script. Python has put its path in `sys.path`."""
-        runpy._run_module_as_main = original
+        if name != _RUN_MAIN:
+            raise AttributeError(name)
         claim: Any = sys.path_importer_cache.pop(path)
+        claim.withdraw()
+        if "__file__" in main:  # Python has run the script by itself, and the job wants the name
+            return runpy[name]
         is_safe = getattr(sys.flags, "safe_path", False)
         sys.path[:1] = [] if is_safe else [os.path.dirname(os.path.realpath(path))]
         main.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
-        return claim.code
+        return _without_frame(functools.partial(exec, claim.code, main))
 
-    runpy._run_module_as_main = _without_frame(map(exec, map(prepare, [None]), [main]))
-    sys.path_importer_cache[path] = _Claim(code)
+    sys.path_importer_cache[path] = _Claim(code, runpy.pop(_RUN_MAIN))
+    runpy["__getattr__"] = prepare
 
 
 class _Claim:
     """Is the importer for the script's path, and finds no module."""
 
-    def __init__(self, code: Any) -> None:
+    def __init__(self, code: Any, original: Hook) -> None:
         self.code = code
+        self._original = original
 
     def find_spec(self, *_: Any) -> None:
         return None
 
+    def withdraw(self) -> None:
+        runpy = vars(sys.modules["runpy"])
+        runpy[_RUN_MAIN] = self._original
+        del runpy["__getattr__"]
 
-def _without_frame(work: Any) -> Callable[..., Any]:
-    """Makes a function of any arguments that draws from `work` once, and has no Python code."""
-    results = chain(map(bool, work), repeat(False))
-    return functools.partial(min, None, key=functools.partial(next, results))
+
+def _without_frame(work: Callable[[], Any]) -> Callable[..., Any]:
+    """Makes a function that ignores its arguments and calls `work`, all in compiled code."""
+    return functools.partial("{0[result]}".format, defaultdict(work))
 
 
 def _compile(path: str, only_ast: bool = False) -> Any:

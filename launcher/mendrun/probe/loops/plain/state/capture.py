@@ -42,6 +42,7 @@ class Mark:
         self.signatures = signatures(slots, with_tensors=is_start)
         self.ids = {slot.path: id(slot.value) for slot in slots if type(slot.value) not in SCALARS}
         self.aliases = {slot.path for slot in slots if slot.kind == "alias"}
+        self.sharded = {slot.path for slot in slots if _is_sharded(slot)}
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
         lists = (slot for slot in slots if is_start and _may_be_shuffled(slot))
         self.orders = {slot.path: array("Q", map(id, slot.value)) for slot in lists}
@@ -51,6 +52,10 @@ class Mark:
         if slot.kind == "tensor":
             return self._memory.get(slot.path) == tensors.identity_of(slot.value)
         return self.ids.get(slot.path) == id(slot.value)
+
+
+def _is_sharded(slot: Slot) -> bool:
+    return slot.kind == "tensor" and hasattr(slot.value, "_local_tensor")
 
 
 def _may_be_shuffled(slot: Slot) -> bool:
@@ -76,6 +81,10 @@ class Changes(NamedTuple):
     def is_changed(self, slot: Slot, signature: str) -> bool:
         if slot.kind in ("other", "generator", "iterator"):
             return slot.kind != "other"
+        if slot.kind == "tensor" and slot.path in self.start.sharded and not _is_sharded(slot):
+            return (
+                False  # FSDP has left it gathered after an evaluation; the optimizer has its shard
+            )
         if slot.kind == "tensor":
             is_other = signature != self.start.signatures.get(slot.path)
             return is_other or is_always_saved(slot) or (self.has_loaded and _is_state(slot))

@@ -1,0 +1,175 @@
+"""What a snapshot cannot restore never changes a result, and a resume spoils no file."""
+
+import json
+import os
+import stat
+
+import pytest
+
+from harness import ONE_PROCESS, wait_for
+from rescues import starts
+from snapshots.loops import OPTIONS, script, steps_run, struck
+
+pytestmark = pytest.mark.trains
+LOOP = """
+    model = net()
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    {setup}
+    for epoch in range(4):
+        {opening}
+        for x in {data}:
+            {before}
+            error(model, x).backward()
+            fault()
+            optimizer.step()
+            optimizer.zero_grad()
+        {closing}
+    finish(model, {more})
+"""
+
+
+def write(trial, data="DataLoader(ROWS, 4, shuffle=True)", more="", **parts):
+    parts = {**dict.fromkeys(("setup", "opening", "before", "closing"), "pass"), **parts}
+    trial.write("train.py", script(LOOP.format(data=data, more=more, **parts)))
+
+
+def run_and_compare(trial, faults, options=""):
+    summary = trial.run(f"{OPTIONS} {options} {ONE_PROCESS}", env={"FAULTS": faults})
+    assert struck(trial) == faults.count(",") + 1
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+    return summary
+
+
+def test_state_that_the_walk_cannot_see_is_caught_by_the_replay(trial):
+    write(
+        trial,
+        setup="hidden = map(float, itertools.count())",
+        before="x = x + sum(zip([0], hidden), ())[1]",
+    )
+    summary = run_and_compare(trial, "raise:25")
+    assert starts(summary)[-1] == 0 and "could not resume from the rescue" in trial.stderr
+
+
+@pytest.mark.parametrize(
+    ("size", "start"), [(100, 24), (1_000_000, 0)], ids=["a small one", "a large one"]
+)
+def test_a_tensor_that_changes_before_the_update_is_not_changed_twice(trial, size, start):
+    write(
+        trial,
+        setup=f"bank = torch.zeros({size})",
+        before="bank.data[epoch + 50] += x.sum()",
+        more="bank=bank.sum().item()",
+    )
+    summary = run_and_compare(trial, "raise:25")
+    assert starts(summary) == [start]
+
+
+def test_weights_that_are_changed_after_the_last_head_are_not_saved(trial):
+    change = "for p in model.parameters(): p.data.mul_(0.5)"
+    crash = "if epoch == 2 and not os.path.exists('struck-x') and os.environ.get('FAULTS'):"
+    write(trial, closing=f"{change}\n        {crash} open('struck-x', 'w'), {{}}[0]")
+    summary = run_and_compare(trial, "none:0")
+    assert starts(summary) == [0] and "No rescue" in trial.stderr
+
+
+def test_code_that_runs_again_spoils_no_file(trial):
+    write(
+        trial,
+        setup="log = open('log.txt', 'w'); print('head', file=log); torch.save(ROWS, 'best.pt')",
+        opening="torch.save(model[0].bias.data, 'new'); os.replace('new', f'before-{epoch}.pt')",
+        closing="print(epoch, file=log, flush=True); epoch or torch.save(ROWS + 1, 'best.pt')",
+        more="files=[torch.load(name).tolist() for name in ('best.pt', 'before-2.pt')]",
+    )
+    assert starts(run_and_compare(trial, "raise:25")) == [24]
+    assert (trial.dir / "log.txt").read_text().split() == ["head", "0", "1", "2", "3"]
+
+
+def test_a_script_that_skips_batches_for_its_own_checkpoint_skips_none_twice(trial):
+    write(
+        trial,
+        setup="skip = os.path.exists('own.pt') and 3; skip and optimizer.load_state_dict("
+        "torch.load('own.pt'))",
+        data="itertools.islice(ROWS.split(4), skip, None)",
+        closing="torch.save(optimizer.state_dict(), 'own.pt')",
+    )
+    assert starts(run_and_compare(trial, "raise:25")) == [24]
+
+
+def stopped_snapshot(trial):
+    write(trial)
+    trial.run(f"--mend-set standby=false {ONE_PROCESS}", code=93, env={"FAULTS": "raise:25"})
+    (folder,) = trial.dir.glob("run/rescue/*/snapshot")
+    return folder
+
+
+def test_a_mended_script_goes_on_and_only_the_owner_can_read_its_snapshot(trial):
+    folder = stopped_snapshot(trial)
+    assert {stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir())} == {
+        0o700,
+        0o600,
+    }
+    trial.write("train.py", "# mended\n\n" + (trial.dir / "train.py").read_text())
+    trial.run(f"--mend-resume {ONE_PROCESS}")
+    assert steps_run(trial) == 41
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+def test_a_snapshot_of_another_loop_is_refused(trial):
+    stopped_snapshot(trial)
+    write(trial, data="ROWS.split(20)")
+    trial.run(f"--mend-resume --mend-set standby=false {ONE_PROCESS}")
+    assert "has fewer passes than before" in trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+def test_a_damaged_snapshot_is_refused(trial):
+    file = stopped_snapshot(trial) / "rank-0.json"
+    status = file.stat()
+    file.write_text(file.read_text().replace('"count": 4', '"count": 5'))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert json.loads(file.read_text())["version"] == 1
+    trial.run(f"--mend-resume --mend-set standby=false {ONE_PROCESS}")
+    assert "do not belong together" in trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+def test_a_smaller_micro_batch_does_not_go_on_from_a_snapshot(trial):
+    body = """
+    import argparse
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--batch_size", type=int, default=8)
+    parser.add_argument("--gradient_accumulation_steps", type=int, default=1)
+    args = parser.parse_args()
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    for epoch in range(4):
+        for index, x in enumerate(DataLoader(ROWS, args.batch_size)):
+            if (epoch, index, args.batch_size) == (2, 3, 8):
+                raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+            (error(model, x) / args.gradient_accumulation_steps).backward()
+            if (index + 1) % args.gradient_accumulation_steps == 0:
+                optimizer.step(), optimizer.zero_grad()
+    """
+    trial.write("train.py", script(body))
+    summary = trial.run(f"--mend-set standby=false {ONE_PROCESS}")
+    assert "does not hold with other micro-batches" in trial.stderr
+    assert starts(summary) == [0] and summary["attempts"][1]["last_step"] == 20
+
+
+@pytest.mark.long
+def test_by_default_a_snapshot_is_kept_in_memory_and_goes_to_disk_if_the_run_fails(trial):
+    write(
+        trial,
+        data="DataLoader(ROWS.repeat(1000, 1), 4, shuffle=True)",
+        before="os.path.exists('die') and os.kill(os.getpid(), signal.SIGKILL)",
+    )
+    options = "--mend-set standby=false --mend-set restarts.max=0"
+    process = trial.start(f"{options} {ONE_PROCESS}", env={"PAUSE": "0.02"})
+    (event,) = wait_for(lambda: trial.events("rescued"))
+    files = list(trial.dir.glob("run/rescue/*/snapshot/*"))
+    assert files and all(os.readlink(each).startswith("/proc/") for each in files)
+    (trial.dir / "die").touch()
+    process.wait(60)
+    assert f"up to step {event['step']} is saved" in trial.stderr
+    assert not any(each.is_symlink() for each in files)
+    assert "sound" in trial.command(f"verify {files[0].parent}").stdout.lower()
