@@ -116,10 +116,12 @@ def test_the_automatic_interval_follows_the_last_save_s_cost():
     assert schedule.elapsed_interval(600, 0, 0) == 600
 
 
-def test_without_the_setting_no_save_is_ever_due():
+def test_saves_in_memory_take_under_a_hundredth_of_the_time():
     schedule = Schedule(None)
     schedule.start(0)
-    assert schedule.elapsed_interval(1e9, 0, 0) is None
+    schedule.note_cost(50)
+    assert schedule.elapsed_interval(5000, 0, 0) is None
+    assert schedule.elapsed_interval(1e9, 0, 0) > 5000
 
 
 def test_why_a_run_makes_no_rescues():

@@ -32,8 +32,8 @@ def test_a_signal_reaches_the_job_and_the_same_command_goes_on(trial):
     process = trial.start_and_pause()
     process.terminate()
     trial.finish(process, 128 + signal.SIGTERM)
-    trial.run(ONE_PROCESS)
-    assert trial.result["started_at"] == 15
+    assert trial.run(ONE_PROCESS)["attempts"][1]["first_step"] == 18
+    assert trial.result == trial.undisturbed().result
 
 
 def test_the_guard_ends_the_job_of_a_killed_mendrun(trial):

@@ -76,9 +76,12 @@ def test_a_plain_loop_s_next_fold_never_trains_from_the_first_one_s_save(trial, 
 SEEDED = script(before=PAUSE_ON_18).replace("seed(0)", 'seed(int(os.environ.get("SEED", 0)))')
 
 
-def interrupt(trial, text=SEEDED):
+OWN_SAVES = "--mend-set rescue.snapshots=false"
+
+
+def interrupt(trial, text=SEEDED, flags=OWN_SAVES):
     (trial.dir / "train.py").write_text(text)
-    process = trial.start_and_pause()
+    process = trial.start_and_pause(f"exec {flags} python train.py")
     process.terminate()
     trial.finish(process, 143)
 
@@ -116,11 +119,15 @@ def test_a_changed_input_file_counts_too(trial):
     assert trial.result["started_at"] == 0
 
 
-@pytest.mark.parametrize("env", [{}, {"SLURM_RESTART_COUNT": "1", "EDITOR": "ed"}])
-def test_an_edit_that_changes_nothing_goes_on(trial, env):
-    interrupt(trial)
+@pytest.mark.parametrize(
+    ("flags", "env"),
+    [("", {}), (OWN_SAVES, {"SLURM_RESTART_COUNT": "1", "EDITOR": "ed"})],
+    ids=["past a snapshot with no replay", "with other variables"],
+)
+def test_an_edit_that_changes_nothing_goes_on(trial, flags, env):
+    interrupt(trial, flags=flags)
     summary = rerun(trial, f"# A note.\n{SEEDED}", **env)
-    assert (trial.result["started_at"], summary["attempts"][1]["exact"]) == (15, True)
+    assert (trial.result["started_at"], summary["attempts"][-1]["exact"]) == (15, True)
     assert "train.py has changed" in summary["warnings"][0]
 
 
@@ -142,7 +149,7 @@ def test_much_work_is_not_left_behind_unasked_and_mend_resume_goes_on(trial):
 
 def test_mend_resume_finds_a_failed_run_and_no_finished_one(trial):
     del trial.env["MENDRUN_DIR"]
-    rerun(trial, script(before="if step == 18: {}['typo']"), code=93)
+    rerun(trial, script(before="if step == 18: {}['typo']"), OWN_SAVES, code=93)
     rerun(trial, script(), "--mend-resume")
     assert trial.result["started_at"] == 15
     rerun(trial, script(), "--mend-resume", 2)

@@ -95,6 +95,12 @@ def test_a_script_that_skips_batches_for_its_own_checkpoint_skips_none_twice(tri
     assert starts(run_and_compare(trial, "raise:25")) == [24]
 
 
+def test_frozen_weights_that_come_out_otherwise_are_noticed(trial):
+    write(trial, setup="table = nn.Parameter(torch.tensor(os.getpid() * 1.0), requires_grad=False)")
+    trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:25"})
+    assert "the frozen weight `table` in __main__ is not as before" in trial.stderr
+
+
 def stopped_snapshot(trial):
     write(trial)
     trial.run(f"--mend-set standby=false {ONE_PROCESS}", code=93, env={"FAULTS": "raise:25"})
@@ -160,16 +166,20 @@ def test_a_smaller_micro_batch_does_not_go_on_from_a_snapshot(trial):
 def test_by_default_a_snapshot_is_kept_in_memory_and_goes_to_disk_if_the_run_fails(trial):
     write(
         trial,
-        data="DataLoader(ROWS.repeat(1000, 1), 4, shuffle=True)",
+        data="DataLoader(ROWS.repeat(20, 1), 4, shuffle=True)",
         before="os.path.exists('die') and os.kill(os.getpid(), signal.SIGKILL)",
     )
     options = "--mend-set standby=false --mend-set restarts.max=0"
-    process = trial.start(f"{options} {ONE_PROCESS}", env={"PAUSE": "0.02"})
+    process = trial.start(f"{options} {ONE_PROCESS}", env={"PAUSE": "0.1"})
     (event,) = wait_for(lambda: trial.events("rescued"))
     files = list(trial.dir.glob("run/rescue/*/snapshot/*"))
     assert files and all(os.readlink(each).startswith("/proc/") for each in files)
+    wait_for(lambda: steps_run(trial) > event["step"] + 4)
     (trial.dir / "die").touch()
     process.wait(60)
     assert f"up to step {event['step']} is saved" in trial.stderr
     assert not any(each.is_symlink() for each in files)
-    assert "sound" in trial.command(f"verify {files[0].parent}").stdout.lower()
+    (trial.dir / "die").unlink()
+    summary = trial.run(f"--mend-resume --mend-set standby=false {ONE_PROCESS}")
+    assert starts(summary) == [event["step"]] and summary["attempts"][1]["exact"]
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")

@@ -225,7 +225,12 @@ class ReplayCheck:
         since = self._job.since_trail
         trail = start.trail
         is_due = since.needs_replay and since.files and start.training and self._is_chosen(start)
-        if is_due and not (trail and any(trail.steps.values())):
+        if not is_due or (trail and any(trail.steps.values())):
+            return
+        save = start.save
+        if save and save.rescue and self._has_earlier(save, self._known.saves.own, math.inf):
+            yield from self.stop(start, f"{since.description}, and it has no replay", BETTER_SAVE)
+        else:
             yield job_changed(f"{since.description}, and no recorded step can show it to be alike")
 
     def on_good_save(self, save: Save) -> Iterator[Action]:

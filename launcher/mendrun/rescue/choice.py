@@ -6,7 +6,7 @@ from mendrun.checkpoints.save import Save, merit
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Resume, ResumeWay
 from mendrun.monitor.replay import changed_aspects
-from mendrun.monitor.starts import RESUME_FAILED
+from mendrun.monitor.starts import BETTER_SAVE, RESUME_FAILED
 from mendrun.probe.protocol import Rescued
 from mendrun.recovery.decide import is_numeric
 from mendrun.recovery.types import AttemptResult
@@ -39,6 +39,8 @@ def objection(save: Save, result: AttemptResult, attempt_started: float) -> str:
     is_late = before is not None and save.step >= before and not save.resumed_well
     if is_late or (is_from_failure and (is_numeric(result) or is_padding)):
         return "it was saved after the training had gone wrong"
+    if save.refused:
+        return save.refused
     if not save.is_sound:
         return save.verdict.reason or "it holds no weights"
     return "" if save.has_optimizer or save.verdict.lacks else "it holds no optimizer state"
@@ -70,7 +72,7 @@ def needed_while_running(
     for limit in {None, trouble_since}:
         if earlier := [save for save in good if limit is None or save.step < limit]:
             needed.append(max(earlier, key=merit))
-    return needed
+    return list(dict.fromkeys(needed))
 
 
 def needed_for_resume(rescues: Sequence[Save], chosen: Save | None, own: Save | None) -> list[Save]:
@@ -107,6 +109,8 @@ def shortcomings(save: Save) -> Iterator[str]:
 def could_not_load(resume: Resume | None, diagnosis: Diagnosis, has_loop_begun: bool) -> bool:
     """Say whether a rescue failed its proof, or the script raised before its loop began."""
     if resume is None or resume.way is not ResumeWay.BY_PROBE or diagnosis.echo:
+        return False
+    if BETTER_SAVE in diagnosis.details:
         return False
     is_raised = diagnosis.cause in ("user_error", "unknown", "corrupt_checkpoint")
     return RESUME_FAILED in diagnosis.details or (is_raised and not has_loop_begun)

@@ -4,19 +4,21 @@ import math
 from typing import Literal
 
 SHORTEST_SECONDS = 30.0
-_PAUSES_APART = 100  # so that saves take under 1% of the job's time
+_PAUSES_APART = 125  # so that saves which nobody asked for take under 1% of the job's time
 _ASSUMED_SECONDS = 3600.0  # between two failures, until the run has shown more
 
 
 def best_interval(save_seconds: float, run_seconds: float, failures: int) -> float:
     """Return Young's interval, at which saving and redone work together cost least."""
     between_failures = (run_seconds + _ASSUMED_SECONDS) / (failures + 1)
-    young = math.sqrt(2 * save_seconds * between_failures)
-    return max(SHORTEST_SECONDS, young, _PAUSES_APART * save_seconds)
+    return max(SHORTEST_SECONDS, math.sqrt(2 * save_seconds * between_failures))
 
 
 class Schedule:
-    """Counts the time since the last save, whether that was a rescue or the job's own."""
+    """Counts the time since the last save, whether that was a rescue or the job's own.
+
+    With no `every`, it is the schedule of the saves in memory.
+    """
 
     def __init__(self, every: float | Literal["auto"] | None) -> None:
         self._every = every
@@ -36,10 +38,11 @@ class Schedule:
 
     def elapsed_interval(self, now: float, run_seconds: float, failures: int) -> float | None:
         """Return the interval if it has passed, and else None."""
-        if not self._every or self._saved_at is None:
+        if self._saved_at is None:
             return None
-        if self._every == "auto":
-            seconds = best_interval(self._save_seconds, run_seconds, failures)
-        else:
+        seconds = best_interval(self._save_seconds, run_seconds, failures)
+        if self._every is None:
+            seconds = max(seconds, _PAUSES_APART * self._save_seconds)
+        elif self._every != "auto":
             seconds = float(self._every)
         return seconds if now >= self._saved_at + seconds else None

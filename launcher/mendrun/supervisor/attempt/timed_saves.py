@@ -33,7 +33,7 @@ class TimedSaves:
         self._every = policy.rescue.every
         # Another node could not read this one's memory, and a lost node's would be gone.
         self._uses_memory = policy.rescue.memory and not (self._every or has_other_nodes)
-        self._schedule = Schedule(self._every or "auto")
+        self._schedule = Schedule(self._every)
         self._size = 0  # of the last one
 
     def on_concluded(self, save: Save | None) -> None:

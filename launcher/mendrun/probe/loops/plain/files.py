@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ...protocol import SNAPSHOT_VERSION, snapshot_files
 from .running import Level
-from .state.capture import Node
+from .state.capture import StateNode
 from .state.members import is_optimizer_state
 from .state.tensors import TensorTable, for_file
 from .state.values import CannotSnapshot
@@ -29,15 +29,15 @@ class Place(NamedTuple):
     first_batch: str  # a digest, if the training draws from a DataLoader's pass
     entry_random: Any
     head_random: Any
-    head_nodes: list[Node]
-    start_nodes: list[Node]  # of the outermost loop: the integers as it began
+    head_nodes: list[StateNode]
+    set_up: list[StateNode]  # as the outermost loop began: integers, and frozen weights' checksums
 
 
-class Part(NamedTuple):
+class RankPart(NamedTuple):
     """One rank's part."""
 
     places: list[Place]  # from the outermost loop inwards
-    nodes: list[Node]
+    nodes: list[StateNode]
     has_loaded: bool  # the set-up had loaded a checkpoint
     random: Any
     world_size: int
@@ -46,7 +46,7 @@ class Part(NamedTuple):
 
 
 def places_of(
-    levels: list[Level], table: TensorTable, first_batch: str, start_nodes: list[Node]
+    levels: list[Level], table: TensorTable, first_batch: str, set_up: list[StateNode]
 ) -> list[Place]:
     """Describes the levels at a head of the last one. Their tensors are added to the table."""
     places = []
@@ -64,13 +64,13 @@ def places_of(
             entry_random=level.entry_random,
             head_random=level.head_random if is_outer else None,
             head_nodes=nodes,
-            start_nodes=start_nodes if level is levels[0] else [],
+            set_up=set_up if level is levels[0] else [],
         )
         places.append(place)
     return places
 
 
-def write_parts(folder: str, parts: dict[int, Part], table: TensorTable) -> None:
+def write_parts(folder: str, parts: dict[int, RankPart], table: TensorTable) -> None:
     """Writes these ranks' parts, which share one file of tensors."""
     texts = {
         rank: json.dumps({"version": SNAPSHOT_VERSION, **part._asdict()}).encode()
@@ -88,7 +88,7 @@ def write_parts(folder: str, parts: dict[int, Part], table: TensorTable) -> None
             file.write(text)
 
 
-def _by_role(nodes: list[Node], table: TensorTable) -> dict[str, Any]:
+def _by_role(nodes: list[StateNode], table: TensorTable) -> dict[str, Any]:
     """Sorts the tensors so that the verifier checks the weights and the optimizers' state."""
     rest = {name: for_file(tensor) for name, tensor in table.tensors.items()}
     model = {}
@@ -109,7 +109,7 @@ def _private(path: str) -> Any:
     return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def read_places(folder: str, rank: int) -> tuple[Part, int]:
+def read_places(folder: str, rank: int) -> tuple[RankPart, int]:
     """Reads the JSON file, which needs no torch. Returns its checksum too."""
     try:
         with open(os.path.join(folder, snapshot_files(rank)[0]), "rb") as file:
@@ -124,21 +124,19 @@ def read_places(folder: str, rank: int) -> tuple[Part, int]:
         raise CannotSnapshot(f"the part of rank {rank} is damaged ({error})") from None
 
 
-def _as_part(fields: dict[str, Any]) -> Part:
-    part = Part(**fields)
+def _as_part(fields: dict[str, Any]) -> RankPart:
+    part = RankPart(**fields)
     places = list(map(as_place, part.places))
     return part._replace(places=places, nodes=as_nodes(part.nodes), remedies=tuple(part.remedies))
 
 
 def as_place(row: Any) -> Place:
     place = Place(*row)
-    return place._replace(
-        head_nodes=as_nodes(place.head_nodes), start_nodes=as_nodes(place.start_nodes)
-    )
+    return place._replace(head_nodes=as_nodes(place.head_nodes), set_up=as_nodes(place.set_up))
 
 
-def as_nodes(rows: list[Any]) -> list[Node]:
-    return [Node(tuple(path), *rest) for path, *rest in rows]
+def as_nodes(rows: list[Any]) -> list[StateNode]:
+    return [StateNode(tuple(path), *rest) for path, *rest in rows]
 
 
 def read_tensors(folder: str, rank: int, checksum: int) -> TensorTable:

@@ -24,7 +24,7 @@ from .state.values import CannotSnapshot
 if TYPE_CHECKING:
     from ...rescue.rescuer import Rescuer
     from .loop import PlainLoop
-    from .resume import Resume
+    from .resume import SnapshotResume
 
 _MOST_UNSEEN_STEPS = 64  # before the first head
 
@@ -40,7 +40,7 @@ class PlainLoopHooks:
         self._running = RunningLoops(probe, steps, Positions(probe, trail.data), self)
         running.HOOKS = self._running
         self._state: JobState | None = None
-        self._resume: Resume | None = None
+        self._resume: SnapshotResume | None = None
         self._rescuer: Rescuer | None = None
         self._loop: PlainLoop | None = None
         self._model: Model | None = None  # that the rescuer is for
@@ -54,9 +54,9 @@ class PlainLoopHooks:
         probe.events.loop_replaced.listen(self._leave_to_framework)
         probe.events.stepped.listen(self._check_followed)
         if (resume := probe.orders.resume) and resume.is_snapshot:
-            from .resume import Resume
+            from .resume import SnapshotResume
 
-            self._resume = Resume(probe, resume.path, self._running.positions)
+            self._resume = SnapshotResume(probe, resume.path, self._running.positions)
         self.loader = RewritingLoader(probe, running.__name__)
         self.loader.take_over_script()
 
@@ -200,7 +200,7 @@ class PlainLoopHooks:
 
     # Resuming.
 
-    def _skip(self, resume: Resume, level: Level, iterator: Any) -> None:
+    def _skip(self, resume: SnapshotResume, level: Level, iterator: Any) -> None:
         state = self._state
         assert state
         if self._resuming(lambda: resume.skip(level, iterator, state)):

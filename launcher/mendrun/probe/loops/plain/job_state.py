@@ -17,11 +17,12 @@ from .positions import Positions, random_now
 from .running import Level
 from .source.liveness import dead_variables
 from .state import tensors
-from .state.capture import Changes, Mark, Node
+from .state.capture import StateChanges, StateMark, StateNode
 from .state.members import Members
 from .state.tensors import TensorTable
 from .state.walk import Path, Slot, Walk, signatures
 
+FROZEN = "frozen"  # the kind of a node that only has a checksum
 _NUMBERS = (int, bool, type(None))
 _SHARE_OF_TIME = 0.005
 _FIRST_SECONDS = 0.5
@@ -41,9 +42,12 @@ class JobState:
         self.began_at = time.time()
         self.members = Members(frozenset(self._packages))
         slots = Walk(self.members, {}).of(self.roots(top))
-        self.start = Mark(slots, is_start=True)
+        self.start = StateMark(slots, is_start=True)
         numbers = (slot for slot in slots if type(slot.value) in _NUMBERS and not slot.in_model)
-        self.start_nodes = [Node(slot.path, "value", "new", slot.value) for slot in numbers]
+        self.set_up = [StateNode(slot.path, "value", "new", slot.value) for slot in numbers]
+        for slot in filter(_is_frozen, slots):
+            checksum = self.start.signatures[slot.path]
+            self.set_up.append(StateNode(slot.path, FROZEN, "start", checksum))
 
     @property
     def has_time(self) -> bool:
@@ -92,9 +96,9 @@ class JobState:
     def slots(self, level: Level, left_out: Container[Path] = ()) -> list[Slot]:
         return Walk(self.members, self.start.ids, left_out).of(self.roots(level))
 
-    def changes(self, levels: list[Level]) -> Changes:
+    def changes(self, levels: list[Level]) -> StateChanges:
         outer = levels[:-1]
-        return Changes(
+        return StateChanges(
             start=self.start,
             entry=levels[-1].entry if outer else self.start,
             is_opening_redone=all(each.head_state or each.draws.count <= 1 for each in outer),
@@ -109,7 +113,7 @@ class JobState:
             self.members = Members(frozenset(self._packages))
         if self.has_time:
             with self.timed():
-                level.entry = Mark(self.slots(level))
+                level.entry = StateMark(self.slots(level))
 
     def note_outer_head(self, levels: list[Level]) -> None:
         """Keeps all but the large tensors, for the code between this head and the loop inside."""
@@ -125,11 +129,16 @@ class JobState:
             level.head_state = (nodes, table)
 
     def places(self, levels: list[Level], table: TensorTable) -> list[Place]:
-        return places_of(levels, table, self._positions.data.main_first_batch(), self.start_nodes)
+        return places_of(levels, table, self._positions.data.main_first_batch(), self.set_up)
 
-    def nodes(self, levels: list[Level], table: TensorTable) -> list[Node]:
+    def nodes(self, levels: list[Level], table: TensorTable) -> list[StateNode]:
         slots = self.slots(levels[-1], self.dead_paths(levels[-1]))
         return self.changes(levels).nodes(slots, table.put, signatures(slots))
+
+
+def _is_frozen(slot: Slot) -> bool:
+    is_weight = issubclass(type(slot.value), sys.modules["torch"].nn.Parameter)
+    return slot.kind == "tensor" and is_weight and not slot.value.requires_grad
 
 
 def _is_small(slot: Slot) -> bool:

@@ -11,11 +11,11 @@ from ...context import Probe
 from ...protocol import SNAPSHOT_NAME, random_file
 from ...training.buffers import running_statistics
 from ..training_loop import SaveRequest, TrainingLoop, WrittenSave
-from .files import Part, Place, write_parts
+from .files import Place, RankPart, write_parts
 from .job_state import JobState
 from .last_head.keeper import LastHead
 from .running import RunningLoops
-from .state.capture import Node
+from .state.capture import StateNode
 from .state.tensors import TensorTable
 from .state.values import CannotSnapshot, encode
 from .state.walk import Slot, is_trained, shown
@@ -83,14 +83,16 @@ class PlainLoop(TrainingLoop):
         write_parts(folder, parts, table)
         return WrittenSave(SNAPSHOT_NAME)
 
-    def _of_other_rank(self, rank: int, request: SaveRequest) -> tuple[list[Place], list[Node]]:
+    def _of_other_rank(
+        self, rank: int, request: SaveRequest
+    ) -> tuple[list[Place], list[StateNode]]:
         try:
             return self.last_head.other_part(random_file(request.folder, rank), request.end.step)
         except CannotSnapshot as why:
             raise CannotSnapshot(f"the part of rank {rank} cannot be made, since {why}") from None
 
-    def _part(self, places: list[Place], nodes: list[Node], random: Any) -> Part:
-        return Part(
+    def _part(self, places: list[Place], nodes: list[StateNode], random: Any) -> RankPart:
+        return RankPart(
             places=places,
             nodes=nodes,
             has_loaded=self._state.has_loaded,

@@ -12,11 +12,11 @@ from types import GeneratorType
 from typing import Any
 
 from ...context import Probe, distributed_rank, distributed_world_size
-from .files import Part, Place, read_places, read_tensors
-from .job_state import JobState
+from .files import Place, RankPart, read_places, read_tensors
+from .job_state import FROZEN, JobState
 from .positions import Positions, set_random
 from .running import Level, Site
-from .state.capture import Node
+from .state.capture import StateNode
 from .state.members import dict_of
 from .state.restore import MISSING, Restorer
 from .state.tensors import TensorTable
@@ -27,21 +27,21 @@ from .written_files import WrittenFiles
 _LOSS_SCALE = {"loss_scaler", "loss_scale_config", "cur_scale"}
 
 
-class Resume:
+class SnapshotResume:
     """Serves one rank, from its start until it has arrived. Its methods raise CannotSnapshot."""
 
     def __init__(self, probe: Probe, folder: str, positions: Positions) -> None:
         self._probe = probe
         self._folder = folder
         self._positions = positions
-        self._read: tuple[int, Part, int] | None = None
+        self._read: tuple[int, RankPart, int] | None = None
         self._table: TensorTable | None = None
         self._levels: list[Level] = []  # those on the way that it has entered
         self._skipped = 0  # how many of them it has skipped the passes of
         self._files = WrittenFiles(probe, lambda: self.part.began_at)
 
     @property
-    def part(self) -> Part:
+    def part(self) -> RankPart:
         """Reads the part anew once the process has come to know its rank."""
         rank = distributed_rank() or 0
         if self._read is None or self._read[0] != rank:
@@ -75,6 +75,7 @@ class Resume:
         def restorer() -> Restorer:
             return Restorer(state.roots(level), state.members, state.start, self._tensors())
 
+        self._check_frozen(place, state)
         if state.has_loaded or self.part.has_loaded:
             self._undo_own_resume(place, restorer(), state)
         if is_last:
@@ -94,10 +95,19 @@ class Resume:
                 set_random(place.head_random)
         return is_last
 
+    def _check_frozen(self, place: Place, state: JobState) -> None:
+        """They are not saved, so the set-up must have made them again."""
+        is_alike = self.part.remedies == self._probe.orders.remedies
+        saved = {node.path for node in self.part.nodes}
+        for path, kind, _, checksum in place.set_up if is_alike else ():
+            is_other = state.start.signatures.get(path, checksum) != checksum
+            if kind == FROZEN and is_other and path not in saved:
+                raise CannotSnapshot(f"the frozen weight {shown(path)} is not as before")
+
     def _undo_own_resume(self, place: Place, restorer: Restorer, state: JobState) -> None:
         """A script that has loaded another checkpoint than before would skip batches for that."""
-        restorer.restore(place.start_nodes, is_final=False)
-        state.start_nodes = place.start_nodes or state.start_nodes
+        restorer.restore([each for each in place.set_up if each.kind != FROZEN], is_final=False)
+        state.set_up = place.set_up or state.set_up
 
     def _tensors(self) -> TensorTable:
         if self._table is None:
@@ -151,7 +161,7 @@ class Resume:
         restorer().restore(nodes, is_final=True)
         set_random(part.random)
 
-    def _draw_again(self, node: Node, restorer: Restorer) -> None:
+    def _draw_again(self, node: StateNode, restorer: Restorer) -> None:
         live = restorer.find(node.path)
         if restorer.find(node.path[:-1]) is MISSING or restorer.is_in_generator(node.path):
             return
@@ -166,7 +176,7 @@ class Resume:
             restorer.replace(node.path, iterator)
 
 
-def _check_generators(nodes: list[Node], restorer: Restorer) -> None:
+def _check_generators(nodes: list[StateNode], restorer: Restorer) -> None:
     """One whose draws were not counted may have been left behind, which its counters show."""
     counted = {node.path for node in nodes if node.kind == "iterator"}
     for node in (each for each in nodes if type(each.data) is int):
@@ -177,11 +187,11 @@ def _check_generators(nodes: list[Node], restorer: Restorer) -> None:
             raise CannotSnapshot(f"the generator {shown(path[:-1])} is not where it was")
 
 
-def _is_count(node: Node) -> bool:
+def _is_count(node: StateNode) -> bool:
     return node.kind in ("value", "container", "object") and "'tensor'" not in repr(node.data)[:12]
 
 
-def _is_data(node: Node, restorer: Restorer) -> bool:
+def _is_data(node: StateNode, restorer: Restorer) -> bool:
     """Tells whether it lies in a loader or a sampler, whose counts the skipping must make."""
     holders = (restorer.find(node.path[:end]) for end in range(2, len(node.path)))
     return any(hasattr(type(each), "__iter__") and dict_of(each) for each in holders)

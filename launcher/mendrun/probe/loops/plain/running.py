@@ -12,7 +12,7 @@ from ...context import Probe
 from ...hooks import is_from_signal_handler
 from ...training.steps import Steps
 from .positions import Draws, Positions
-from .state.capture import Mark, Node
+from .state.capture import StateMark, StateNode
 from .state.tensors import TensorTable
 
 _MOST_IDLE_VISITS = 20  # after so many in a row without an update, a loop does not train
@@ -53,12 +53,12 @@ class Level:
         self.optimizers_before = 0
         # For a resume, which runs again the code between a head and the loop inside.
         self.entry_random: Any = None
-        self.entry: Mark | None = None
+        self.entry: StateMark | None = None
         self.head_random: Any = None
-        self.head_state: tuple[list[Node], TensorTable] | None = None
+        self.head_state: tuple[list[StateNode], TensorTable] | None = None
 
 
-class Listener(Protocol):
+class LoopListener(Protocol):
     def is_awaited(self, site: Site, visit: int) -> bool: ...
     def entered(self, level: Level) -> None: ...
     def at_head(self, level: Level, iterator: Any) -> None: ...
@@ -69,7 +69,7 @@ class RunningLoops:
     """Has the levels of the main thread. After an error of its own, it does nothing more."""
 
     def __init__(
-        self, probe: Probe, steps: Steps, positions: Positions, listener: Listener
+        self, probe: Probe, steps: Steps, positions: Positions, listener: LoopListener
     ) -> None:
         self._probe = probe
         self._hooks = probe.hooks

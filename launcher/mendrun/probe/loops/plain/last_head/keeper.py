@@ -11,12 +11,12 @@ from ..job_state import JobState
 from ..positions import Positions
 from ..running import Level
 from ..state import tensors
-from ..state.capture import Node
+from ..state.capture import StateNode
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import CannotSnapshot, encode
 from ..state.walk import Path, shown
 from .rank_file import RankFile, read_rank_file
-from .survey import Layout, Survey, Watched
+from .survey import HeadLayout, Survey, Watched
 from .watch import Record, Watch
 
 _HEADS_PER_SURVEY = 512
@@ -139,7 +139,7 @@ class LastHead:
 
     # In a rescue's thread.
 
-    def own_part(self, step: int, table: TensorTable) -> tuple[list[Place], list[Node]]:
+    def own_part(self, step: int, table: TensorTable) -> tuple[list[Place], list[StateNode]]:
         """Puts the tensors in the table, where `other_part` finds them too."""
         self.seal()
         survey, record, found = self._survey, self._record, self._found
@@ -162,7 +162,7 @@ class LastHead:
         table.tensors.update({**survey.table.tensors, **record.table.tensors})
         return self._built(survey.layout, marshal.loads(record.data))
 
-    def other_part(self, path: str, step: int) -> tuple[list[Place], list[Node]]:
+    def other_part(self, path: str, step: int) -> tuple[list[Place], list[StateNode]]:
         """Builds the part of the rank with that file, with this rank's large tensors."""
         layout, digests, copies = read_rank_file(path, step)
         for node in filter(_is_large, layout.nodes):
@@ -171,7 +171,7 @@ class LastHead:
                 raise CannotSnapshot(f"{shown(node.path)} was its own")
         return self._built(layout, copies)
 
-    def _built(self, layout: Layout, copies: Any) -> tuple[list[Place], list[Node]]:
+    def _built(self, layout: HeadLayout, copies: Any) -> tuple[list[Place], list[StateNode]]:
         count, plain, encoded = copies
         *outer, place = layout.places
         nodes = [self._with_name(node) if _is_large(node) else node for node in layout.nodes]
@@ -179,17 +179,17 @@ class LastHead:
         nodes += filter(None, map(_node_of, layout.watched, values))
         return [*outer, place._replace(draws={**place.draws, "count": count})], nodes
 
-    def _with_name(self, node: Node) -> Node:
+    def _with_name(self, node: StateNode) -> StateNode:
         return node._replace(
             data={"tensor": {**node.data["tensor"], "name": self._names[node.path]}}
         )
 
 
-def _is_large(node: Node) -> bool:
+def _is_large(node: StateNode) -> bool:
     return type(node.data) is dict and "large" in node.data.get("tensor", ())
 
 
-def _node_of(watched: Watched, value: Any) -> Node | None:
+def _node_of(watched: Watched, value: Any) -> StateNode | None:
     node = watched.node
     if watched.is_plain:
         data = encode(value, _refuse)

@@ -16,7 +16,7 @@ from typing import Any
 from ....protocol import MOST_RANK_FILE_BYTES
 from ..files import as_nodes, as_place
 from ..state.values import CannotSnapshot
-from .survey import Layout, Watched
+from .survey import HeadLayout, Watched
 
 _START = 2**17
 _RECORDS = 4  # the ranks are never further apart than this
@@ -34,7 +34,7 @@ class RankFile:
         self._layouts = 0
         self._layout_step = 0
 
-    def keep_layout(self, step: int, layout: Layout, digests: dict[str, Any]) -> None:
+    def keep_layout(self, step: int, layout: HeadLayout, digests: dict[str, Any]) -> None:
         self._layouts += 1
         self._layout_step = step
         text = json.dumps([layout, digests]).encode()
@@ -56,7 +56,7 @@ class RankFile:
             os.close(self._file)
 
 
-def read_rank_file(path: str, step: int) -> tuple[Layout, dict[str, Any], Any]:
+def read_rank_file(path: str, step: int) -> tuple[HeadLayout, dict[str, Any], Any]:
     """Returns a rank's layout, its tensors' digests, and its copies at the head after a step."""
     with suppress(OSError, struct.error, ValueError), open(path, "rb") as file:
         data = file.read()
@@ -74,8 +74,8 @@ def _read(data: bytes, offset: int) -> tuple[int, int, bytes]:
     return (step if size and crc32(content) == checksum else -1), layout_step, content
 
 
-def _as_layout(places: list[Any], nodes: list[Any], watched: list[Any]) -> Layout:
-    return Layout(
+def _as_layout(places: list[Any], nodes: list[Any], watched: list[Any]) -> HeadLayout:
+    return HeadLayout(
         places=list(map(as_place, places)),
         nodes=as_nodes(nodes),
         watched=[Watched(as_nodes([node])[0], *rest) for node, *rest in watched],

@@ -12,7 +12,7 @@ from ..files import Place
 from ..job_state import JobState
 from ..running import Level
 from ..state import tensors
-from ..state.capture import Changes, Node
+from ..state.capture import StateChanges, StateNode
 from ..state.members import is_optimizer_state
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import SCALARS, CannotSnapshot, encode
@@ -30,17 +30,17 @@ _MOST_EARLY_TENSORS = 32
 class Watched(NamedTuple):
     """Describes one thing that is copied at each head."""
 
-    node: Node  # as at the survey
+    node: StateNode  # as at the survey
     unchanged: str | None  # the signature with which it need not be saved
     is_plain: bool
     is_appended_to: bool
 
 
-class Layout(NamedTuple):
+class HeadLayout(NamedTuple):
     """Has all that a snapshot needs besides a head's copies and the large tensors."""
 
     places: list[Place]
-    nodes: list[Node]  # a large tensor is only named by its path
+    nodes: list[StateNode]  # a large tensor is only named by its path
     watched: list[Watched]  # the plain ones, and then the others
 
 
@@ -128,14 +128,14 @@ class Survey:
 
     # What is not.
 
-    def _layout(self, levels: list[Level], rest: list[Slot], changes: Changes) -> Layout:
-        nodes: list[Node] = []
+    def _layout(self, levels: list[Level], rest: list[Slot], changes: StateChanges) -> HeadLayout:
+        nodes: list[StateNode] = []
         for slot in (each for each in rest if each.path in self._changed):
             put = _named_by_path if slot.kind == "tensor" else self._small
             nodes += filter(None, [changes.node(slot, put)])
         plain = [self._describe(slot, True) for each in self.holders for slot in each.plain]
         encoded = [self._describe(slot, False) for each in self.holders for slot in each.encoded]
-        return Layout(self._state.places(levels, self.table), nodes, [*plain, *encoded])
+        return HeadLayout(self._state.places(levels, self.table), nodes, [*plain, *encoded])
 
     def _small(self, value: Any) -> Any:
         if tensors.size_of(value) > MOST_CLONED_BYTES or not getattr(value, "is_cpu", True):
@@ -149,7 +149,7 @@ class Survey:
         elif slot.kind == "iterator":
             data = self._changes.position(slot.value)
         kind = slot.kind if slot.kind in ("generator", "iterator") else "value"
-        node = Node(slot.path, kind, self._changes.origin(slot), data)
+        node = StateNode(slot.path, kind, self._changes.origin(slot), data)
         unchanged = self._changes.unchanged(slot) if is_plain else None
         return Watched(node, unchanged, is_plain, is_appended_to=slot.kind == "long")
 

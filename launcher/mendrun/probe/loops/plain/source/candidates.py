@@ -39,7 +39,7 @@ def _names_in(code: Any) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-class Scope:
+class SourceScope:
     """The module's own statements, or one function's."""
 
     def __init__(self, name: str, node: Any) -> None:
@@ -61,9 +61,9 @@ class Candidates:
     """Has the chosen nodes of one module, each with the name of its function."""
 
     def __init__(self, tree: ast.Module) -> None:
-        self._scopes = [Scope("<module>", tree)]
+        self._scopes = [SourceScope("<module>", tree)]
         functions = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS[:2]))
-        self._scopes += [Scope(node.name, node) for node in functions]
+        self._scopes += [SourceScope(node.name, node) for node in functions]
         self._training: set[str] = set()
         self._training = self._functions_that_train()
         self.loops: dict[ast.AST, str] = {}

@@ -26,7 +26,7 @@ _MOST_ORDERED = 2_000_000
 _MOST_ENCODED = 5_000_000
 
 
-class Node(NamedTuple):
+class StateNode(NamedTuple):
     """One changed slot. Besides a slot's kinds there is "order", for a list that was shuffled."""
 
     path: Path
@@ -35,7 +35,7 @@ class Node(NamedTuple):
     data: Any
 
 
-class Mark:
+class StateMark:
     """Says how the slots stood at one moment. It keeps none of them alive."""
 
     def __init__(self, slots: list[Slot], is_start: bool = False) -> None:
@@ -64,16 +64,16 @@ def _may_be_shuffled(slot: Slot) -> bool:
     return is_list and type(value[0]) not in (int, float)
 
 
-class Changes(NamedTuple):
+class StateChanges(NamedTuple):
     """Compares slots with how they stood as the outermost loop and the innermost one began."""
 
-    start: Mark
-    entry: Mark | None = None  # if it is known
+    start: StateMark
+    entry: StateMark | None = None  # if it is known
     is_opening_redone: bool = False  # a resume will run the code before that loop as it had run
     has_loaded: bool = False  # the set-up has loaded a checkpoint, which a resume's may not
     position: Callable[[Any], Any] = lambda _: None  # of an iterator, if that is known
 
-    def nodes(self, slots: list[Slot], put: Put, known: dict[Path, str]) -> list[Node]:
+    def nodes(self, slots: list[Slot], put: Put, known: dict[Path, str]) -> list[StateNode]:
         """`known` has the slots' signatures."""
         changed = (slot for slot in slots if self.is_changed(slot, known[slot.path]))
         return [node for slot in changed if (node := self.node(slot, put))]
@@ -111,7 +111,7 @@ class Changes(NamedTuple):
         is_unknown = entry is None and slot.kind != "tensor"
         return "entry" if is_unknown or (entry and entry.had(slot)) else "new"
 
-    def node(self, slot: Slot, put: Put) -> Node | None:
+    def node(self, slot: Slot, put: Put) -> StateNode | None:
         try:
             kind, data = self._encoded(slot, put)
         except CannotSnapshot as why:
@@ -119,7 +119,7 @@ class Changes(NamedTuple):
         return (
             None
             if kind == "iterator" and not data
-            else Node(slot.path, kind, self.origin(slot), data)
+            else StateNode(slot.path, kind, self.origin(slot), data)
         )
 
     def _encoded(self, slot: Slot, put: Put) -> tuple[str, Any]:

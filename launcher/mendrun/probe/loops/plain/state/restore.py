@@ -15,7 +15,7 @@ from types import GeneratorType
 from typing import Any
 
 from . import tensors
-from .capture import Mark, Node, weight_shapes
+from .capture import StateMark, StateNode, weight_shapes
 from .members import Members, is_optimizer_state, set_generator_state, set_member
 from .values import CannotSnapshot, class_name, decode, empty_dict, find_class, is_array, is_tensor
 from .walk import Path, Slot, Walk, is_constant, shown
@@ -27,7 +27,11 @@ class Restorer:
     """Serves one moment of a resume: the roots are the frames that are running then."""
 
     def __init__(
-        self, roots: Mapping[str, Any], members: Members, start: Mark, table: tensors.TensorTable
+        self,
+        roots: Mapping[str, Any],
+        members: Members,
+        start: StateMark,
+        table: tensors.TensorTable,
     ) -> None:
         self._roots = roots
         self._members = members
@@ -63,7 +67,7 @@ class Restorer:
             if (*path, key) in self._inside:
                 self._forget_inside((*path, key))
 
-    def restore(self, nodes: list[Node], is_final: bool) -> None:
+    def restore(self, nodes: list[StateNode], is_final: bool) -> None:
         """Unless it `is_final`, it makes no object, and passes over what it cannot put back."""
         with self._torch.no_grad():
             for node in sorted(nodes, key=lambda node: node.kind == "alias"):
@@ -80,7 +84,7 @@ class Restorer:
     def is_in_generator(self, path: Path) -> bool:
         return any(type(self.find(path[:end])) is GeneratorType for end in range(2, len(path)))
 
-    def is_same_object(self, node: Node, live: Any) -> bool:
+    def is_same_object(self, node: StateNode, live: Any) -> bool:
         """Tells whether the live object stands for the saved one."""
         if self.is_in_generator(node.path) or node.origin == "start":
             return live is not MISSING
@@ -89,28 +93,28 @@ class Restorer:
 
     # One method for each kind of node.
 
-    def _put_iterator(self, node: Node, live: Any) -> None:
+    def _put_iterator(self, node: StateNode, live: Any) -> None:
         """Leaves it alone: it has been drawn up to its position."""
 
-    def _put_alias(self, node: Node, live: Any) -> None:
+    def _put_alias(self, node: StateNode, live: Any) -> None:
         target = self.find(tuple(node.data))
         if target is not MISSING and target is not live:
             self.replace(node.path, target)
 
-    def _put_generator(self, node: Node, live: Any) -> None:
+    def _put_generator(self, node: StateNode, live: Any) -> None:
         if live is None:
             raise CannotSnapshot("the job has not made this random generator again")
         if live is not MISSING:
             set_generator_state(live, decode(node.data, self._table.get))
 
-    def _put_order(self, node: Node, live: Any) -> None:
+    def _put_order(self, node: StateNode, live: Any) -> None:
         first = self._start.orders.get(node.path, ())
         items = {id(item): item for item in live}
         if len(first) != len(node.data):
             raise CannotSnapshot(f"it has {len(first)} items, and had {len(node.data)}")
         live[:] = [items[first[place]] for place in node.data]
 
-    def _put_value(self, node: Node, live: Any) -> None:
+    def _put_value(self, node: StateNode, live: Any) -> None:
         if type(node.data) is dict and "tensor" in node.data:
             return self._put_tensor(node, live, node.data["tensor"])
         value = decode(node.data, self._new_tensor)
@@ -123,7 +127,7 @@ class Restorer:
         live.update(value) if isinstance(live, (dict, set)) else live.extend(value)
         return None
 
-    def _put_container(self, node: Node, live: Any) -> None:
+    def _put_container(self, node: StateNode, live: Any) -> None:
         shape = node.data
         is_dict = "keys" in shape
         is_alike = isinstance(live, dict) if is_dict else type(live).__name__ == shape["kind"]
@@ -146,14 +150,14 @@ class Restorer:
         self._forget_inside(node.path)
         return None
 
-    def _put_tuple(self, node: Node, live: Any, is_alike: bool) -> None:
+    def _put_tuple(self, node: StateNode, live: Any, is_alike: bool) -> None:
         length = node.data["length"]
         if node.data["kind"] == "tuple" and not (is_alike and len(live) == length):
             self.replace(node.path, (None,) * length)
         elif not is_alike:
             self._leave_out(live, f"a {node.data['kind']}")
 
-    def _put_object(self, node: Node, live: Any) -> None:
+    def _put_object(self, node: StateNode, live: Any) -> None:
         name, shapes = node.data
         is_borrowed = node.origin != "start" and node.path in self._start.aliases
         if class_name(type(live)) == name and not (is_borrowed and node.origin == "new"):
@@ -184,7 +188,7 @@ class Restorer:
 
     # Tensors.
 
-    def _put_tensor(self, node: Node, live: Any, described: dict[str, Any]) -> None:
+    def _put_tensor(self, node: StateNode, live: Any, described: dict[str, Any]) -> None:
         saved = self._table.get(described)
         is_weight = "parameter" in described or node.path[-2] == "_buffers"
         is_alike = is_array(live) if is_array(saved) else is_tensor(live)
