@@ -132,6 +132,8 @@ class RandomStateFile:
         self._numpy_memory: Any = None
         self._python_seen = self._numpy_seen = self._python_state = self._numpy_state = b""
         self._written: tuple[Any, ...] = ()
+        self._unwritten: tuple[Any, ...] = ()
+        self.waits = False  # for `flush`, since no other rank could use the file
 
     def keep(self, step: int, slot: int | None = None) -> None:
         if (memory := self._python_memory.raw) != self._python_seen:
@@ -140,10 +142,18 @@ class RandomStateFile:
             self._follow_numpy(bits)
         if not (memory := self._numpy_memory.raw) or memory != self._numpy_seen:
             self._read_numpy(memory)
-        python = self._python_state
-        numpy = self._numpy_state
-        cpu = device.as_bytes(self._generator.get_state())
-        cuda = b"" if self._gpu is None else device.as_bytes(device.random_state(self._gpu))
+        cpu = self._generator.get_state()
+        cuda = None if self._gpu is None else device.random_state(self._gpu)
+        self._unwritten = (step, slot, self._python_state, self._numpy_state, cpu, cuda)
+        if not self.waits:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._unwritten:
+            return
+        step, slot, python, numpy, cpu, cuda = self._unwritten
+        cpu = device.as_bytes(cpu)
+        cuda = b"" if cuda is None else device.as_bytes(cuda)
         if (kept := (step, slot, python, numpy, cpu, cuda)) == self._written:
             return  # as at most steps' ends: an update draws no random number
         if _HEAD.size + len(python) + len(numpy) + len(cpu) + len(cuda) + _TAIL.size > _SLOT_BYTES:

@@ -51,6 +51,7 @@ class Rescuer:
         self.random = RandomStateFile(
             probe.link.folder, loop.rank, next(iter(self.boundary.gpus), None)
         )
+        self.random.waits = loop.world_size == 1 and bool(loop.snapshots_of)
         self._changed = threading.Condition()  # guards the next five
         self._step_ends = 0
         self._asked: AskOffer | None = None  # the rescue that is under way
@@ -73,8 +74,9 @@ class Rescuer:
         events = self._probe.events
         self._in_loop.add(events.about_to_update, self.boundary.before_update)
         self._in_loop.add(events.changing_weights, self.boundary.before_update)
-        self._in_loop.add(events.stepped, self.boundary.after_update)
-        self._in_loop.add(events.micro_batch, self._keep_random_early)
+        if not self.loop.snapshots_of:  # only a head is the end of a hand-written loop's step
+            self._in_loop.add(events.stepped, self.boundary.after_update)
+            self._in_loop.add(events.micro_batch, self._keep_random_early)
         self._in_loop.start()
         self._listeners.add(events.rescue_command, self._obey)
         self._listeners.add(events.exit, self._finish_writing)
@@ -349,8 +351,10 @@ class Rescuer:
 
     def _own_random_states(self, step: int | None = None) -> Slots:
         step = self._probe.step if step is None else step
+        self.random.flush()
         if not read_slots(self.random.path, step):
             self.random.keep(step)
+            self.random.flush()
         return read_slots(self.random.path, step)
 
     def _random_states(

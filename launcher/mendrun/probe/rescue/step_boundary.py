@@ -54,7 +54,8 @@ class StepBoundary:
         self.gpus = device.gpus_of(list(loop.model.parameters()))
         self._events: list[Any] = []
         self._is_replicated = loop.is_replicated()
-        self._sample = WeightSample(loop.model.modules() if self._is_replicated else ())
+        is_sampled = self._is_replicated and not loop.snapshots_of  # that has samples of its own
+        self._sample = WeightSample(loop.model.modules() if is_sampled else ())
         self._statistics = BufferCopies(running_statistics(loop.model))
         self._has_own_statistics = loop.rank != 0 and differ_by_rank(loop.model)
         self._synced: list[Any] | None = None  # the events after rank 0's came, since `last`

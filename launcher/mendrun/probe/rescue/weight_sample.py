@@ -30,6 +30,8 @@ class WeightSample:
         return self._place and self._place[0]()._parameters.get(self._place[1])
 
     def take(self) -> None:
+        if self._place is None:
+            return
         weight = self._weight()
         if self._view is not None and weight is not None and _is_at(weight, self._view):
             self._copy.copy_(self._view)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ... import capabilities as can
 from ... import patch_table as table
 from ...context import Probe
+from ...events import Subscriptions
 from ...protocol import NoSnapshots, SnapshotRefused
 from ...training.model_records import Model
 from ...training.models import Models
@@ -49,6 +50,10 @@ class PlainLoopHooks:
         self._limit = ""  # as the supervisor was last told
         self._updates = 0  # at the last head that ended a step
         self._obstacle = ""
+        self._learning = Subscriptions()
+        self._learning.add(probe.events.about_to_update, self._before_update)
+        self._learning.add(probe.events.changing_weights, self._before_update)
+        self._learning.add(probe.events.stepped, self._before_update)  # without an optimizer
         codes = [RunningLoops.get.__code__, RunningLoops.before_draw.__code__]
         probe.patcher.use(table.SKIP_CODE, lambda skip_code: list(map(skip_code, codes)))
         probe.events.loop_replaced.listen(self._leave_to_framework)
@@ -151,6 +156,8 @@ class PlainLoopHooks:
         self._updates = self._probe.updates
         self._rescuer.boundary.before_update()  # which a job without an optimizer never calls
         self._loop.last_head.note(self._running.levels, self._probe.step)
+        if self._loop.last_head.is_learning:
+            self._learning.start()
         if level.has_inner:
             self._loop.last_head.seal()  # the next pass may replace the model
         self._rescuer.after_step()
@@ -178,11 +185,10 @@ class PlainLoopHooks:
         self._trail.losses_under_way = self._steps.losses_under_way
         if loop.world_size > 1 and loop.is_replicated():
             loop.last_head.file = RankFile(self._rescuer.random.path)
-        self._probe.events.about_to_update.listen(self._before_update)
-        self._probe.events.changing_weights.listen(self._before_update)
         return None
 
     def _before_update(self) -> None:
+        self._learning.stop()
         if self._loop:
             self._loop.last_head.before_update()
 

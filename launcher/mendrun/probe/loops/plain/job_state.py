@@ -39,6 +39,7 @@ class JobState:
         self._packages = {_package_of(top.frame)}
         self._began = time.monotonic()
         self._spent = 0.0
+        self._modules: tuple[int, list[str]] = (0, [])  # how many there were, and the job's own
         self.began_at = time.time()
         self.members = Members(frozenset(self._packages))
         slots = Walk(self.members, {}).of(self.roots(top))
@@ -66,13 +67,19 @@ class JobState:
         """Names the job's modules, and then its frames from the outermost to this loop's."""
         frames = [frame for frame in outwards(level.frame) if self._is_jobs(frame)][::-1]
         names = [frame.f_globals.get("__name__") for frame in frames]
-        names += [n for n in list(sys.modules) if (file := file_of(n)) and not is_library(file)]
+        names += self._own_modules()
         roots = {f"module {name}": sys.modules[name] for name in names if name in sys.modules}
         calls: Counter[str] = Counter()
         for frame in (each for each in frames if each.f_code.co_name != "<module>"):
             calls[frame.f_code.co_name] += 1
             roots[f"{calls[frame.f_code.co_name]} {frame.f_code.co_name}"] = frame
         return roots
+
+    def _own_modules(self) -> list[str]:
+        if self._modules[0] != len(sys.modules):
+            own = [n for n in list(sys.modules) if (file := file_of(n)) and not is_library(file)]
+            self._modules = (len(sys.modules), own)
+        return self._modules[1]
 
     def _is_jobs(self, frame: Any) -> bool:
         path = frame.f_code.co_filename

@@ -42,7 +42,7 @@ class LastHead:
         self._record: Record | None = None
         self._found: dict[Path, WeakTensor] | None = None  # once the loop has been left
         self._early: set[Path] = set()
-        self._is_learning = False  # which tensors change before the update
+        self.is_learning = False  # which tensors change before the update
         self._digests: dict[
             str, Any
         ] = {}  # of each large tensor as it was first seen, with the step
@@ -87,7 +87,7 @@ class LastHead:
         self._survey = survey
         self._watch = Watch(survey.holders, survey.sampled, self._positions.count_of)
         survey.let_go()
-        self._is_learning = True
+        self.is_learning = True
         self._heads = 0
         self._passes = self._positions.passes_in_draws
         self.problem = self.lasting_problem = ""
@@ -101,9 +101,9 @@ class LastHead:
             self._digests[repr(slot.path)] = _STATISTICS if is_own else [step, digest]
 
     def before_update(self) -> None:
-        if not (self._is_learning and self._survey and self._watch):
+        if not (self.is_learning and self._survey and self._watch):
             return None
-        self._is_learning = False
+        self.is_learning = False
         try:
             with self._state.timed():
                 early = self._survey.early_tensors()
