@@ -1,4 +1,4 @@
-"""The three ways in which a program is tried, and what is right in each."""
+"""The ways in which a program is tried, and what is right in each."""
 
 import json
 import re
@@ -54,6 +54,24 @@ def killed(runner: Runner) -> Verdict:
     if not run.printed(program.own_resume):
         raise TrialError("its new workers did not resume")
     return _by_exactness(program, run, expected, "one attempt")
+
+
+def raised(runner: Runner) -> Verdict | None:
+    """An exception leaves the process alive, so it must cost at most the step under way."""
+    program = runner.program
+    if program.replaces_workers:
+        return None
+    mark = runner.folder / "raised/killed"
+    updates = str(KILL_AFTER * program.optimizer_calls)
+    expected = runner.undisturbed.weights
+    run = runner.under_mendrun("raised", KILL_AFTER=updates, KILL_MARK=str(mark), RAISES="1")
+    if not mark.exists():
+        return None  # it has none of torch's optimizers
+    if run.exit_code:
+        return Verdict(False, _ending(run))
+    redone = KILL_AFTER + 1 - run.summary["attempts"][-1]["first_step"]
+    verdict = _by_exactness(program, run, expected, f"{redone} steps redone")
+    return Verdict(verdict.right and (redone <= 1 or not program.resumes_exactly), verdict.text)
 
 
 def failure(runner: Runner) -> Verdict | None:
@@ -124,4 +142,4 @@ def _saved_after_the_kill(run: Run) -> bool:
     return any(path.is_file() and path.stat().st_mtime > kill for path in saves)
 
 
-CASES = {case.__name__: case for case in (healthy, killed, failure)}
+CASES = {case.__name__: case for case in (healthy, killed, raised, failure)}

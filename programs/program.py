@@ -30,7 +30,7 @@ class Program:
     files: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)  # {folder} is the run's folder
     loopback_only: bool = False  # it runs in a network namespace that has no other interface
-    weights_key: str = "model"  # where a torch file holds the weights
+    weights_key: str = "model"  # where a torch file holds the weights; "" if they are all of it
     failure: Failure | None = None
     optimizer_calls: int = 1  # in one step; ZeRO makes one for each parameter group
     resumes: bool = True  # if not, a stop before it saves or a start from step 0 is right too

@@ -1,5 +1,6 @@
 """Runs a program in a fresh folder, with or without mendrun."""
 
+import argparse
 import hashlib
 import json
 import os
@@ -140,7 +141,9 @@ def _digest(paths: list[Path], key: str) -> str | None:
 
 def _weight_bytes(path: Path, key: str) -> bytes:
     """A torch file may also hold the settings, which a resume changes."""
-    if path.suffix not in (".pt", ".pth"):
+    if path.suffix not in (".pt", ".pth", ".tar"):
         return path.read_bytes()
-    tensors = torch.load(path, weights_only=True)[key].values()
+    with torch.serialization.safe_globals([argparse.Namespace]):
+        saved = torch.load(path, weights_only=True)
+    tensors = (saved[key] if key else saved).values()
     return b"".join(tensor.flatten().view(torch.uint8).numpy().tobytes() for tensor in tensors)

@@ -13,7 +13,9 @@ from catalog import (
     nanogpt,
     open_clip,
     openrlhf,
+    pytorch_examples,
     ray_train,
+    timm,
     torchtune,
     trl,
     ultralytics,
@@ -22,7 +24,7 @@ from catalog import (
 _LANGUAGE_MODELS = (trl, llama_factory, litgpt, composer, ms_swift, torchtune, axolotl, openrlhf)
 _OTHERS = (ray_train, keras, ignite, open_clip, ultralytics)
 _ON_PYPI = _LANGUAGE_MODELS + _OTHERS
-_FROM_CHECKOUTS = (nanogpt, deepspeed_chat, minillm)
+_FROM_CHECKOUTS = (nanogpt, deepspeed_chat, minillm, pytorch_examples, timm)
 
 PROGRAMS = {
     program.name: program for module in _ON_PYPI + _FROM_CHECKOUTS for program in module.PROGRAMS

@@ -24,12 +24,26 @@ def _before_update(*_):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+def _after_update(*_):
+    """With RAISES set, the next step's forward pass raises instead."""
+    if next(_updates) + 1 == int(os.environ["KILL_AFTER"]) and not os.path.exists(_MARK):
+        modules = sys.modules["torch.nn.modules.module"]
+        _hooks.append(modules.register_module_forward_pre_hook(_raise_once))
+
+
+def _raise_once(*_):
+    if sys.modules["torch"].is_grad_enabled() and not os.path.exists(_MARK):
+        open(_MARK, "x").close()
+        raise RuntimeError("a passing fault")
+
+
 def _hook_once_torch_is_imported(event, _):
     """Importing torch here would change the order of the program's imports."""
     if event == "import" and not _hooks:
         module = sys.modules.get("torch.optim.optimizer")
-        if register := getattr(module, "register_optimizer_step_pre_hook", None):
-            _hooks.append(register(_before_update))
+        when, hook = ("post", _after_update) if "RAISES" in os.environ else ("pre", _before_update)
+        if register := getattr(module, f"register_optimizer_step_{when}_hook", None):
+            _hooks.append(register(hook))
 
 
 @after_import("keras.src.optimizers.base_optimizer")

@@ -668,6 +668,7 @@ class ResumeOrder(NamedTuple):
     # The files that this run wrote and verified, each with its size and modification time.
     verified: Mapping[str, tuple[int, int]] = {}
     is_snapshot: bool = False
+    is_forced: bool = False  # its user wants it used even if the job then differs
 
 
 class Orders(NamedTuple):

@@ -110,7 +110,13 @@ class Plan:
         if resume is None:
             return None
         is_for_framework = resume.in_process and not resume.is_snapshot
-        return ResumeOrder(resume.path, is_for_framework, self.verified, resume.is_snapshot)
+        return ResumeOrder(
+            path=resume.path,
+            in_process=is_for_framework,
+            verified=self.verified,
+            is_snapshot=resume.is_snapshot,
+            is_forced=self.job.since_trail.is_forced,
+        )
 
     def _variables_for(self, worker: Worker) -> dict[str, str | None]:
         variables = self.variables

@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ...context import Probe
@@ -23,9 +24,11 @@ from .state.tensors import TensorTable
 from .state.walk import Path, Slot, Walk, signatures
 
 FROZEN = "frozen"  # the kind of a node that only has a checksum
+_CODE = (type, FunctionType, ModuleType)
 _NUMBERS = (int, bool, type(None))
 _SHARE_OF_TIME = 0.005
-_FIRST_SECONDS = 0.5
+_FIRST_SECONDS = 1.0
+_MOST_IN_GLOBAL = 1000
 _MOST_COPIED_BYTES = 2**23  # of one tensor, at the head of an outer loop
 
 
@@ -42,7 +45,8 @@ class JobState:
         self._modules: tuple[int, list[str]] = (0, [])  # how many there were, and the job's own
         self.began_at = time.time()
         self.members = Members(frozenset(self._packages))
-        slots = Walk(self.members, {}).of(self.roots(top))
+        self._far = self._far_globals(top)
+        slots = Walk(self.members, {}, self._far).of(self.roots(top))
         self.start = StateMark(slots, is_start=True)
         numbers = (slot for slot in slots if type(slot.value) in _NUMBERS and not slot.in_model)
         self.set_up = [StateNode(slot.path, "value", "new", slot.value) for slot in numbers]
@@ -57,11 +61,11 @@ class JobState:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        began = time.monotonic()
+        began = time.thread_time()  # a wait for a core or for the GPU is not the look's doing
         try:
             yield
         finally:
-            self._spent += time.monotonic() - began
+            self._spent += time.thread_time() - began
 
     def roots(self, level: Level) -> dict[str, Any]:
         """Names the job's modules, and then its frames from the outermost to this loop's."""
@@ -74,6 +78,21 @@ class JobState:
             calls[frame.f_code.co_name] += 1
             roots[f"{calls[frame.f_code.co_name]} {frame.f_code.co_name}"] = frame
         return roots
+
+    def _far_globals(self, top: Level) -> set[Path]:
+        """Finds what is not looked into in the modules that the loop is not in.
+
+        Those are their classes, and tables such as a registry of models.
+        """
+        near = {f"module {frame.f_globals.get('__name__')}" for frame in outwards(top.frame)}
+        far = set()
+        for name, module in self.roots(top).items():
+            if name in near or not name.startswith("module "):
+                continue
+            for key, value in self.members.of(module).items():
+                if isinstance(value, _CODE) or not Walk(self.members, {}).is_small(value, _MOST_IN_GLOBAL):
+                    far.add((name, key))
+        return far
 
     def _own_modules(self) -> list[str]:
         if self._modules[0] != len(sys.modules):
@@ -100,8 +119,8 @@ class JobState:
         root, _ = self.root_of(level)
         return {(root, name) for name in dead_variables(level.site.file, level.site.line)}
 
-    def slots(self, level: Level, left_out: Container[Path] = ()) -> list[Slot]:
-        return Walk(self.members, self.start.ids, left_out).of(self.roots(level))
+    def slots(self, level: Level, left_out: Iterable[Path] = ()) -> list[Slot]:
+        return Walk(self.members, self.start.ids, self._far.union(left_out)).of(self.roots(level))
 
     def changes(self, levels: list[Level]) -> StateChanges:
         outer = levels[:-1]
@@ -118,7 +137,7 @@ class JobState:
         if (package := _package_of(level.frame)) not in self._packages:
             self._packages.add(package)
             self.members = Members(frozenset(self._packages))
-        if self.has_time:
+        if self.has_time and (level.site.has_trained or level.site.idle_visits < 2):
             with self.timed():
                 level.entry = StateMark(self.slots(level))
 

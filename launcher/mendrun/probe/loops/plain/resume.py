@@ -95,11 +95,17 @@ class SnapshotResume:
                 set_random(place.head_random)
         return is_last
 
+    @property
+    def _must_be_alike(self) -> bool:
+        """A remedy may change the weights' precision or the loader's workers."""
+        orders = self._probe.orders
+        is_forced = orders.resume is not None and orders.resume.is_forced
+        return self.part.remedies == orders.remedies and not is_forced
+
     def _check_frozen(self, place: Place, state: JobState) -> None:
         """They are not saved, so the set-up must have made them again."""
-        is_alike = self.part.remedies == self._probe.orders.remedies
         saved = {node.path for node in self.part.nodes}
-        for path, kind, _, checksum in place.set_up if is_alike else ():
+        for path, kind, _, checksum in place.set_up if self._must_be_alike else ():
             is_other = state.start.signatures.get(path, checksum) != checksum
             if kind == FROZEN and is_other and path not in saved:
                 raise CannotSnapshot(f"the frozen weight {shown(path)} is not as before")
@@ -154,8 +160,8 @@ class SnapshotResume:
             nodes = [n for n in nodes if n.origin != "opening" and _LOSS_SCALE.isdisjoint(n.path)]
         for node in (each for each in nodes if each.kind == "iterator"):
             self._draw_again(node, restorer())
-        is_alike = part.remedies == self._probe.orders.remedies
-        if is_alike and place.first_batch not in ("", *self._positions.data.first_batches()):
+        first_batches = ("", *self._positions.data.first_batches())
+        if self._must_be_alike and place.first_batch not in first_batches:
             raise CannotSnapshot("its DataLoader gives other batches than before")
         _check_generators(nodes, restorer())
         restorer().restore(nodes, is_final=True)

@@ -29,6 +29,7 @@ class Site:
         self.name = name
         self.file = file
         self.line = line
+        self.has_trained = False
         self.idle_visits = 0
         self.short_visits = 0
 
@@ -176,7 +177,10 @@ class RunningLoops:
     def _leave(self, level: Level) -> None:
         site = level.site
         updates = self._probe.updates - level.updates_at_entry
+        site.has_trained |= updates > 0
         site.idle_visits = 0 if updates else site.idle_visits + 1
+        if self._steps.has_pending and not site.has_trained:  # it goes over micro-batches
+            site.idle_visits = _MOST_IDLE_VISITS
         if updates and len(self.levels) > 1:
             site.short_visits = site.short_visits + 1 if updates < _FEWEST_UPDATES else 0
             self.levels[-2].has_inner = site.short_visits < 2

@@ -8,6 +8,7 @@ from __future__ import annotations
 import _random
 import collections
 import ctypes
+import functools
 import sys
 from collections.abc import Mapping
 from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType
@@ -176,6 +177,7 @@ def _weights_of(optimizer: Any) -> list[Any]:
     return [each for group in vars(optimizer)["param_groups"] for each in group["params"]]
 
 
+@functools.lru_cache(maxsize=1024)
 def _slot_names(kind: type) -> list[str]:
     bases = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
     return [name for base in bases for name in base if type(base[name]) is MemberDescriptorType]

@@ -65,6 +65,7 @@ class Walk:
         self._before = before
         self._left_out = left_out
         self._seen: dict[int, Path] = {}
+        self._most = _MOST_SLOTS
         self._new: list[Slot] = []
         self._slots: list[Slot] = []
 
@@ -74,6 +75,15 @@ class Walk:
             self._visit(self._inside((name,), root, False), defers=bool(self._before))
         self._visit(iter(self._new), defers=False)
         return self._slots
+
+    def is_small(self, value: Any, most: int) -> bool:
+        """Tells whether this leads to at most so many slots."""
+        self._most = most
+        try:
+            self._visit(iter([Slot(("", ""), "value", value, None, False)]), defers=False)
+        except CannotSnapshot:
+            return False
+        return True
 
     def _inside(self, path: Path, holder: Any, in_model: bool) -> Iterator[Slot]:
         in_model = in_model or issubclass(type(holder), self._heavy)
@@ -98,7 +108,7 @@ class Walk:
     def _add(self, slot: Slot) -> bool:
         """Returns whether it has members to visit."""
         path, _, value, holder, in_model, _ = slot
-        if len(self._slots) > _MOST_SLOTS:
+        if len(self._slots) > self._most:
             raise CannotSnapshot(f"{shown(path[:2])} leads to over {_MOST_SLOTS:,} objects")
         if target := self._seen.get(id(value)):
             self._slots.append(Slot(path, "alias", value, holder, in_model, target))
