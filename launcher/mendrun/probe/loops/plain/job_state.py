@@ -5,15 +5,16 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
 
 from ...context import Probe
-from ...frames import PROBE, STANDARD_LIBRARY, is_library, outwards
+from ...frames import is_library, outwards
 from ...imports import file_of
 from .files import Place, places_of
+from .libraries import is_known_library
 from .positions import Positions, random_now
 from .running import Level
 from .source.liveness import dead_variables
@@ -28,7 +29,7 @@ _CODE = (type, FunctionType, ModuleType)
 _NUMBERS = (int, bool, type(None))
 _SHARE_OF_TIME = 0.005
 _FIRST_SECONDS = 1.0
-_MOST_IN_GLOBAL = 1000
+_MOST_IN_GLOBAL = 300
 _MOST_COPIED_BYTES = 2**23  # of one tensor, at the head of an outer loop
 
 
@@ -39,14 +40,14 @@ class JobState:
         self._probe = probe
         self._positions = positions
         self.has_loaded = has_loaded
-        self._packages = {_package_of(top.frame)}
         self._began = time.monotonic()
         self._spent = 0.0
         self._modules: tuple[int, list[str]] = (0, [])  # how many there were, and the job's own
         self.began_at = time.time()
-        self.members = Members(frozenset(self._packages))
-        self._far = self._far_globals(top)
-        slots = Walk(self.members, {}, self._far).of(self.roots(top))
+        self.members = Members()
+        self.members.add_package(_package_of(top.frame))
+        self._pass_over_tables(top)
+        slots = Walk(self.members, {}).of(self.roots(top))
         self.start = StateMark(slots, is_start=True)
         numbers = (slot for slot in slots if type(slot.value) in _NUMBERS and not slot.in_model)
         self.set_up = [StateNode(slot.path, "value", "new", slot.value) for slot in numbers]
@@ -79,33 +80,30 @@ class JobState:
             roots[f"{calls[frame.f_code.co_name]} {frame.f_code.co_name}"] = frame
         return roots
 
-    def _far_globals(self, top: Level) -> set[Path]:
-        """Finds what is not looked into in the modules that the loop is not in.
+    def _pass_over_tables(self, top: Level) -> None:
+        """Leaves out classes, and tables such as a registry, in the modules that have no loop."""
+        near = {frame.f_globals.get("__name__") for frame in outwards(top.frame)}
+        for name in set(self._own_modules()) - near:
+            named = vars(sys.modules[name]).items()
+            self.members.passed_over[name] = {k for k, v in named if not self._may_be_state(k, v)}
 
-        Those are their classes, and tables such as a registry of models.
-        """
-        near = {f"module {frame.f_globals.get('__name__')}" for frame in outwards(top.frame)}
-        far = set()
-        for name, module in self.roots(top).items():
-            if name in near or not name.startswith("module "):
-                continue
-            for key, value in self.members.of(module).items():
-                if isinstance(value, _CODE) or not Walk(self.members, {}).is_small(value, _MOST_IN_GLOBAL):
-                    far.add((name, key))
-        return far
+    def _may_be_state(self, name: str, value: Any) -> bool:
+        if name.startswith("__") or isinstance(value, _CODE):
+            return False
+        slots = Walk(self.members, {}).at_most(_MOST_IN_GLOBAL, value)
+        return bool(slots) and slots[0].kind not in ("other", "long")
 
     def _own_modules(self) -> list[str]:
         if self._modules[0] != len(sys.modules):
-            own = [n for n in list(sys.modules) if (file := file_of(n)) and not is_library(file)]
+            names = (name for name in list(sys.modules) if not is_known_library(name))
+            own = [name for name in names if (file := file_of(name)) and not is_library(file)]
             self._modules = (len(sys.modules), own)
         return self._modules[1]
 
     def _is_jobs(self, frame: Any) -> bool:
-        path = frame.f_code.co_filename
-        is_standard = path.startswith(STANDARD_LIBRARY) and "-packages/" not in path
-        if is_standard or path.startswith((PROBE, "<")):
-            return False
-        return not is_library(path) or _package_of(frame) in self._packages
+        return self.members.is_own(frame.f_globals.get("__name__")) or self.members.is_own(
+            _package_of(frame)
+        )
 
     def root_of(self, level: Level) -> tuple[str, Any]:
         """Gives the root that has this loop's variables."""
@@ -119,8 +117,8 @@ class JobState:
         root, _ = self.root_of(level)
         return {(root, name) for name in dead_variables(level.site.file, level.site.line)}
 
-    def slots(self, level: Level, left_out: Iterable[Path] = ()) -> list[Slot]:
-        return Walk(self.members, self.start.ids, self._far.union(left_out)).of(self.roots(level))
+    def slots(self, level: Level, left_out: Container[Path] = ()) -> list[Slot]:
+        return Walk(self.members, self.start.ids, left_out).of(self.roots(level))
 
     def changes(self, levels: list[Level]) -> StateChanges:
         outer = levels[:-1]
@@ -134,9 +132,7 @@ class JobState:
 
     def note_entry(self, level: Level) -> None:
         """Notes an inner loop's beginning."""
-        if (package := _package_of(level.frame)) not in self._packages:
-            self._packages.add(package)
-            self.members = Members(frozenset(self._packages))
+        self.members.add_package(_package_of(level.frame))
         if self.has_time and (level.site.has_trained or level.site.idle_visits < 2):
             with self.timed():
                 level.entry = StateMark(self.slots(level))

@@ -184,7 +184,11 @@ class Survey:
                 is_kept = (
                     long_signature(slot.value[: self._lengths[path]]) == self._signatures[path]
                 )
-            elif self._is_watched(path) or self._is_later(path) or slot.kind in ("other", "alias"):
+            elif (
+                self._is_watched(path)
+                or self._is_later(path)
+                or slot.kind in ("other", "alias", "detached")
+            ):
                 continue
             elif slot.kind == "tensor":
                 found[path] = WeakTensor(slot.value, slot.in_model)

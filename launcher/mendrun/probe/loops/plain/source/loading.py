@@ -18,11 +18,8 @@ from .... import patch_table as table
 from ....context import Probe
 from ....frames import COMMANDS, STANDARD_LIBRARY, is_library
 from ....hooks import Hook
+from ..libraries import is_known_library
 
-# Their loops are no hand-written ones, and some of them have thousands of modules.
-_PASSED_OVER = {
-    package.partition(".")[0] for row in table.PATCHES for package in row.library.distributions
-} - {"megatron"} | {"sympy", "scipy", "pandas", "sklearn", "trl", "peft", "datasets", "triton"}
 _RUN_MAIN = "_run_module_as_main"
 
 
@@ -41,7 +38,7 @@ class RewritingLoader:
             except BaseException as error:  # a SyntaxError is shown as it always is
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
-            is_wanted = code and name.partition(".")[0] not in _PASSED_OVER
+            is_wanted = code and not is_known_library(name)
             return (is_wanted and not self._probe.updates and self._rewrite(code)) or code
 
         return get_code

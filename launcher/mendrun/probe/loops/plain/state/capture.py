@@ -124,8 +124,8 @@ class StateChanges(NamedTuple):
 
     def _encoded(self, slot: Slot, put: Put) -> tuple[str, Any]:
         value = slot.value
-        if slot.kind == "alias":
-            return "alias", list(slot.target)
+        if slot.kind in ("alias", "detached"):
+            return slot.kind, list(slot.target)
         if slot.kind == "generator":
             return "generator", encode(generator_state(value), put)
         if slot.kind == "iterator":

@@ -11,10 +11,11 @@ import ctypes
 import functools
 import sys
 from collections.abc import Mapping
-from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType
+from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType, ModuleType
 from typing import Any, Union
 
 from ....frames import is_library, variables_of
+from ..libraries import is_known_library
 from .values import CannotSnapshot
 
 Key = Union[str, int]  # noqa: UP007
@@ -49,18 +50,26 @@ _WHOLE = {
 
 
 class Members:
-    """`packages` are those of the training loop, which count as the job's own."""
+    """Remembers for each class what is looked into."""
 
-    def __init__(self, packages: frozenset[str]) -> None:
-        self._packages = packages
+    def __init__(self) -> None:
+        self._packages: set[str] = set()
         self._torch = torch = sys.modules["torch"]
         self._module_fields = frozenset(vars(torch.nn.Module())) - set(_IN_MODULES)
         self._kinds: dict[type, Any] = {}
+        self.passed_over: dict[str, set[Key]] = {}  # of each module's globals
+
+    def add_package(self, package: str) -> None:
+        """Has an installed package count as the job's own, since its training loop is there."""
+        if package not in self._packages:
+            self._packages.add(package)
+            self._kinds = {}
 
     def is_own(self, module: str | None) -> bool:
-        file = getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__")
-        is_by_place = isinstance(file, str) and not is_library(file)
-        return is_by_place or (module or "").partition(".")[0] in self._packages
+        name = module if type(module) is str else ""
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        is_by_place = isinstance(file, str) and not (is_library(file) or is_known_library(name))
+        return is_by_place or (bool(name) and name.partition(".")[0] in self._packages)
 
     def is_looked_into(self, value: Any) -> bool:
         """Tells it for an object that is no container."""
@@ -90,6 +99,8 @@ class Members:
         if issubclass(kind, SEQUENCES):
             base: Any = next(each for each in SEQUENCES if issubclass(kind, each))
             return dict(enumerate(base.__iter__(value)))
+        if kind is ModuleType and (passed := self.passed_over.get(value.__name__)):
+            return {name: vars(value)[name] for name in sorted(vars(value).keys() - passed)}
         if kind is FrameType:
             return _named(variables_of(value))
         if kind is GeneratorType:

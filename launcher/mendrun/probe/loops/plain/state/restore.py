@@ -70,7 +70,7 @@ class Restorer:
     def restore(self, nodes: list[StateNode], is_final: bool) -> None:
         """Unless it `is_final`, it makes no object, and passes over what it cannot put back."""
         with self._torch.no_grad():
-            for node in sorted(nodes, key=lambda node: node.kind == "alias"):
+            for node in sorted(nodes, key=lambda node: node.kind in ("alias", "detached")):
                 if self.find(node.path[:-1]) is MISSING or (node.kind == "object" and not is_final):
                     continue
                 try:
@@ -100,6 +100,13 @@ class Restorer:
         target = self.find(tuple(node.data))
         if target is not MISSING and target is not live:
             self.replace(node.path, target)
+
+    def _put_detached(self, node: StateNode, live: Any) -> None:
+        target = self.find(tuple(node.data))
+        if not is_tensor(target):
+            raise CannotSnapshot(f"it is a part of {shown(tuple(node.data))}, which is missing")
+        if not (is_tensor(live) and tensors.address_of(live) == tensors.address_of(target)):
+            self.replace(node.path, target.detach())
 
     def _put_generator(self, node: StateNode, live: Any) -> None:
         if live is None:

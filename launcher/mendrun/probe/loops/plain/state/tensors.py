@@ -44,7 +44,11 @@ def size_of(value: Any) -> int:
 
 def identity_of(value: Any) -> tuple[int, int]:
     """Tells one from another that has come to have its id."""
-    return id(value), value.ctypes.data if is_array(value) else local(value).data_ptr()
+    return id(value), address_of(value)
+
+
+def address_of(value: Any) -> int:
+    return int(value.ctypes.data if is_array(value) else local(value).data_ptr())
 
 
 def checksums(values: list[Any], in_full: list[bool]) -> list[str]:

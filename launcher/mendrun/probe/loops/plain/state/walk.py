@@ -26,6 +26,7 @@ Kind = Literal[
     "container",
     "object",
     "alias",  # it is listed under another path
+    "detached",  # a tensor with the very memory of one that is listed under another path
     "other",  # which is left to the job's set-up
 ]
 _MOST_SLOTS = 300_000
@@ -65,6 +66,7 @@ class Walk:
         self._before = before
         self._left_out = left_out
         self._seen: dict[int, Path] = {}
+        self._memory: dict[Any, Path] = {}
         self._most = _MOST_SLOTS
         self._new: list[Slot] = []
         self._slots: list[Slot] = []
@@ -76,14 +78,14 @@ class Walk:
         self._visit(iter(self._new), defers=False)
         return self._slots
 
-    def is_small(self, value: Any, most: int) -> bool:
-        """Tells whether this leads to at most so many slots."""
+    def at_most(self, most: int, value: Any) -> list[Slot]:
+        """Lists a value and what is inside it, or nothing if that makes more slots."""
         self._most = most
         try:
             self._visit(iter([Slot(("", ""), "value", value, None, False)]), defers=False)
         except CannotSnapshot:
-            return False
-        return True
+            return []
+        return self._slots
 
     def _inside(self, path: Path, holder: Any, in_model: bool) -> Iterator[Slot]:
         in_model = in_model or issubclass(type(holder), self._heavy)
@@ -105,6 +107,17 @@ class Walk:
             elif self._add(slot):
                 waiting.append(self._inside(slot.path, slot.value, slot.in_model))
 
+    def _with_same_memory(self, path: Path, value: Any) -> Path | None:
+        """Finds the weight that this is a detached copy of, such as in a kept `state_dict`."""
+        if is_array(value) or not value.numel():
+            return None
+        part = tensors.local(value)
+        first = self._memory.setdefault(
+            (part.data_ptr(), part.shape, part.stride(), part.dtype), path
+        )
+        is_weight = isinstance(value, sys.modules["torch"].nn.Parameter)
+        return None if first == path or value.requires_grad or is_weight else first
+
     def _add(self, slot: Slot) -> bool:
         """Returns whether it has members to visit."""
         path, _, value, holder, in_model, _ = slot
@@ -114,6 +127,9 @@ class Walk:
             self._slots.append(Slot(path, "alias", value, holder, in_model, target))
             return False
         kind = kind_of(value, self._members)
+        if kind == "tensor" and (target := self._with_same_memory(path, value)):
+            self._slots.append(Slot(path, "detached", value, holder, in_model, target))
+            return False
         self._slots.append(Slot(path, kind, value, holder, in_model))
         if kind != "other" and not (kind == "value" and is_constant(value)):
             self._seen[id(value)] = path
@@ -199,7 +215,7 @@ def signature(slot: Slot) -> str:
         return long_signature(value)
     if slot.kind == "generator":
         return digest_of_generator(value)
-    if slot.kind == "alias":
+    if slot.kind in ("alias", "detached"):
         return f"{slot.target} {id(value)}"
     if slot.kind == "container":
         keys = list(dict.keys(value)) if isinstance(value, dict) else []
