@@ -54,7 +54,8 @@ def test_gradients_that_overflow_at_every_scale_are_a_collapse(trial, script):
 @pytest.mark.gpu_first
 def test_the_probe_forces_no_sync(trial, script):
     """The first update and the exit sync, and a save does twice: as it is written, and once more
-    before the next update. The steps after a save are recorded ones.
+    before the next update. The steps after a save are recorded ones. For snapshots, a look at all
+    of the job's objects syncs too: as the loop begins, and when its variables are rearranged.
     """
     setup = """
         import warnings
@@ -91,7 +92,7 @@ def test_the_probe_forces_no_sync(trial, script):
     summary = trial.run("exec python train.py", 0, [None])
     syncs = trial.result["syncs"]
     steps = {step for step, *_ in syncs}
-    assert steps - {21, 51} == {70}, f"only the script's own sync should be seen: {syncs}"
+    assert steps - {2, 21, 51, 71} == {70}, f"only the script's own sync should be seen: {syncs}"
     losses = (trial.dir / "run/attempt-1/losses.csv").read_text().splitlines()
     assert summary["verified"] and len(losses) == 80
 

@@ -1,0 +1,40 @@
+"""Snapshots of a hand-written loop whose state is on a GPU."""
+
+import pytest
+
+from harness import ONE_PROCESS
+from rescues import starts
+from snapshots.loops import OPTIONS, script
+
+pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.trains]
+
+# As an installed package, or a snapshot would take its queue for the job's own state.
+STAND_IN = "import sys; sys.path.insert(0, sys.path[0] + '/site-packages'); import fake_cuda\n"
+LOOP = """
+    model = net(nn.BatchNorm1d(8)).cuda()
+    average = copy.deepcopy(model).requires_grad_(False)
+    optimizer = torch.optim.AdamW(model.parameters(), 0.05)
+    total = torch.zeros((), device="cuda")
+    for epoch in range(4):
+        for x in DataLoader(ROWS, 4, shuffle=True):
+            loss = error(model, x.cuda())
+            total += loss.detach()
+            loss.backward()
+            fault()
+            optimizer.step()
+            optimizer.zero_grad()
+            for kept, weight in zip(average.parameters(), model.parameters()):
+                kept.data.lerp_(weight.data, 0.1)
+    finish(model.cpu(), average.cpu(), total=total.item())
+"""
+
+
+def test_an_exception_and_a_signal_cost_no_step(trial, is_stand_in):
+    trial.write("train.py", STAND_IN * is_stand_in + script(LOOP))
+    (trial.dir / "site-packages").symlink_to(".")
+    trial.run("train.py", launcher=["python"])
+    undisturbed = trial.read("result-0.json")
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14,term:24"})
+    assert starts(summary) == [13, 24], trial.stderr
+    assert [attempt["exact"] for attempt in summary["attempts"][1:]] == [True, True]
+    assert trial.read("result-0.json") == undisturbed
