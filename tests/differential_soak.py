@@ -195,11 +195,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--loop", help="only the seeds that draw this one, such as plain")
     parser.add_argument("--mendrun", type=Path, help="the command in another virtual environment")
     args = parser.parse_args()
     python = args.mendrun.absolute().with_name("python") if args.mendrun else sys.executable
     root = Path(tempfile.mkdtemp(prefix="differential-soak-"))
     seeds = range(args.first_seed, args.first_seed + args.seeds)
+    seeds = [seed for seed in seeds if args.loop in (None, draw_habits(random.Random(seed)).loop)]
     totals = Counter()
     with closing(WarmProcesses(python)) as warm, ThreadPoolExecutor(2) as pool:
         for outcome in pool.map(lambda seed: soak(root, warm, seed), seeds):

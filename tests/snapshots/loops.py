@@ -151,6 +151,29 @@ ALONE = {
         trainer.run()
         finish(trainer.model, trainer.average.values())
     """,
+    "an iterator of the job's own class, as LitGPT has": """
+        class Cycle:
+            def __init__(self, items):
+                self.items, self.epoch, self.iterator = items, 0, None
+            def __next__(self):
+                while (item := self.iterator and next(self.iterator, None)) is None:
+                    self.iterator = (x for x in self.items)
+                    self.epoch += 1
+                return item
+        model = net()
+        state = {"optimizer": torch.optim.Adam(model.parameters(), 0.05), "step": 0}
+        batches = Cycle(DataLoader(ROWS, 6, shuffle=True))
+        while state["step"] < 40:
+            error(model, next(batches)).backward()
+            fault()
+            state["optimizer"].step()
+            state["optimizer"].zero_grad()
+            state["step"] += 1
+            if state["step"] % 10 == 0:
+                kept = model.state_dict()
+        assert kept["0.weight"].data_ptr() == model[0].weight.data_ptr()
+        finish(model, epoch=batches.epoch)
+    """,
     "an endless generator over a shuffled loader": """
         def cycle(loader):
             while True:

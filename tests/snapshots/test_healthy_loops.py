@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import ONE_PROCESS
+from harness import ONE_PROCESS, TWO_RANKS
 from mendrun.probe.protocol import NoSnapshots, Orders, Rescuable
 from snapshots.loops import script
 
@@ -145,3 +145,22 @@ def test_with_snapshots_off_nothing_is_rewritten(trial):
     summary = trial.run(f"--mend-set rescue.snapshots=false {ONE_PROCESS}")
     assert "__mendrun__" not in trial.stdout
     assert "rescue.snapshots is off" in summary["rescue"]
+
+
+@pytest.mark.long
+def test_ranks_with_uneven_inputs_are_not_held_up_by_timed_snapshots(trial):
+    body = """
+    dist.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(net())
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for epoch in range(3):
+        with model.join():
+            for x in ROWS.split(2)[: 5 + 15 * RANK]:
+                error(model, x).backward()
+                optimizer.step()
+                time.sleep(0.05)
+    dist.destroy_process_group()
+    """
+    trial.write("train.py", script(body))
+    trial.run(f"--mend-set rescue.every=100ms {TWO_RANKS} train.py", causes=[None])
+    assert trial.events("timed_save")

@@ -1,8 +1,10 @@
 """Loops with no code to resume end as their undisturbed runs do."""
 
+from textwrap import dedent
+
 import pytest
 
-from harness import ONE_PROCESS, TWO_RANKS
+from harness import ONE_PROCESS, TWO_RANKS, WAIT_FOR_STANDBY
 from rescues import starts
 from snapshots.loops import ALONE, ON_RANKS, OPTIONS, script, steps_run, struck
 
@@ -50,3 +52,40 @@ def test_a_dead_rank_s_shard_comes_from_a_timed_snapshot(trial, engine):
     summary = trial.run(f"{OPTIONS} --mend-set rescue.every=200ms {TWO_RANKS} train.py", env=faults)
     assert starts(summary)[0] > 0 and summary["attempts"][1]["exact"]
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
+@pytest.mark.long
+@pytest.mark.cold
+def test_a_loop_in_an_installed_package_is_resumed_by_the_standby(trial):
+    body = """
+    def train(pause):
+        model = net()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for epoch in range(4):
+            for x in DataLoader(ROWS, 4, shuffle=True):
+                error(model, x).backward()
+                calls == 24 and pause()
+                fault()
+                optimizer.step()
+        finish(model)
+    """
+    (trial.dir / "site-packages").mkdir()
+    seeds_late = script(body).replace("torch.manual_seed(0), random.seed(0), np.random.seed(0)", "")
+    trial.write(
+        "site-packages/tool.py", seeds_late.replace("torch.randn(40, 4)", "torch.eye(40, 4)")
+    )
+    main = """
+    import tool, torch
+    torch.manual_seed(0)
+    tool.train(wait_for_standby if "FAULTS" in os.environ else int)
+    """
+    trial.write(
+        "train.py", "import os, time\nfrom pathlib import Path" + dedent(WAIT_FOR_STANDBY + main)
+    )
+    env = {"PYTHONPATH": str(trial.dir / "site-packages")}
+    trial.run("train.py", launcher=["python"], env=env)
+    undisturbed = trial.read("result-0.json")
+    command = f"{OPTIONS} --mend-set standby=true --standalone train.py"
+    summary = trial.run(command, env={**env, "FAULTS": "raise:25"})
+    assert starts(summary) == [24] and summary["attempts"][1]["exact"], trial.stderr
+    assert trial.events("standby_released") and trial.read("result-0.json") == undisturbed

@@ -709,6 +709,7 @@ class Park(NamedTuple):
 
     recipe: str
     seed: int = 0
+    snapshots: bool = False  # a library may hold the training loop
 
 
 class Reply(NamedTuple):
@@ -749,6 +750,7 @@ class WriteRescue(NamedTuple):
     step_end: int
     is_alone: bool
     callbacks: tuple[str, ...] = ()  # to call too, by their classes' names
+    goes_on: bool = False  # the job trains on afterwards
 
 
 class EndRescue(NamedTuple):

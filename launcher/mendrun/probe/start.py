@@ -7,6 +7,7 @@ import os
 import sys
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 from . import protocol
 from .commands import Commands
@@ -27,7 +28,7 @@ from .patches.experiment_trackers import MlflowRuns, WandbRuns
 from .patches.listings import hide_kept_checkpoints
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
-from .protocol import Exiting, Orders, Park
+from .protocol import Command, Exiting, Orders, Park
 from .ranks.fetches import Fetches
 from .ranks.phases import Phases
 from .ranks.process_group import ProcessGroup
@@ -67,6 +68,7 @@ def start(folder: str) -> None:
     steps, trail = _observe(probe, models)
     if isinstance(answer, (Orders, Park)):  # before any import that may draw
         seed_generators(probe, answer.seed)
+    loops = _plain_loops(probe, models, steps, trail) if _has_snapshots(answer) else None
     if protocol.STANDBY in os.environ:
         from .standby import stand_by
 
@@ -75,11 +77,20 @@ def start(folder: str) -> None:
         Imports(probe)
     assert isinstance(answer, Orders)
     _follow(probe, answer, models)
-    if answer.snapshots:
-        from .loops.plain.hooks import PlainLoopHooks
-
-        PlainLoopHooks(probe, models, steps, trail)
+    if loops or answer.snapshots:
+        (loops or _plain_loops(probe, models, steps, trail)).follow_orders()
     return None
+
+
+def _has_snapshots(answer: Command) -> bool:
+    return isinstance(answer, (Orders, Park)) and answer.snapshots
+
+
+def _plain_loops(probe: Probe, models: Models, steps: Steps, trail: TrailRecorder) -> Any:
+    """Imports this code only in a job that may need it."""
+    from .loops.plain.hooks import PlainLoopHooks
+
+    return PlainLoopHooks(probe, models, steps, trail)
 
 
 def _observe(probe: Probe, models: Models) -> tuple[Steps, TrailRecorder]:

@@ -128,6 +128,7 @@ class RescueStages:
             step_end=order.step_end,
             is_alone=is_alone,
             callbacks=order.callbacks,
+            goes_on=order.mode == "save",
         )
         ranks.send(chosen, command)
         return {rank.loop.rank: rank for rank in chosen.values()}

@@ -23,6 +23,7 @@ def recognises(folder: Listing) -> bool:
 
 def check(folder: Listing, parts: list[Verdict]) -> Verdict:
     world_size = 0
+    places = set()
     for name in filter(_VARIABLES.fullmatch, folder.files):
         try:
             part = read_json(folder.path / name)
@@ -31,6 +32,9 @@ def check(folder: Listing, parts: list[Verdict]) -> Verdict:
         if part.get("version") != SNAPSHOT_VERSION or not is_count(part.get("world_size")):
             return Verdict(State.UNKNOWN, f"{name} is not of this release's format")
         world_size = part["world_size"]
+        places.add(str(part.get("head")))
+    if len(places) > 1:
+        return Verdict(State.BROKEN, "its ranks were in different passes of their loops")
     needed = (name for rank in range(world_size) for name in snapshot_files(rank))
     absent = next((name for name in needed if name not in folder.files), None)
     return missing(absent) if absent else Verdict(State.SOUND, world_size=world_size)

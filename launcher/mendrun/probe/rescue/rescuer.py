@@ -136,7 +136,9 @@ class Rescuer:
                 self._probe.events.loss.listen(self._note_trail)
                 self._probe.link.send(self._write(order, self.boundary.last))
             # If one rank's write has failed, its next collective would not match the others'.
-            self._wait_until(lambda: self._asked is not asked)
+            # A snapshot has none, and under DDP's `join` another rank may never come to this step.
+            if not (order.goes_on and self.loop.snapshots_of):
+                self._wait_until(lambda: self._asked is not asked)
 
     def _note_trail(self, *_: Any) -> None:
         """Delivers the signals that waited for a trail.

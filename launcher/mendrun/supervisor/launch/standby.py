@@ -59,6 +59,7 @@ class Standby:
         self._parked: LaunchedJob | None = None
         self._basis: tuple[Launch, dict[str, str | None]] | None = None
         self._seed_of: Callable[[Hello], int] = lambda hello: 0
+        self._has_snapshots = False
         self._started_at = 0.0
         self._ready_workers = 0
         self._why_none: str | None = None
@@ -118,6 +119,7 @@ class Standby:
     def _start(self, plan: Plan) -> None:
         self._basis = launch, _ = self._basis_of(plan.job)
         self._seed_of = plan.seed_of
+        self._has_snapshots = plan.basic_orders.snapshots
         if self._cluster.rendezvous and self._ports:
             # The running attempt may itself have been a standby, on the other of the two.
             launch = launch.with_port(self._ports[len(self._journal.summary.attempts) % 2])
@@ -160,7 +162,8 @@ class Standby:
         elif rank in self._recipes:
             with suppress(psutil.Error):  # torchrun has given it a session of its own
                 set_priority([psutil.Process(peer.pid)], background_policy())
-            peer.send(Park(zlib.decompress(self._recipes[rank]).decode(), self._seed_of(hello)))
+            recipe = zlib.decompress(self._recipes[rank]).decode()
+            peer.send(Park(recipe, self._seed_of(hello), self._has_snapshots))
         else:
             return False
         return True

@@ -73,7 +73,9 @@ def places_of(
 def write_parts(folder: str, parts: dict[int, RankPart], table: TensorTable) -> None:
     """Writes these ranks' parts, which share one file of tensors."""
     texts = {
-        rank: json.dumps({"version": SNAPSHOT_VERSION, **part._asdict()}).encode()
+        rank: json.dumps(
+            {"version": SNAPSHOT_VERSION, "head": _head(part), **part._asdict()}
+        ).encode()
         for rank, part in parts.items()
     }
     own, *others = parts
@@ -86,6 +88,11 @@ def write_parts(folder: str, parts: dict[int, RankPart], table: TensorTable) -> 
     for rank, text in texts.items():
         with _private(os.path.join(folder, snapshot_files(rank)[0])) as file:
             file.write(text)
+
+
+def _head(part: RankPart) -> list[Any]:
+    """Says which head it is of, for the verifier to compare the ranks."""
+    return [(place.loop, place.draws["count"]) for place in part.places]
 
 
 def _by_role(nodes: list[StateNode], table: TensorTable) -> dict[str, Any]:
@@ -117,6 +124,7 @@ def read_places(folder: str, rank: int) -> tuple[RankPart, int]:
         fields = json.loads(text)
         if (version := fields.pop("version")) != SNAPSHOT_VERSION:
             raise CannotSnapshot(f"its format, {version}, is of another release of mendrun")
+        fields.pop("head")
         return _as_part(fields), crc32(text)
     except FileNotFoundError:
         raise CannotSnapshot(f"it has no part for rank {rank}") from None

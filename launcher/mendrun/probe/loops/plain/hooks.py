@@ -31,7 +31,7 @@ _MOST_UNSEEN_STEPS = 64  # before the first head
 
 
 class PlainLoopHooks:
-    """Is made once the orders say that snapshots are on, before the script's first line."""
+    """Is made before the job imports anything."""
 
     def __init__(self, probe: Probe, models: Models, steps: Steps, trail: TrailRecorder) -> None:
         self._probe = probe
@@ -58,12 +58,18 @@ class PlainLoopHooks:
         probe.patcher.use(table.SKIP_CODE, lambda skip_code: list(map(skip_code, codes)))
         probe.events.loop_replaced.listen(self._leave_to_framework)
         probe.events.stepped.listen(self._check_followed)
-        if (resume := probe.orders.resume) and resume.is_snapshot:
+        self._loader = RewritingLoader(probe, running.__name__)
+
+    def follow_orders(self) -> None:
+        """Acts just before the script's first line. A standby worker has its orders only now."""
+        orders = self._probe.orders
+        if not orders.snapshots:
+            return self._running.turn_off()
+        if orders.resume and orders.resume.is_snapshot:
             from .resume import SnapshotResume
 
-            self._resume = SnapshotResume(probe, resume.path, self._running.positions)
-        self.loader = RewritingLoader(probe, running.__name__)
-        self.loader.take_over_script()
+            self._resume = SnapshotResume(self._probe, orders.resume.path, self._running.positions)
+        return self._loader.take_over_script()
 
     def _leave_to_framework(self) -> None:
         self._give_up("its framework's loop cannot be made to save")

@@ -180,9 +180,8 @@ class LastHead:
         return [*outer, place._replace(draws={**place.draws, "count": count})], nodes
 
     def _with_name(self, node: StateNode) -> StateNode:
-        return node._replace(
-            data={"tensor": {**node.data["tensor"], "name": self._names[node.path]}}
-        )
+        described = {key: each for key, each in node.data["tensor"].items() if key != "large"}
+        return node._replace(data={"tensor": {**described, "name": self._names[node.path]}})
 
 
 def _is_large(node: StateNode) -> bool:

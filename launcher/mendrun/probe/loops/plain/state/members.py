@@ -121,6 +121,7 @@ class Members:
         if issubclass(kind, self._torch.nn.Module):
             return {name: each for name, each in found.items() if name not in self._module_fields}
         if issubclass(kind, self._torch.optim.Optimizer) and "state" in found:
+            found = {name: each for name, each in found.items() if not str(name).endswith("_hooks")}
             state = found.pop("state")
             weights = enumerate(_weights_of(value))
             found.update({f"{_OPTIMIZER_STATE}{n}": state[w] for n, w in weights if w in state})

@@ -133,7 +133,9 @@ class Walk:
         self._slots.append(Slot(path, kind, value, holder, in_model))
         if kind != "other" and not (kind == "value" and is_constant(value)):
             self._seen[id(value)] = path
-        return kind in ("container", "object") or type(value) is GeneratorType
+        if kind == "iterator":
+            return type(value) is GeneratorType or self._members.is_looked_into(value)
+        return kind in ("container", "object")
 
 
 def kind_of(value: Any, members: Members) -> Kind:
@@ -148,10 +150,9 @@ def kind_of(value: Any, members: Members) -> Kind:
         return "value"
     if generator_state(value) is not None:
         return "generator"
-    if members.is_looked_into(value):
-        return "object"
-    is_file = hasattr(kind, "readline")
-    return "iterator" if hasattr(kind, "__next__") and not is_file else "other"
+    if hasattr(kind, "__next__") and not hasattr(kind, "readline"):
+        return "iterator"
+    return "object" if members.is_looked_into(value) else "other"
 
 
 def _kind_of_container(value: Any) -> Kind:
