@@ -67,6 +67,7 @@ def test_a_loop_in_an_installed_package_is_resumed_by_the_standby(trial):
                 calls == 24 and pause()
                 fault()
                 optimizer.step()
+                optimizer.zero_grad()
         finish(model)
     """
     (trial.dir / "site-packages").mkdir()

@@ -72,6 +72,12 @@ def test_weights_that_are_changed_after_the_last_head_are_not_saved(trial):
     assert starts(summary) == [0] and "No rescue" in trial.stderr
 
 
+@pytest.mark.parametrize(("faults", "start"), [("term:24", 24), ("raise:25", 0)])
+def test_gradients_that_are_never_cleared_are_saved_or_else_nothing_is(trial, faults, start):
+    write(trial, setup="optimizer.zero_grad = lambda: None")
+    assert starts(run_and_compare(trial, faults)) == [start]
+
+
 def test_code_that_runs_again_spoils_no_file(trial):
     write(
         trial,

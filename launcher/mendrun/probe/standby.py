@@ -16,6 +16,16 @@ from .frames import is_library
 from .imports import difference, file_of, set_variables, stand_ins
 from .protocol import CannotPark, Command, Park, Parked
 
+_NEEDED_BY_A_RESUME = (
+    ".loops.plain.last_head.rank_file",
+    ".loops.plain.loop",
+    ".loops.plain.resume",
+    ".loops.plain.source.rewrite",
+    ".rescue.rescuer",
+    ".training.script.data_flow",
+    ".training.script.start_epoch",
+)
+
 
 def stand_by(probe: Probe, answer: Command) -> Command:
     if isinstance(answer, Park):
@@ -31,6 +41,8 @@ def park(probe: Probe, recipe: dict[str, Any]) -> Command:
         ImportReplay(probe, recipe).run()
     except Exception as error:  # any library's import may raise anything
         give_up(probe, f"importing its libraries ahead failed with {error!r}")
+    for name in _NEEDED_BY_A_RESUME:
+        importlib.import_module(name, __package__)
     probe.link.send(Parked())
     orders = probe.link.receive(timeout=None)
     if orders is None:

@@ -144,8 +144,9 @@ class PlainLoopHooks:
             self._loop.last_head.seal(level)
         elif self._loop:
             self._loop.last_head.let_go(level)
-        if self._rescuer and level is self._owner:
+        if self._rescuer and self._loop and level is self._owner:
             self._owner = None
+            self._loop.gradients.end()
             self._rescuer.after_loop(error)
 
     # Rescues.
@@ -161,14 +162,15 @@ class PlainLoopHooks:
             return  # such as a linear probe, which is trained in the middle of a pass
         self._updates = self._probe.updates
         self._rescuer.boundary.before_update()  # which a job without an optimizer never calls
+        self._loop.gradients.at_head()
         self._loop.last_head.note(self._running.levels, self._probe.step)
         if self._loop.last_head.is_learning:
             self._learning.start()
         if level.has_inner:
             self._loop.last_head.seal()  # the next pass may replace the model
         self._rescuer.after_step()
-        if self._limit != self._loop.last_head.lasting_problem:
-            self._limit = self._loop.last_head.lasting_problem
+        if self._limit != self._loop.mid_step_obstacle:
+            self._limit = self._loop.mid_step_obstacle
             self._probe.link.send(NoSnapshots(self._limit, only_in_mid_step=True))
 
     def _begin_training(self, model: Model | None) -> None:
@@ -181,7 +183,7 @@ class PlainLoopHooks:
         if not self._probe.patcher.is_on(can.SNAPSHOTS):
             return self._give_up("this torch lacks a name that snapshots need")
         try:
-            self._loop = loop = PlainLoop(self._probe, self._running, self._state)
+            self._loop = loop = PlainLoop(self._probe, self._models, self._running, self._state)
         except CannotSnapshot as why:
             return self._give_up(str(why))
         self._model = model
@@ -208,6 +210,8 @@ class PlainLoopHooks:
     def _retire(self) -> None:
         if self._rescuer:
             self._rescuer.retire()
+        if self._loop:
+            self._loop.gradients.end()
         self._rescuer = self._loop = self._model = self._owner = None
 
     # Resuming.

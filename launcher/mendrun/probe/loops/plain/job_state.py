@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
@@ -22,7 +22,7 @@ from .state import tensors
 from .state.capture import StateChanges, StateMark, StateNode
 from .state.members import Members
 from .state.tensors import TensorTable
-from .state.walk import Path, Slot, Walk, signatures
+from .state.walk import Path, Slot, Walk, is_trained, signatures
 
 FROZEN = "frozen"  # the kind of a node that only has a checksum
 _CODE = (type, FunctionType, ModuleType)
@@ -153,9 +153,15 @@ class JobState:
     def places(self, levels: list[Level], table: TensorTable) -> list[Place]:
         return places_of(levels, table, self._positions.data.main_first_batch(), self.set_up)
 
-    def nodes(self, levels: list[Level], table: TensorTable) -> list[StateNode]:
+    def nodes(
+        self, levels: list[Level], table: TensorTable, has_gradient: Callable[[Any], bool]
+    ) -> list[StateNode]:
         slots = self.slots(levels[-1], self.dead_paths(levels[-1]))
-        return self.changes(levels).nodes(slots, table.put, signatures(slots))
+        nodes = self.changes(levels).nodes(slots, table.put, signatures(slots))
+        for slot in (each for each in slots if each.kind == "tensor" and is_trained(each.value)):
+            if has_gradient(slot.value):
+                nodes.append(StateNode(slot.path, "gradient", "new", table.put(slot.value.grad)))
+        return nodes
 
 
 def _is_frozen(slot: Slot) -> bool:

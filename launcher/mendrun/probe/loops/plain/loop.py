@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import sys
 import weakref
+from itertools import chain
 from typing import Any
 
 from ...context import Probe
 from ...protocol import SNAPSHOT_NAME, random_file
 from ...training.buffers import running_statistics
+from ...training.models import BareWeights, Models, parameters_of
 from ..training_loop import SaveRequest, TrainingLoop, WrittenSave
 from .files import Place, RankPart, write_parts
+from .gradients import LastingGradients
 from .job_state import JobState
 from .last_head.keeper import LastHead
 from .running import RunningLoops
@@ -20,6 +23,8 @@ from .state.tensors import TensorTable
 from .state.values import CannotSnapshot, encode
 from .state.walk import Slot, is_trained, shown
 
+_LASTING = "some gradients are not cleared from one step to the next"
+
 
 class PlainLoop(TrainingLoop):
     """Is made at a head of the innermost loop. It raises CannotSnapshot if that cannot be saved."""
@@ -27,7 +32,9 @@ class PlainLoop(TrainingLoop):
     name = "A hand-written loop"
     resume_parameter = ""
 
-    def __init__(self, probe: Probe, running: RunningLoops, state: JobState) -> None:
+    def __init__(
+        self, probe: Probe, models: Models, running: RunningLoops, state: JobState
+    ) -> None:
         super().__init__(running)
         self._probe = probe
         self._running = running
@@ -38,12 +45,27 @@ class PlainLoop(TrainingLoop):
         self._models = list(map(weakref.ref, _trained_models(slots)))
         self._weight_bytes = sum(_bytes_to_save(slot) for slot in slots)
         self.snapshots_of = str(level.site)
+        self._optimizers = lambda: [record.optimizer() for record in list(models.records.values())]
+        self.gradients = LastingGradients(probe, self._weights, self._optimized)
         self.last_head = LastHead(state, running.positions, self._statistics)
 
     @property
     def model(self) -> Any:
         models = [model for each in self._models if (model := each()) is not None]
         return models[0] if len(models) == 1 else sys.modules["torch"].nn.ModuleList(models)
+
+    def _weights(self) -> list[Any]:
+        weights = [*self.model.parameters(), *chain(*map(parameters_of, self._optimizers()))]
+        return list({id(each): each for each in weights}.values())
+
+    def _optimized(self) -> set[int]:
+        real = (each for each in self._optimizers() if not isinstance(each, BareWeights))
+        return {id(weight) for optimizer in real for weight in parameters_of(optimizer)}
+
+    @property
+    def mid_step_obstacle(self) -> str:
+        """Says why no snapshot can be made at a failure, if that is known."""
+        return _LASTING if self.gradients.do_last else self.last_head.lasting_problem
 
     def _statistics(self) -> set[int]:
         return {id(module._buffers[name]) for module, name in running_statistics(self.model)}
@@ -70,12 +92,14 @@ class PlainLoop(TrainingLoop):
         folder = os.path.join(request.folder, SNAPSHOT_NAME)
         os.makedirs(folder, 0o700, exist_ok=True)
         table = TensorTable()
+        if request.is_at_once and self.gradients.may_have_changed:
+            raise CannotSnapshot(_LASTING)
         if request.is_at_once:
             places, nodes = self.last_head.own_part(request.end.step, table)
         else:
             levels = self._running.levels
             places = self._state.places(levels, table)
-            nodes = self._state.nodes(levels, table)
+            nodes = self._state.nodes(levels, table, self.gradients.must_be_saved)
         parts = {self.rank: self._part(places, nodes, request.own_random())}
         for rank, random in enumerate(request.random_by_rank or ()):
             if rank != self.rank:

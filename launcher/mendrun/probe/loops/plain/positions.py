@@ -57,7 +57,7 @@ class Positions:
         self._beginning: list[Any] = []
         self._made = 0
         self._wanted: Any = None  # in a resume: the random state for a pass that begins now
-        self.drawing: tuple[Draws, Any, int] | None = None  # with that draw's code and line
+        self.by_line: dict[tuple[Any, int], Draws] = {}  # of what each line has drawn from last
         self.passes_in_draws = 0
         self._skipped = 0
         probe.events.activity.listen(lambda facts: facts.update(skipped=self._skipped))
@@ -75,7 +75,7 @@ class Positions:
         if not draws.count:
             draws.starts[0] = random_now(self._probe)
         draws.count += 1
-        self.drawing = (draws, code, key[2])
+        self.by_line[code, key[2]] = draws
 
     def _draws_of(self, iterator: Any) -> Draws | None:
         with suppress(TypeError):
@@ -85,7 +85,7 @@ class Positions:
 
     def let_go(self) -> None:
         self._by_call = {}
-        self.drawing = None
+        self.by_line = {}
 
     def _number_loader(self, call: Call, _: None) -> None:
         self._loaders[self._made] = call.args[0]
@@ -100,9 +100,8 @@ class Positions:
         generator = getattr(loader, "generator", None)
         own = generator and encode(generator.get_state(), inline)
         self._beginning = [number, random_now(self._probe), own]
-        draws, code, line = self.drawing or (None, None, 0)
-        frames = outwards(sys._getframe())
-        if draws and any(each.f_code is code and each.f_lineno == line for each in frames):
+        lines = ((frame.f_code, frame.f_lineno) for frame in outwards(sys._getframe()))
+        for draws in (each for each in map(self.by_line.get, lines) if each and each.count):
             draws.starts.setdefault(draws.count - 1, self._beginning[1])
             draws.starts = dict(list(draws.starts.items())[-_MOST_STARTS:])
             self.passes_in_draws += 1
@@ -159,7 +158,6 @@ class Positions:
         """Returns whether the iterator had that many items. The job too may have drawn past it."""
         has_all = True
         starts = dict(position["starts"])
-        self.drawing = None
         while draws.count < position["count"]:
             self._wanted = starts.get(draws.count)
             if self._wanted is not None:

@@ -158,8 +158,10 @@ class SnapshotResume:
         nodes = part.nodes
         if part.remedies != self._probe.orders.remedies:
             nodes = [n for n in nodes if n.origin != "opening" and _LOSS_SCALE.isdisjoint(n.path)]
-        for node in (each for each in nodes if each.kind == "iterator"):
-            self._draw_again(node, restorer())
+        counted = {node.path: node for node in nodes if node.kind == "iterator"}
+        for path, node in counted.items():
+            if not any(path[:end] in counted for end in range(len(path))):  # which draws from it
+                self._draw_again(node, restorer())
         first_batches = ("", *self._positions.data.first_batches())
         if self._must_be_alike and place.first_batch not in first_batches:
             raise CannotSnapshot("its DataLoader gives other batches than before")

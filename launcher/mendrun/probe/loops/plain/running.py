@@ -153,6 +153,7 @@ class RunningLoops:
         self._listener.entered(level)
         if not is_for:
             return items
+        self.positions.by_line[frame.f_code, line] = level.draws
         # All of this is compiled code, so that no frame of mendrun's lies under the job's iterator.
         same_iterator = chain.from_iterable(map(repeat, map(iter, [items])))
         return map(next, map(self.before_draw, repeat(level), same_iterator))
@@ -171,8 +172,6 @@ class RunningLoops:
         level.visits.clear()
         self._listener.at_head(level, iterator)
         level.draws.count += 1
-        if iterator is not None:
-            self.positions.drawing = (level.draws, level.frame.f_code, level.site.line)
 
     def _leave(self, level: Level) -> None:
         site = level.site

@@ -27,7 +27,7 @@ _MOST_ENCODED = 5_000_000
 
 
 class StateNode(NamedTuple):
-    """One changed slot. Besides a slot's kinds there is "order", for a list that was shuffled."""
+    """One changed slot. Its kind may also be "order", of a shuffled list, or "gradient"."""
 
     path: Path
     kind: str

@@ -108,6 +108,10 @@ class Restorer:
         if not (is_tensor(live) and tensors.address_of(live) == tensors.address_of(target)):
             self.replace(node.path, target.detach())
 
+    def _put_gradient(self, node: StateNode, live: Any) -> None:
+        if live is not MISSING:
+            live.grad = self._new_tensor(node.data, live).to(live.dtype)
+
     def _put_generator(self, node: StateNode, live: Any) -> None:
         if live is None:
             raise CannotSnapshot("the job has not made this random generator again")
