@@ -18,6 +18,7 @@ JOBS = Path(__file__).with_name("jobs")
 MENDRUN = [sys.executable, "-m", "mendrun"]
 TWO_RANKS = "--standalone --nproc_per_node 2"
 ONE_PROCESS = "exec python train.py"
+NO_SNAPSHOTS = "--mend-set rescue.snapshots=false"  # for a test of a loop's own checkpoints
 
 # A small training script. Tests replace its parts, which are named in capitals.
 TEMPLATE = """\

@@ -25,7 +25,7 @@ from textwrap import dedent
 
 import torch
 
-from harness import TWO_RANKS, Trial
+from harness import NO_SNAPSHOTS, TWO_RANKS, Trial
 from soak_rescue import soak_rescue
 
 KINDS = ["kill", "kill in the update", "hang", "nan", "torn save", "kill at the restart"]
@@ -248,7 +248,7 @@ def soak(root, seed, count, style=None):
     command = "train.py" if ranks == 2 else "python train.py"
     try:
         with strangers(trial, style):
-            summary = trial.run(f"{launcher} {FLAGS} {command} --steps {steps}")
+            summary = trial.run(f"{launcher} {FLAGS} {NO_SNAPSHOTS} {command} --steps {steps}")
         trial.check_clean()
     finally:
         trial.kill_survivors()

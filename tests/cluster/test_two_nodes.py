@@ -8,7 +8,7 @@ import pytest
 
 from cluster.nodes import NOTE_STEP, OVERFLOW, Node, c10d, finish, raw_data, static, two_ports
 from fake_nvml.fake_machine import H100, V100, FakeMachine
-from harness import WAIT_FOR_STANDBY
+from harness import NO_SNAPSHOTS, WAIT_FOR_STANDBY
 
 pytestmark = pytest.mark.trains
 
@@ -88,7 +88,7 @@ def test_a_preempted_job_goes_on_with_its_remedy_though_one_node_is_new(trial, w
     hold = f'{hold}\nif step == 22 and args.precision == "bf16": Path("ready").touch()'
     saver = f'rank = int(os.environ["NODE"] != "{writer}")'  # c10d hands out ranks as it likes
     trial.script(**OVERFLOW, setup=saver, before=f"{raw_data(12, node=1)}\n{hold}")
-    job = f"{c10d(two_ports())} --local-addr 127.0.0.1 train.py"
+    job = f"{NO_SNAPSHOTS * writer} {c10d(two_ports())} --local-addr 127.0.0.1 train.py"
     nodes = [Node(trial, n, job) for n in (0, 1)]
     nodes[0].wait_until(lambda: trial.has("ready"))
     nodes[1].process.send_signal(signal.SIGTERM)
@@ -98,7 +98,8 @@ def test_a_preempted_job_goes_on_with_its_remedy_though_one_node_is_new(trial, w
     nodes = [Node(trial, 0, job), Node(trial, 1, job, run="run-new")]
     for summary in finish(nodes, 0, ["nonfinite", None, None]):
         last = summary["attempts"][2]
-        assert (last["resumed_from"], last["resume"]) == ("out/ckpt_20.pt", "full")
+        assert last["resumed_from"].endswith("out/ckpt_20.pt" if writer else "/snapshot")
+        assert last["resume"] == "full"
     assert nodes[1].summary["attempts"][2]["changes"] == ["--precision fp16 -> bf16"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import PARTS, SCALED_UPDATE, TWO_RANKS
+from harness import NO_SNAPSHOTS, PARTS, SCALED_UPDATE, TWO_RANKS
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
@@ -37,7 +37,7 @@ def test_a_loss_scaler_that_starts_far_too_high_is_healthy(trial):
         save="",
         end="assert scaler.get_scale() < 2**20",
     )
-    assert trial.run(JOB, 0, [None])["verified"]
+    assert trial.run(f"{NO_SNAPSHOTS} {JOB}", 0, [None])["verified"]
     assert len(losses(trial)) == 100 and set(waits(trial)) <= {1, 100}
 
 

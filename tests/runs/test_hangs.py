@@ -21,7 +21,7 @@ def test_the_rank_that_differs_is_named_first(trial):
         and "in stuck" in first["evidence"][0]
     )
     assert any("Rank 0" in line for line in first["evidence"])
-    assert trial.result["started_at"] == 15
+    assert (first["last_step"], first["steps_lost"]) == (17, 0)
 
 
 @pytest.mark.long
@@ -35,7 +35,7 @@ def test_a_stopped_process(trial):
 def test_a_rank_that_exits_0_while_the_other_waits(trial):
     trial.script(before="if step == 18 and rank == 1 and once(): sys.exit(0)")
     first = trial.run(f"{SOON} {TWO_RANKS} train.py", 0, ["hang", None])["attempts"][0]
-    assert "Rank 1" in first["explanation"] and trial.result["started_at"] == 15
+    assert "Rank 1" in first["explanation"] and first["steps_lost"] == 0
 
 
 @pytest.mark.long

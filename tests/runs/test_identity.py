@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 
 from differential_soak import RESTART_ON_ERRORS, Habits, printed
-from harness import ONE_PROCESS, PAUSE_ON_18, script, wait_for
+from harness import NO_SNAPSHOTS, ONE_PROCESS, PAUSE_ON_18, script, wait_for
 
 pytestmark = pytest.mark.trains
 
@@ -76,10 +76,7 @@ def test_a_plain_loop_s_next_fold_never_trains_from_the_first_one_s_save(trial, 
 SEEDED = script(before=PAUSE_ON_18).replace("seed(0)", 'seed(int(os.environ.get("SEED", 0)))')
 
 
-OWN_SAVES = "--mend-set rescue.snapshots=false"
-
-
-def interrupt(trial, text=SEEDED, flags=OWN_SAVES):
+def interrupt(trial, text=SEEDED, flags=NO_SNAPSHOTS):
     (trial.dir / "train.py").write_text(text)
     process = trial.start_and_pause(f"exec {flags} python train.py")
     process.terminate()
@@ -121,7 +118,7 @@ def test_a_changed_input_file_counts_too(trial):
 
 @pytest.mark.parametrize(
     ("flags", "env"),
-    [("", {}), (OWN_SAVES, {"SLURM_RESTART_COUNT": "1", "EDITOR": "ed"})],
+    [("", {}), (NO_SNAPSHOTS, {"SLURM_RESTART_COUNT": "1", "EDITOR": "ed"})],
     ids=["past a snapshot with no replay", "with other variables"],
 )
 def test_an_edit_that_changes_nothing_goes_on(trial, flags, env):
@@ -149,7 +146,7 @@ def test_much_work_is_not_left_behind_unasked_and_mend_resume_goes_on(trial):
 
 def test_mend_resume_finds_a_failed_run_and_no_finished_one(trial):
     del trial.env["MENDRUN_DIR"]
-    rerun(trial, script(before="if step == 18: {}['typo']"), OWN_SAVES, code=93)
+    rerun(trial, script(before="if step == 18: {}['typo']"), NO_SNAPSHOTS, code=93)
     rerun(trial, script(), "--mend-resume")
     assert trial.result["started_at"] == 15
     rerun(trial, script(), "--mend-resume", 2)

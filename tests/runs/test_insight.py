@@ -9,7 +9,7 @@ import pytest
 
 from cluster.nodes import finish
 from cluster.test_tasks import tasks
-from harness import MENDRUN, TWO_RANKS, wait_for
+from harness import MENDRUN, NO_SNAPSHOTS, TWO_RANKS, wait_for
 
 pytestmark = pytest.mark.trains
 
@@ -96,7 +96,9 @@ def test_nodes_compare_their_ranks_and_a_rule_can_leave_a_slow_one(trial):
     model = f"import fake_cuda\n{dedent(SLOW_LAYER)}\nmodel.cuda()"
     trial.script(model=model, before=before, save="")
     trial.write("mendrun.yaml", "rules: {slow: {when: {cause: slow_rank}, try: [{leave: Slow.}]}}")
-    for summary in finish(tasks(trial, "exec python train.py --steps 9999"), 75, ["slow_rank"]):
+    for summary in finish(
+        tasks(trial, f"exec {NO_SNAPSHOTS} python train.py --steps 9999"), 75, ["slow_rank"]
+    ):
         assert "Rank 1, on node 1" in summary["explanation"]
         assert any("first that differs is bias" in text for text in summary["warnings"])
     assert [rank["node"] for rank in status(trial, "run-0")["ranks"]] == [0, 1]

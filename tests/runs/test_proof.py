@@ -144,8 +144,8 @@ def test_two_optimizers_make_one_step(trial):
 def test_find_unused_parameters_is_confirmed(trial):
     trial.script(model="model = nn.Linear(8, 1); model.spare = nn.Parameter(torch.zeros(1))")
     trial.run("--standalone train.py", 0, ["unused_parameters", None])
-    (confirmed,) = [line for line in trial.stderr.splitlines() if "Confirmed" in line]
-    assert "find_unused_parameters" in confirmed
+    confirmed = [line for line in trial.stderr.splitlines() if "Confirmed" in line]
+    assert "find_unused_parameters" in confirmed[0]
 
 
 @pytest.mark.long

@@ -36,8 +36,8 @@ def ask_at_step_13(trial, server):
 def test_a_server_that_fails_for_a_moment_is_waited_for(trial, server):
     server.statuses = [503]
     ask_at_step_13(trial, server)
-    trial.run(JOB, 0, ["remote_service", None])
-    assert trial.result["started_at"] == 10 and trial.events("wait")
+    summary = trial.run(JOB, 0, ["remote_service", None])
+    assert summary["attempts"][1]["first_step"] == 13 and trial.events("wait")
 
 
 def test_a_server_that_refuses_the_job_is_not_asked_again(trial, server):
@@ -58,8 +58,8 @@ def test_a_job_that_lost_the_race_for_a_cache_goes_on_from_the_winners_file(tria
             os.replace(draft, kernel)
     """
     trial.script(before=before)
-    trial.run(JOB, 0, ["cache_race", None])
-    assert trial.result["started_at"] == 10
+    summary = trial.run(JOB, 0, ["cache_race", None])
+    assert summary["attempts"][0]["steps_lost"] == 0
 
 
 def test_nccl_variables_are_tried_in_turn(trial):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import MENDRUN, ONE_PROCESS, PAUSE_ON_18, free_port, wait_for
+from harness import MENDRUN, NO_SNAPSHOTS, ONE_PROCESS, PAUSE_ON_18, free_port, wait_for
 from rescues import (
     COLD,
     RESTART_ON_ERRORS,
@@ -221,9 +221,9 @@ def test_sharded_ranks_save_together_on_a_signal_and_after_one_exception(trial, 
     assert trial.read("out/result.json") == undisturbed(trial, job.format(""))
 
 
-def test_a_plain_loop_is_stopped_after_its_own_next_save(trial):
+def test_a_job_with_no_rescue_is_stopped_after_its_own_next_save(trial):
     trial.script(before=PAUSE_ON_18, setup="args.steps = 10_000")
-    process = trial.start_and_pause(ONE_PROCESS)
+    process = trial.start_and_pause(f"{NO_SNAPSHOTS} {ONE_PROCESS}")
     asked = trial.command("save run")
     assert asked.returncode == 1 and "a training loop of its own" in asked.stdout
     assert "Not possible" in trial.command("report run").stdout

@@ -37,7 +37,7 @@ def recovered(trial, step, weights):
 def test_a_killed_rank_is_blamed_and_not_the_one_that_noticed(trial):
     trial.copy("faulty.py")
     summary = trial.run(f"{TWO_RANKS} faulty.py --fault kill --output_dir out", 0, ["crash", None])
-    assert (summary["attempts"][0]["rank"], summary["attempts"][0]["steps_lost"]) == (1, 4)
+    assert (summary["attempts"][0]["rank"], summary["attempts"][0]["steps_lost"]) == (1, 0)
     assert trial.read("out/result.json")["final_loss"] == pytest.approx(0.026346, rel=1e-4)
 
 

@@ -39,6 +39,7 @@ from mendrun.recovery.decide import decide, interruption, is_numeric
 from mendrun.recovery.launch_rules import Forecast
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import AttemptResult, Decision, LeaderDecision, Restart, Stop
+from mendrun.rescue.choice import unfit_for
 from mendrun.supervisor import announce
 from mendrun.supervisor.outcome.proposals import (
     adopt_saves_of_lost_nodes,
@@ -212,6 +213,7 @@ def _agree_on_rescue(
     cluster = services.cluster
     checkpoints = services.checkpoints
     usable = usable_rescues(result, own, checkpoints, services.wait_for_verdict, services.journal)
+    usable = [save for save in usable if not unfit_for(save, job.remedy_marks(cluster.size))]
     refused: set[int] = set()
     while True:
         mine = next(

@@ -34,6 +34,7 @@ from .step_boundary import StepBoundary
 
 _POLL_SECONDS = 0.5
 _TRAIL_SECONDS = 5.0
+_LOSS_SECONDS = 1.5
 _STUCK = "its GPU no longer copies anything"
 
 
@@ -281,6 +282,7 @@ class Rescuer:
                 raise CannotRescue("its trainer is gone")
             if self.boundary.gpus and device.is_fatal(self._error):
                 raise CannotRescue("its GPU has failed")
+            self._wait_for_loss()
             self._frozen = end = self.boundary.freeze(may_wait=self._is_running)
             with self._reading(Offered(asked.id, problem=_STUCK)):
                 note = self._probe.hooks.guard(self._trail.note_failure)
@@ -288,6 +290,12 @@ class Rescuer:
         except (CannotRescue, RuntimeError) as why:
             return Offered(asked.id, problem=_first_line(why))
         return Offered(asked.id, end.step, error=_digest(self._error))
+
+    def _wait_for_loss(self) -> None:
+        """Lets a hand-written loop come to its backward pass, so that there is a step to replay."""
+        end = time.monotonic() + _LOSS_SECONDS * bool(self.loop.snapshots_of)
+        while self._is_running and not self._trail.losses_under_way() and time.monotonic() < end:
+            time.sleep(0.002)
 
     def _write_frozen(self, order: WriteRescue) -> None:
         assert self._frozen is not None

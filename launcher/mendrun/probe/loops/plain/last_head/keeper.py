@@ -20,6 +20,7 @@ from .survey import HeadLayout, Survey, Watched
 from .watch import Record, Watch
 
 _HEADS_PER_SURVEY = 512
+_MOST_IN_VAIN = 4
 _STATISTICS = "statistics"
 _NO_TIME = "its objects are rearranged too often to be followed"
 
@@ -47,6 +48,7 @@ class LastHead:
             str, Any
         ] = {}  # of each large tensor as it was first seen, with the step
         self._heads = 0  # since the survey
+        self._in_vain = 0  # surveys in a row that served one head at most
         self._passes = 0
 
     # In the training thread.
@@ -64,15 +66,25 @@ class LastHead:
             and self._passes == self._positions.passes_in_draws
         ):
             record = self._watch.record(step, level.draws.count)
-        if record is None and not self._has_given_up:
+        if record is not None:
+            self._in_vain = 0
+        elif self._has_given_up or self._is_resting:
+            self._drop(self.problem or _NO_TIME)
+        else:
+            self._in_vain = min(self._in_vain + 1, _MOST_IN_VAIN + 9)
             record = self._survey_again(levels, step)
         self._record = record
         if record and self.file and not record.table.tensors:
             self.file.keep_record(step, record.data)
 
+    @property
+    def _is_resting(self) -> bool:
+        """Surveys that the very next head outdates come ever more rarely."""
+        return self._in_vain > _MOST_IN_VAIN and self._heads < 2 ** (self._in_vain - _MOST_IN_VAIN)
+
     def _survey_again(self, levels: list[Level], step: int) -> Record | None:
-        self._survey = self._watch = self._found = None
-        self.problem = _NO_TIME
+        self._drop(_NO_TIME)
+        self._heads = 0
         if not self._state.has_time:
             return None
         try:
@@ -88,7 +100,6 @@ class LastHead:
         self._watch = Watch(survey.holders, survey.sampled, self._positions.count_of)
         survey.let_go()
         self.is_learning = True
-        self._heads = 0
         self._passes = self._positions.passes_in_draws
         self.problem = self.lasting_problem = ""
         return self._watch.record(step, levels[-1].draws.count)
