@@ -123,6 +123,19 @@ def test_under_a_tracer_nothing_is_rewritten(probe):
     probe.run(script(body), FOLLOWED)
 
 
+def test_an_object_that_cannot_be_looked_into_costs_only_the_snapshots(probe):
+    body = """
+    class Odd(torch.Tensor):
+        def detach(self):
+            raise NotImplementedError
+    odd = ROWS.as_subclass(Odd)
+    train(net())
+    """
+    recording = probe.run(script(TRAIN + body), FOLLOWED)
+    assert "NotImplementedError" in recording.one(NoSnapshots).obstacle
+    assert len(recording.steps) == 10
+
+
 def test_a_loop_that_is_not_followed_is_named(probe):
     body = """
     model = net()

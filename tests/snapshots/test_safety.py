@@ -50,6 +50,22 @@ def test_state_that_the_walk_cannot_see_is_caught_by_the_replay(trial):
     assert starts(summary)[-1] == 0 and "could not resume from the rescue" in trial.stderr
 
 
+def test_other_samples_are_caught_even_if_the_failure_came_before_any_loss(trial):
+    data = """
+    class Drifting(Dataset):
+        offsets = map(float, itertools.count())
+        def __len__(self):
+            return 40
+        def __getitem__(self, index):
+            return ROWS[index] + (index > 3) * sum(zip([0], self.offsets), ())[1] / 100
+    """
+    source = LOOP.replace("            fault()\n", "").replace("{before}", "fault()")
+    parts = dict(setup="", opening="", closing="", more="", data="DataLoader(Drifting(), 4)")
+    trial.write("train.py", script(data + source.format(**parts)))
+    summary = run_and_compare(trial, "raise:25")
+    assert starts(summary)[-1] == 0 and "step 25 has other samples" in trial.stderr
+
+
 @pytest.mark.parametrize(
     ("size", "start"), [(100, 24), (1_000_000, 0)], ids=["a small one", "a large one"]
 )

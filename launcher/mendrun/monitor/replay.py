@@ -69,6 +69,8 @@ class Replay:
         now = self.steps[0]
         if self._changed & _CHANGE_SAMPLES:
             return self._can_compare_split(before, now)
+        if self.is_from_snapshot and not before.losses:
+            return False  # only a loss shows state that the snapshot may have missed
         has_losses = bool(before.losses and now.losses) and "arithmetic" not in self._changed
         return has_losses or not before.inputs.keys().isdisjoint(now.inputs)
 

@@ -95,7 +95,8 @@ class TrailRecorder:
         self.objects: Callable[[], dict[str, Any]] | None = None
         self.lost_by_resume: Callable[[], str] = str
         self.settings: Callable[[], dict[str, str]] = dict
-        # A hand-written loop's batch is not kept on every step, so its losses stand for it.
+        # What a hand-written loop gives its model is not kept on every step. These stand for it.
+        self.first_loaded: Inputs | None = None  # from a DataLoader, since the last head
         self.losses_under_way: Callable[[], list[Any]] = list
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
         self._step_listeners = Subscriptions()
@@ -141,12 +142,18 @@ class TrailRecorder:
             batch = self._batch[1]
         return batch.samples() if batch else {}
 
+    def _loaded_samples(self) -> dict[str, Any]:
+        """Samples what is compared only between a failure and the first step after its snapshot."""
+        loaded = self.first_loaded.samples().items() if self.first_loaded else ()
+        return {name.replace(" ", " loaded ", 1): values for name, values in loaded}
+
     def _note_pass(self, loss: Any, may_be_loss: bool) -> None:
         draft = self._draft
         draft.passes += 1
         if draft.passes == 1:
             self._gpu = loss.device if loss.is_cuda else None
             draft.add_inputs(self.batch_samples())
+            draft.add_inputs({} if self._probe.updates else self._loaded_samples())
             draft.fields["data"] = self.data.in_step()
             self._look(draft)
         elif draft.passes == 2:
@@ -337,7 +344,7 @@ class TrailRecorder:
         self._unread = [each for each in self._unread if each.fields["step"] <= step]
         self._mark(model, step, is_rescue=True)
         if samples is None and model.step == step:
-            samples = self.batch_samples()
+            samples = {**self.batch_samples(), **self._loaded_samples()}
         losses = self.losses_under_way()[:_MOST_LOSSES] if model.step == step else []
         for loss in losses:
             draft.values.add_floats("losses", sys.modules["torch"].as_tensor(loss, dtype=float))

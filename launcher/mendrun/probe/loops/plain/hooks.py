@@ -11,6 +11,7 @@ from ... import patch_table as table
 from ...context import Probe
 from ...events import Subscriptions
 from ...protocol import NoSnapshots, SnapshotRefused
+from ...training.digests import Inputs
 from ...training.model_records import Model
 from ...training.models import Models
 from ...training.steps import Steps
@@ -149,6 +150,12 @@ class PlainLoopHooks:
             self._loop.gradients.end()
             self._rescuer.after_loop(error)
 
+    def failed(self, error: Exception) -> None:
+        """An object that cannot be looked into costs the job its snapshots, and nothing else."""
+        if self._resume:
+            self._refuse(error)
+        self._give_up(f"looking at its objects raised {error!r}"[:200])
+
     # Rescues.
 
     def _end_step(self, level: Level) -> None:
@@ -161,6 +168,7 @@ class PlainLoopHooks:
         if not (self._rescuer and self._loop) or model is not self._model:
             return  # such as a linear probe, which is trained in the middle of a pass
         self._updates = self._probe.updates
+        self._trail.first_loaded = None
         self._rescuer.boundary.before_update()  # which a job without an optimizer never calls
         self._loop.gradients.at_head()
         self._loop.last_head.note(self._running.levels, self._probe.step)
@@ -190,10 +198,15 @@ class PlainLoopHooks:
         self._owner = self._outermost_of(model)
         self._outside = self._running.levels[: self._running.levels.index(self._owner)]
         self._rescuer = Rescuer(self._probe, self._models, loop, self._trail)
+        self._probe.events.batch_loaded.listen(self._note_batch)
         self._trail.losses_under_way = self._steps.losses_under_way
         if loop.world_size > 1 and loop.is_replicated():
             loop.last_head.file = RankFile(self._rescuer.random.path)
         return None
+
+    def _note_batch(self, _: Any, batch: Any) -> None:
+        if self._trail.first_loaded is None and self._owner:
+            self._trail.first_loaded = Inputs(batch)
 
     def _before_update(self) -> None:
         self._learning.stop()
@@ -213,6 +226,8 @@ class PlainLoopHooks:
         if self._loop:
             self._loop.gradients.end()
         self._rescuer = self._loop = self._model = self._owner = None
+        self._probe.events.batch_loaded.remove(self._note_batch)
+        self._trail.first_loaded = None
 
     # Resuming.
 

@@ -92,6 +92,8 @@ class Positions:
         self._made += 1
 
     def _before_pass(self, call: Call) -> None:
+        if "numpy" not in sys.modules:
+            return
         if self._wanted is not None:
             set_random(self._wanted)
             self._wanted = None

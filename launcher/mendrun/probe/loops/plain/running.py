@@ -64,6 +64,7 @@ class LoopListener(Protocol):
     def entered(self, level: Level) -> None: ...
     def at_head(self, level: Level, iterator: Any) -> None: ...
     def left(self, level: Level, error: BaseException | None) -> None: ...
+    def failed(self, error: Exception) -> None: ...
 
 
 class RunningLoops:
@@ -123,10 +124,8 @@ class RunningLoops:
     def _fail(self, error: Exception) -> None:
         if is_from_signal_handler(error):
             raise error
-        for level in self.levels[:1]:
-            self._hooks.guard(self._listener.left)(level, None)
         self.turn_off()
-        self._hooks.report_fault(self.get, error)
+        self._hooks.guard(self._listener.failed)(error)
 
     def _take(self, key: tuple[str, str, int], value: Any, frame: Any) -> Any:
         moment, name, line = key
@@ -160,7 +159,7 @@ class RunningLoops:
 
     def _may_follow(self, site: Site) -> bool:
         """A resume runs again the code that leads to a loop, so that code must not train."""
-        if "torch.nn" not in sys.modules or site.short_visits >= 2:
+        if not {"torch.nn", "numpy"} <= sys.modules.keys() or site.short_visits >= 2:
             return False
         if not self.levels:
             return not self._probe.updates and site.idle_visits < _MOST_IDLE_TOP_VISITS

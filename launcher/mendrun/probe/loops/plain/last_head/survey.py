@@ -16,7 +16,7 @@ from ..state.capture import StateChanges, StateNode
 from ..state.members import is_optimizer_state
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import SCALARS, CannotSnapshot, encode
-from ..state.walk import Path, Slot, long_signature, shown, signatures
+from ..state.walk import Path, Slot, is_summed, long_signature, shown, signatures
 from .watch import MOST_CLONED_BYTES, Holder, members_dict
 
 _MOST_UNCHANGED = 300  # that are copied at each head in case they change
@@ -191,7 +191,7 @@ class Survey:
             ):
                 continue
             elif slot.kind == "tensor":
-                found[path] = WeakTensor(slot.value, slot.in_model)
+                found[path] = WeakTensor(slot.value, slot.in_model, is_summed(slot))
                 is_kept = path in self._signatures
             else:
                 # An evaluation may be under way.

@@ -38,7 +38,8 @@ class RewritingLoader:
             except BaseException as error:  # a SyntaxError is shown as it always is
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
-            is_wanted = code and not is_known_library(name)
+            # A subclass, such as a type checker's, may have changed the code itself.
+            is_wanted = type(loader) is SourceFileLoader and code and not is_known_library(name)
             return (is_wanted and not self._probe.updates and self._rewrite(code)) or code
 
         return get_code

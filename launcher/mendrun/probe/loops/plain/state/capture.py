@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from . import tensors
 from .members import generator_state
 from .values import SCALARS, CannotSnapshot, class_name, dict_kind, encode, is_scalar
-from .walk import Path, Slot, is_always_saved, shown, signatures
+from .walk import Path, Slot, is_always_saved, is_summed, shown, signatures
 
 Origin = Literal[
     "start",  # it is the object that the path had as the outermost loop began
@@ -87,7 +87,7 @@ class StateChanges(NamedTuple):
             )
         if slot.kind == "tensor":
             is_other = signature != self.start.signatures.get(slot.path)
-            return is_other or is_always_saved(slot) or (self.has_loaded and _is_state(slot))
+            return is_other or is_always_saved(slot) or (self.has_loaded and is_summed(slot))
         if slot.kind in ("container", "object") and not self.start.had(slot):
             return True
         return signature != self.unchanged(slot)
@@ -155,10 +155,6 @@ def _is_text(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     is_number = isinstance(value, (int, float, range, *([numpy.generic] if numpy else [])))
     return value is not None and is_scalar(value) and not is_number
-
-
-def _is_state(slot: Slot) -> bool:
-    return slot.in_model or tensors.size_of(slot.value) <= 2**26
 
 
 def _shape_of(container: Any) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 from .... import device
 from .values import CannotSnapshot, as_text, dtype_named, from_text, is_array
 
-_MOST_SUMMED_BYTES = 2**26  # a larger one on the host may be a data set, and is only sampled
 _MOST_KEPT_BYTES = 2**20
 _SAMPLED = 4096
 _FIRST_BYTES = 64
@@ -52,7 +51,10 @@ def address_of(value: Any) -> int:
 
 
 def checksums(values: list[Any], in_full: list[bool]) -> list[str]:
-    """Gives a text for each that changes with its values. It waits for a GPU once."""
+    """Gives a text for each that changes with its values. It waits for a GPU once.
+
+    One on the host is only sampled, unless it is wanted `in_full`.
+    """
     sums = [_checksum(value, is_whole) for value, is_whole in zip(values, in_full)]  # noqa: B905
     read = iter(device.read([each for each in sums if type(each) is not int], "int64"))
     numbers = [each if type(each) is int else next(read) for each in sums]
@@ -68,11 +70,10 @@ def sample_digests(values: list[Any]) -> list[str]:
 
 
 def _checksum(value: Any, is_whole: bool) -> Any:
-    is_large = size_of(value) > _MOST_SUMMED_BYTES and not is_whole
     if is_array(value):
-        return crc32(value.flat[:: value.size // _SAMPLED | 1] if is_large else value.copy())
+        return crc32(value.copy() if is_whole else value.flat[:: value.size // _SAMPLED | 1])
     part = local(value)
-    if part.is_cpu and is_large:
+    if part.is_cpu and not is_whole:
         flat = part.reshape(-1) if part.is_contiguous() else part[0].reshape(-1)
         return crc32(as_bytes(flat[:: len(flat) // _SAMPLED | 1])) + part._version
     if part.is_cpu:
@@ -147,11 +148,11 @@ class WeakTensor:
     A weak reference to a weight itself would make torch refuse to swap its contents.
     """
 
-    def __init__(self, value: Any, in_model: bool) -> None:
+    def __init__(self, value: Any, in_model: bool, is_summed: bool) -> None:
         from torch.multiprocessing.reductions import StorageWeakRef
 
         size = size_of(value)
-        self.is_summed = in_model or size <= _MOST_SUMMED_BYTES
+        self.is_summed = is_summed
         part = value if is_array(value) else local(value)
         self._kept = part if size <= _MOST_KEPT_BYTES and not in_model else None
         self._array = weakref.ref(value) if is_array(value) else None

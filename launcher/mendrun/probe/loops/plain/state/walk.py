@@ -33,6 +33,7 @@ _MOST_SLOTS = 300_000
 _MOST_IN_VALUE = 256
 _MOST_KEYS = 64
 _MOST_TENSOR_KEYS = 16_384
+_MOST_SUMMED_BYTES = 2**26
 _SAMPLED_ITEMS = 256
 _MOST_DIGESTED_ITEMS = 200_000
 _CONTAINERS = (dict, set, frozenset, *SEQUENCES)
@@ -203,7 +204,7 @@ def signatures(slots: list[Slot], with_tensors: bool = True) -> dict[Path, str]:
     """Gives a text for each, which changes when it does. Some are saved in any case."""
     found = {slot.path: signature(slot) for slot in slots}
     read = [s for s in slots if with_tensors and s.kind == "tensor" and not is_always_saved(s)]
-    sums = tensors.checksums([slot.value for slot in read], [slot.in_model for slot in read])
+    sums = tensors.checksums([slot.value for slot in read], list(map(is_summed, read)))
     found.update(zip((slot.path for slot in read), sums))  # noqa: B905
     return found
 
@@ -235,6 +236,13 @@ def long_signature(container: Any) -> str:
     except ValueError:
         data = marshal.dumps([each if type(each) in SCALARS else id(each) for each in items], 2)
     return f"{length} {crc32(data)}"
+
+
+def is_summed(slot: Slot) -> bool:
+    """Tells whether all of a tensor is compared. A large one, or one of many, may be a data set."""
+    is_one_of_many = isinstance(slot.holder, _CONTAINERS) and _length(slot.holder) > _MOST_KEYS
+    most = _MOST_SUMMED_BYTES // (2**10 if is_one_of_many else 1)
+    return slot.in_model or tensors.size_of(slot.value) <= most
 
 
 def is_always_saved(slot: Slot) -> bool:
