@@ -6,7 +6,6 @@ from pathlib import Path
 from mendrun.job.job import Job
 from mendrun.policy.schema import Policy
 from mendrun.preflight.files import head_of
-from mendrun.rescue.support import loads_checkpoints
 
 _SCRIPT_BYTES = 2**18
 _CALLS_A_TRAINER = r"\w*Trainer\s*\(|LightningCLI\s*\("
@@ -22,7 +21,8 @@ def rescue_outlook(job: Job, policy: Policy) -> str:
         return "off (rescue.enabled)"
     has_own_loop = bool(re.search(_OWN_LOOP, source))
     takes_snapshots = has_own_loop and policy.rescue.snapshots
-    if job.profile and not (loads_checkpoints(policy, job) or takes_snapshots):
+    can_be_told = policy.checkpoints.resume or takes_snapshots
+    if job.profile and job.profile.cannot_resume and not can_be_told:
         return f"not possible: {job.profile.cannot_resume}"
     if re.search(_CALLS_A_TRAINER, source) and re.search(_FRAMEWORK, source):
         sharded = " With ZeRO or FSDP, nothing is saved when a rank dies."

@@ -45,7 +45,7 @@ class PlainLoop(TrainingLoop):
         self._models = list(map(weakref.ref, _trained_models(slots)))
         self._weight_bytes = sum(_bytes_to_save(slot) for slot in slots)
         self.snapshots_of = str(level.site)
-        self._optimizers = lambda: [record.optimizer() for record in list(models.records.values())]
+        self._records = models.records
         self.gradients = LastingGradients(probe, self._weights, self._optimized)
         self.last_head = LastHead(state, running.positions, self._statistics)
 
@@ -53,6 +53,9 @@ class PlainLoop(TrainingLoop):
     def model(self) -> Any:
         models = [model for each in self._models if (model := each()) is not None]
         return models[0] if len(models) == 1 else sys.modules["torch"].nn.ModuleList(models)
+
+    def _optimizers(self) -> list[Any]:
+        return list(self._records)
 
     def _weights(self) -> list[Any]:
         weights = [*self.model.parameters(), *chain(*map(parameters_of, self._optimizers()))]

@@ -154,7 +154,7 @@ def set_member(holder: Any, key: Key, value: Any) -> None:
         type.__setattr__(holder, str(key), value)
     elif is_optimizer_state(key):
         holder.state[_weights_of(holder)[int(str(key)[len(_OPTIMIZER_STATE) :])]] = value
-    elif kind is CellType or key in _slot_names(kind):
+    elif kind is CellType or key in _slot_names(kind):  # type: ignore[arg-type]
         object.__setattr__(holder, str(key), value)
     else:
         dict_of(holder)[key] = value
@@ -190,14 +190,14 @@ def _weights_of(optimizer: Any) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _slot_names(kind: type) -> list[str]:
+def _slot_names(kind: Any) -> list[str]:
     bases = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
     return [name for base in bases for name in base if type(base[name]) is MemberDescriptorType]
 
 
 def _slots_of(value: Any) -> dict[str, Any]:
     found = {}
-    for name in _slot_names(type(value)):
+    for name in _slot_names(type(value)):  # type: ignore[arg-type]
         try:
             found[name] = object.__getattribute__(value, name)
         except AttributeError:
