@@ -174,8 +174,8 @@ def test_the_sbatch_file_carries_a_remedy_across_a_preemption(slurm, tmp_path):
 
     result = json.loads((tmp_path / "out/result.json").read_text())
     assert (result["precision"], result["final_step"]) == ("bf16", 90)
-    assert result["weights_finite"] and result["resumed_from"] >= 40
     summary = summary_of(tmp_path, job)
+    assert result["weights_finite"] and summary["attempts"][2]["first_step"] > 40
     assert [attempt["cause"] for attempt in summary["attempts"]] == ["nonfinite", None, None]
     assert summary["verified"]
     log = text_of(tmp_path / "log")
