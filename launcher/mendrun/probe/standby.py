@@ -15,6 +15,7 @@ from .cuda_start import GpuGuard
 from .frames import is_library
 from .imports import difference, file_of, set_variables, stand_ins
 from .protocol import CannotPark, Command, Park, Parked
+from .training.script.sources import own_modules
 
 _NEEDED_BY_A_RESUME = (
     ".loops.plain.last_head.rank_file",
@@ -43,6 +44,7 @@ def park(probe: Probe, recipe: dict[str, Any]) -> Command:
         give_up(probe, f"importing its libraries ahead failed with {error!r}")
     for name in _NEEDED_BY_A_RESUME:
         importlib.import_module(name, __package__)
+    own_modules()  # which is slow only the first time
     probe.link.send(Parked())
     orders = probe.link.receive(timeout=None)
     if orders is None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...context import Probe
 from ...frames import is_library, outwards
-from ...imports import file_of
+from ...training.script.sources import own_modules
 from .files import Place, places_of
 from .libraries import is_known_library
 from .positions import Positions, random_now
@@ -95,8 +95,7 @@ class JobState:
 
     def _own_modules(self) -> list[str]:
         if self._modules[0] != len(sys.modules):
-            names = (name for name in list(sys.modules) if not is_known_library(name))
-            own = [name for name in names if (file := file_of(name)) and not is_library(file)]
+            own = [name for name in own_modules() if not is_known_library(name)]
             self._modules = (len(sys.modules), own)
         return self._modules[1]
 

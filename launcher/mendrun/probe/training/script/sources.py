@@ -13,11 +13,18 @@ from ...protocol import Sources
 
 _MOST_FILES = 256
 _NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/")
+_libraries: set[str] = set()  # of the thousands of modules, those that need no second look
+
+
+def own_modules() -> dict[str, str]:
+    """Gives the files of the job's own modules by name, in the order of their import."""
+    files = {name: file_of(name) for name in list(sys.modules) if name not in _libraries}
+    _libraries.update(name for name, file in files.items() if file and is_library(file))
+    return {name: file for name, file in files.items() if file and name not in _libraries}
 
 
 def own_files() -> list[str]:
-    """Returns those of the job's own modules, in the order of their import."""
-    return [file for file in map(file_of, list(sys.modules)) if file and not is_library(file)]
+    return list(own_modules().values())
 
 
 class SourceFiles:
