@@ -27,7 +27,7 @@ def may_train(code: Any, is_library: bool) -> bool:
     if "numba" in names:  # it compiles bytecode, and needs no decorator for that
         return False
     if is_library:
-        return "backward" in names or any(_IS_NAME(name) and "epoch" in name for name in names)
+        return "backward" in names or {"optimizer", "epoch"} <= names
     return any(_IS_CALL(name) or _IS_NAME(name) for name in names)
 
 
