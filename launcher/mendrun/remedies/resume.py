@@ -38,8 +38,9 @@ def resume_from(job: Job, point: ResumePoint, template: list[str] | None, form: 
     """Tell the job where to resume. `form` picks among the ways to spell the path."""
     if point.is_snapshot:
         path = str(point.path)
-        resume = Resume(path, (path,), point.step, model=point.model, is_snapshot=True)
-        return replace(job, resume=replace(resume, way=ResumeWay.BY_PROBE))
+        way = ResumeWay.BY_PROBE
+        resume = Resume(path, (path,), point.step, way=way, model=point.model, is_snapshot=True)
+        return replace(job, resume=resume)
     if job.profile and job.profile.cannot_resume and not template:
         raise CannotApply(job.profile.cannot_resume)
     forms = possible_edits(job, point, template)

@@ -51,8 +51,11 @@ class PlainLoop(TrainingLoop):
 
     @property
     def model(self) -> Any:
-        models = [model for each in self._models if (model := each()) is not None]
+        models = self._living_models()
         return models[0] if len(models) == 1 else sys.modules["torch"].nn.ModuleList(models)
+
+    def _living_models(self) -> list[Any]:
+        return [model for each in self._models if (model := each()) is not None]
 
     def _optimizers(self) -> list[Any]:
         return list(self._records)
@@ -82,7 +85,7 @@ class PlainLoop(TrainingLoop):
 
     def is_replicated(self) -> bool:
         """A survivor finds out for each tensor whether its own will do for another rank."""
-        models = [model for each in self._models if (model := each()) is not None]
+        models = self._living_models()
         return self.world_size == 1 or (bool(models) and all(map(self.holds_all_of, models)))
 
     def position(self) -> None:

@@ -68,14 +68,17 @@ class Positions:
         draws = self._draws_of(iterator)
         if draws is None:
             draws = Draws()
-            try:
-                self._weak[iterator] = draws
-            except TypeError:
-                self._by_call[key] = (iterator, draws)
+            self._remember(iterator, draws, key)
         if not draws.count:
             draws.starts[0] = random_now(self._probe)
         draws.count += 1
         self.by_line[code, key[2]] = draws
+
+    def _remember(self, iterator: Any, draws: Draws, key: Any) -> None:
+        try:
+            self._weak[iterator] = draws
+        except TypeError:
+            self._by_call[key] = (iterator, draws)
 
     def _draws_of(self, iterator: Any) -> Draws | None:
         with suppress(TypeError):
@@ -141,10 +144,7 @@ class Positions:
         draws = self._draws_of(iterator) or Draws()
         draws.count = self.count_of(iterator) or 0
         self.draw_up_to(iterator, draws, position)
-        try:
-            self._weak[iterator] = draws
-        except TypeError:
-            self._by_call[id(iterator)] = (iterator, draws)
+        self._remember(iterator, draws, id(iterator))
         return iterator
 
     def _begin_again(self, number: int | None, random: Any, own: Any) -> Any:

@@ -46,12 +46,15 @@ class DataPosition:
         passes = [each for each in passes if each.is_slow(self._probe.updates) or not only_slow]
         return tuple(f"{each.first_batch} {each.taken}" for each in passes[:_MOST_PASSES])
 
+    def _main_pass(self) -> _Pass | None:
+        return self._trained_on if self._updates == self._probe.updates else self._latest
+
     def first_batches(self) -> set[str]:
         return {each.first_batch for each in list(self._passes.values())}
 
     def main_first_batch(self) -> str:
         """Gives the main pass's digest after an update, if something still holds that pass."""
-        own = self._trained_on if self._updates == self._probe.updates else self._latest
+        own = self._main_pass()
         return own.first_batch if own and own.iterator() is not None else ""
 
     def in_step(self) -> DataPass | None:
@@ -59,7 +62,7 @@ class DataPosition:
         return self._latest.described() if self._latest else None
 
     def after_step(self) -> DataPass | None:
-        own = self._trained_on if self._updates == self._probe.updates else self._latest
+        own = self._main_pass()
         return own.described() if own else None
 
 
