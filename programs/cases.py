@@ -56,6 +56,24 @@ def killed(runner: Runner) -> Verdict:
     return _by_exactness(program, run, expected, "one attempt")
 
 
+def timed(runner: Runner) -> Verdict | None:
+    """A lone process that is killed in mid-epoch goes on from a timed snapshot, by default."""
+    program = runner.program
+    if program.replaces_workers:
+        return None
+    mark = runner.folder / "timed/killed"
+    updates = str((KILL_AFTER + 2) * program.optimizer_calls)
+    expected = runner.undisturbed.weights
+    run = runner.under_mendrun("timed", KILL_AFTER=updates, KILL_MARK=str(mark), PAUSES="1")
+    if not mark.exists():
+        raise TrialError(f"it ended before the kill, with exit {run.exit_code}")
+    if run.exit_code:
+        return Verdict(False, _ending(run))
+    first = run.summary["attempts"][-1]["first_step"] or 1
+    verdict = _by_exactness(program, run, expected, f"went on at step {first}")
+    return Verdict(run.weights == expected and first > 2 * SAVE_EVERY + 1, verdict.text)
+
+
 def raised(runner: Runner) -> Verdict | None:
     """An exception leaves the process alive, so it must cost at most the step under way."""
     program = runner.program
@@ -142,4 +160,4 @@ def _saved_after_the_kill(run: Run) -> bool:
     return any(path.is_file() and path.stat().st_mtime > kill for path in saves)
 
 
-CASES = {case.__name__: case for case in (healthy, killed, raised, failure)}
+CASES = {case.__name__: case for case in (healthy, killed, timed, raised, failure)}

@@ -141,7 +141,7 @@ def _digest(paths: list[Path], key: str) -> str | None:
 
 def _weight_bytes(path: Path, key: str) -> bytes:
     """A torch file may also hold the settings, which a resume changes."""
-    if path.suffix not in (".pt", ".pth", ".tar"):
+    if path.suffix not in (".pt", ".pth", ".tar", ".adapter_v2"):
         return path.read_bytes()
     with torch.serialization.safe_globals([argparse.Namespace]):
         saved = torch.load(path, weights_only=True)

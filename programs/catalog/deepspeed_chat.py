@@ -1,4 +1,6 @@
-"""DeepSpeed-Chat's reward model, from a checkout of deepspeedai/DeepSpeedExamples on GitHub."""
+"""DeepSpeed-Chat's steps 1 and 2, from a checkout of deepspeedai/DeepSpeedExamples on GitHub."""
+
+from dataclasses import replace
 
 from program import STEPS, Failure, Program
 from venvs import Install
@@ -34,30 +36,39 @@ for side in ("left", "right"):
 """
 _CHAT = "applications/DeepSpeed-Chat"
 
-PROGRAMS = [
-    Program(
-        name="deepspeed-chat",
-        install=INSTALL,
-        from_checkout=(
-            f"{_CHAT}/dschat",
-            f"{_CHAT}/training/step2_reward_model_finetuning/main.py",
-        ),
-        files={"make_inputs.py": _MAKE_INPUTS},
-        prepare=(
-            "python {inside}/make_data.py",
-            "python {inside}/make_llama.py",
-            "python {inside}/make_pieces.py",
-            "python make_inputs.py",
-        ),
-        command="""
-            deepspeed --num_gpus 1 main.py --model_name_or_path llama-right
-            --data_path local/jsonfile --data_split 0,1,0 --data_output_path tokenized
-            --max_seq_len 32 --per_device_train_batch_size 2 --gradient_accumulation_steps 2
-            --num_padding_at_beginning 0 --weight_decay 0.1 --dropout 0.0 --zero_stage 0
-            --deepspeed --output_dir out
-        """,
-        weights=("out/pytorch_model.bin",),
-        failure=Failure("--model_name_or_path llama-left"),
-        resumes=False,
-    )
-]
+_REWARD_MODEL = Program(
+    name="deepspeed-chat",
+    install=INSTALL,
+    from_checkout=(f"{_CHAT}/dschat", f"{_CHAT}/training/step2_reward_model_finetuning/main.py"),
+    files={"make_inputs.py": _MAKE_INPUTS},
+    prepare=(
+        "python {inside}/make_data.py",
+        "python {inside}/make_llama.py",
+        "python {inside}/make_pieces.py",
+        "python make_inputs.py",
+    ),
+    command="""
+        deepspeed --num_gpus 1 main.py --model_name_or_path llama-right
+        --data_path local/jsonfile --data_split 0,1,0 --data_output_path tokenized
+        --max_seq_len 32 --per_device_train_batch_size 2 --gradient_accumulation_steps 2
+        --num_padding_at_beginning 0 --weight_decay 0.1 --dropout 0.0 --zero_stage 0
+        --deepspeed --output_dir out
+    """,
+    weights=("out/pytorch_model.bin",),
+    failure=Failure("--model_name_or_path llama-left"),
+    resumes=False,
+)
+_FINE_TUNING = replace(
+    _REWARD_MODEL,
+    name="deepspeed-chat-sft",
+    from_checkout=(f"{_CHAT}/dschat", f"{_CHAT}/training/step1_supervised_finetuning/main.py"),
+    command="""
+        deepspeed --num_gpus 1 main.py --model_name_or_path llama-right
+        --data_path local/jsonfile --data_split 1,0,0 --data_output_path tokenized
+        --max_seq_len 32 --per_device_train_batch_size 4 --gradient_accumulation_steps 2
+        --num_train_epochs 2 --dropout 0.1 --zero_stage 2 --deepspeed --output_dir out
+    """,
+    failure=None,
+)
+
+PROGRAMS = [_FINE_TUNING, _REWARD_MODEL]

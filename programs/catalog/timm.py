@@ -4,13 +4,13 @@ from program import EPOCHS, SAVE_EVERY, Program
 
 from catalog.pytorch_examples import INSTALL
 
-_BATCH_SIZE = 4
-_IMAGES = f"""\
+BATCH_SIZE = 4
+MAKE_IMAGES = f"""\
 import os, numpy
 from PIL import Image
 
 random = numpy.random.default_rng(0)
-for split, count in (("train", {SAVE_EVERY * _BATCH_SIZE}), ("val", 4)):
+for split, count in (("train", {SAVE_EVERY * BATCH_SIZE}), ("val", 4)):
     for number in range(count):
         os.makedirs(folder := f"data/{{split}}/{{number % 2}}", exist_ok=True)
         pixels = random.integers(256, size=(40, 40, 3), dtype="uint8")
@@ -22,11 +22,11 @@ PROGRAMS = [
         name="timm",
         install=INSTALL,
         from_checkout=("train.py", "timm"),
-        files={"make_images.py": _IMAGES},
+        files={"make_images.py": MAKE_IMAGES},
         prepare=("python make_images.py",),
         command=f"""
             python train.py --data-dir data --model test_resnet --num-classes 2 --img-size 32
-            --device cpu -b {_BATCH_SIZE} -j 1 --epochs {EPOCHS} --warmup-epochs 1 --model-ema
+            --device cpu -b {BATCH_SIZE} -j 1 --epochs {EPOCHS} --warmup-epochs 1 --model-ema
             --mixup 0.2 --output out --experiment tiny
         """,
         weights=("out/tiny/last.pth.tar",),

@@ -8,17 +8,23 @@ import itertools
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 
 from after_import import after_import
 
 _MARK = os.environ["KILL_MARK"]  # absolute, since a worker may run in another folder
+# Seconds, by the updates that are left. They give a tiny job the time for a timed snapshot.
+_PAUSES = {4: 32, 3: 1, 2: 1, 1: 1} if "PAUSES" in os.environ else {}
 _updates = itertools.count()
 _hooks = []
 
 
 def _before_update(*_):
-    if next(_updates) == int(os.environ["KILL_AFTER"]):
+    left = int(os.environ["KILL_AFTER"]) - next(_updates)
+    if left in _PAUSES and not os.path.exists(_MARK):
+        time.sleep(_PAUSES[left])
+    if not left:
         with suppress(FileExistsError):  # an earlier attempt or another rank was killed
             open(_MARK, "x").close()
             os.kill(os.getpid(), signal.SIGKILL)

@@ -50,7 +50,9 @@ def test_a_dead_rank_s_shard_comes_from_a_timed_snapshot(trial, engine):
     wanted = undisturbed_ranks(trial)
     faults = {"FAULTS": "kill:35:1", "PAUSE": "0.1"}
     summary = trial.run(f"{OPTIONS} --mend-set rescue.every=200ms {TWO_RANKS} train.py", env=faults)
-    assert starts(summary)[0] > 0 and summary["attempts"][1]["exact"]
+    # No step was recorded after a snapshot of step 34, so no replay can prove that one.
+    start = starts(summary)[0]
+    assert start > 0 and summary["attempts"][1]["exact"] is (True if start < 34 else None)
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
