@@ -64,7 +64,8 @@ def timed(runner: Runner) -> Verdict | None:
     mark = runner.folder / "timed/killed"
     updates = str((KILL_AFTER + 2) * program.optimizer_calls)
     expected = runner.undisturbed.weights
-    run = runner.under_mendrun("timed", KILL_AFTER=updates, KILL_MARK=str(mark), PAUSES="1")
+    calls = str(program.optimizer_calls)
+    run = runner.under_mendrun("timed", KILL_AFTER=updates, KILL_MARK=str(mark), PAUSE_EVERY=calls)
     if not mark.exists():
         raise TrialError(f"it ended before the kill, with exit {run.exit_code}")
     if run.exit_code:

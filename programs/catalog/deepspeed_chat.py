@@ -69,6 +69,7 @@ _FINE_TUNING = replace(
         --num_train_epochs 2 --dropout 0.1 --zero_stage 2 --deepspeed --output_dir out
     """,
     failure=None,
+    optimizer_calls=2,
 )
 
 PROGRAMS = [_FINE_TUNING, _REWARD_MODEL]

@@ -57,6 +57,7 @@ PROGRAMS = [
         """,
         weights=(f"{_SAVES}/{STEPS}/pytorch_model.bin",),
         failure=Failure("--teacher-model-path loud-teacher"),
+        optimizer_calls=2,
         resumes=False,
     )
 ]

@@ -31,6 +31,6 @@ PROGRAMS = [
         """,
         weights=("out/tiny/last.pth.tar",),
         weights_key="state_dict",
-        resumes_exactly=False,  # it saves no random state, and its loader's workers persist
+        resumes_exactly=False,  # by itself, since it saves no random state
     )
 ]

@@ -15,7 +15,8 @@ from after_import import after_import
 
 _MARK = os.environ["KILL_MARK"]  # absolute, since a worker may run in another folder
 # Seconds, by the updates that are left. They give a tiny job the time for a timed snapshot.
-_PAUSES = {4: 32, 3: 1, 2: 1, 1: 1} if "PAUSES" in os.environ else {}
+_CALLS = int(os.environ.get("PAUSE_EVERY", 0))  # in one step
+_PAUSES = {4 * _CALLS: 32, 3 * _CALLS: 1, 2 * _CALLS: 1, _CALLS: 1} if _CALLS else {}
 _updates = itertools.count()
 _hooks = []
 

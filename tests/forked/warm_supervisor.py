@@ -3,6 +3,8 @@
 Each mendrun draws the same start-up seeds, so that two runs of a script with no seed can be
 compared. And the guard of `python SCRIPT.py` is a fork of the warm job process, so the
 script is the guard's child as usual. Any other command starts cold.
+
+SNAPSHOT_SECONDS sets the interval of timed snapshots in memory, which is otherwise 30 s at least.
 """
 
 import os
@@ -27,6 +29,10 @@ def main():
     import_module("mendrun.process.tree").subprocess = SimpleNamespace(**starter)
     secrets.randbits = random.Random(0).getrandbits
     sys.argv = server.serve(int(listening))["command"]
+    if seconds := os.environ.get("SNAPSHOT_SECONDS"):
+        schedule = import_module("mendrun.rescue.schedule")
+        schedule.best_interval = lambda *_: float(seconds)
+        schedule._PAUSES_APART = 0
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return "from mendrun.cli.main import main; raise SystemExit(main())", {}
 

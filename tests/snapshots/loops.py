@@ -6,6 +6,8 @@ FAULTS=raise:8,term:17 has those strike at these calls, counted as in an undistu
 
 from textwrap import dedent
 
+from harness import TWO_RANKS
+
 # So that one run can have several faults of the kinds that would end it.
 _AGAIN = "{when: {cause: [user_error, preempted]}, try: [{restart: true, repeat: true}]}"
 OPTIONS = f"--mend-set standby=false --mend-set 'rules.again={_AGAIN}'"
@@ -39,6 +41,7 @@ def fault():
 def finish(*models, **more):
     tensors = [t for m in models for t in (m.state_dict().values() if hasattr(m, "eval") else m)]
     tensors = [t.full_tensor() if hasattr(t, "full_tensor") else t for t in tensors]
+    tensors = [getattr(t, "ds_tensor", t) for t in tensors]
     digest = hashlib.sha256(b"".join(t.detach().double().numpy().tobytes() for t in tensors))
     with open(f"result-{RANK}.json", "w") as file:
         json.dump({"weights": digest.hexdigest(), **more}, file)
@@ -48,6 +51,12 @@ def net(*more):
 
 def error(model, x):
     return (model(x) - x.sum(1, keepdim=True)).square().mean()
+
+class Noisy(Dataset):
+    def __len__(self):
+        return len(ROWS)
+    def __getitem__(self, index):
+        return ROWS[index] + torch.randn(4) * random.random()
 
 torch.manual_seed(0), random.seed(0), np.random.seed(0)
 ROWS = torch.randn(40, 4)
@@ -279,6 +288,50 @@ ALONE = {
                     optimizer.zero_grad()
         finish(model)
     """,
+    "accelerate, whose loader reads ahead and augments at random": """
+        from accelerate import Accelerator
+        model = net()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        loader = Accelerator(cpu=True).prepare(DataLoader(Noisy(), 4, shuffle=True))
+        for epoch in range(4):
+            for x in loader:
+                error(model, x).backward()
+                fault()
+                optimizer.step()
+                optimizer.zero_grad()
+        finish(model)
+    """,
+    "a generator that holds its next batch": """
+        def read_ahead():
+            batch = {"x": ROWS[:4]}
+            for start in itertools.cycle(range(4, 40, 4)):
+                last, batch = batch, {"x": ROWS[start : start + 4] * 1}
+                yield last
+        model, batches = net(), read_ahead()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for step in range(40):
+            error(model, next(batches)["x"]).backward()
+            fault()
+            optimizer.step()
+            optimizer.zero_grad()
+        finish(model)
+    """,
+    "persistent workers that augment at random": """
+        model = net()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        loader = DataLoader(Noisy(), 4, shuffle=True, num_workers=2, persistent_workers=True)
+        held_out = DataLoader(Noisy(), 20, num_workers=1, persistent_workers=True)
+        scores = []
+        for epoch in range(4):
+            for x in loader:
+                error(model, x).backward()
+                fault()
+                optimizer.step()
+                optimizer.zero_grad()
+            with torch.no_grad():
+                scores += [error(model, x).item() for x in held_out]
+        finish(model, scores=scores)
+    """,
     "Fabric": """
         from lightning.fabric import Fabric
         fabric = Fabric(accelerator="cpu")
@@ -329,12 +382,21 @@ ON_RANKS = {
         f" mesh=dist.device_mesh.init_device_mesh('cpu', (2,))); {_OPTIMIZER}",
         update=_UPDATE,
     ),
-    "zero": _RANKS.format(
+    **{
+        f"zero-{stage}": _RANKS.format(
+            layers="",
+            wrap=f"import deepspeed; {_OPTIMIZER}; model, *_ = deepspeed.initialize(model=model,"
+            " optimizer=optimizer, config={'train_micro_batch_size_per_gpu': 2,"
+            f" 'zero_optimization': {{'stage': {stage}}}}})",
+            update="model.backward(loss), model.step()",
+        )
+        for stage in (2, 3)
+    },
+    "zero-redundancy": _RANKS.format(
         layers="",
-        wrap=f"import deepspeed; {_OPTIMIZER}; model, *_ = deepspeed.initialize(model=model,"
-        " optimizer=optimizer, config={'train_micro_batch_size_per_gpu': 2,"
-        " 'zero_optimization': {'stage': 2}})",
-        update="model.backward(loss), model.step()",
+        wrap="model = nn.parallel.DistributedDataParallel(model); import torch.distributed.optim;"
+        " optimizer = dist.optim.ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)",
+        update=_UPDATE,
     ),
 }
 
@@ -349,3 +411,11 @@ def steps_run(trial):
 
 def struck(trial):
     return len(list(trial.dir.glob("struck-*")))
+
+
+def undisturbed_ranks(trial):
+    trial.run(f"{TWO_RANKS} train.py", launcher=["torchrun"])
+    results = [trial.read(f"result-{rank}.json") for rank in (0, 1)]
+    for name in ("result-0.json", "result-1.json", "steps.txt"):
+        (trial.dir / name).unlink()
+    return results

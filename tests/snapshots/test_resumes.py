@@ -6,7 +6,7 @@ import pytest
 
 from harness import ONE_PROCESS, TWO_RANKS, WAIT_FOR_STANDBY
 from rescues import starts
-from snapshots.loops import ALONE, ON_RANKS, OPTIONS, script, steps_run, struck
+from snapshots.loops import ALONE, ON_RANKS, OPTIONS, script, steps_run, struck, undisturbed_ranks
 
 pytestmark = pytest.mark.trains
 
@@ -23,14 +23,6 @@ def test_exceptions_and_a_signal_cost_no_step(trial, kind):
     assert summary["warnings"] == [] and summary["verified"]
 
 
-def undisturbed_ranks(trial):
-    trial.run(f"{TWO_RANKS} train.py", launcher=["torchrun"])
-    results = [trial.read(f"result-{rank}.json") for rank in (0, 1)]
-    for name in ("result-0.json", "result-1.json", "steps.txt"):
-        (trial.dir / name).unlink()
-    return results
-
-
 def test_a_survivor_writes_a_dead_rank_s_part_with_its_own_variables(trial):
     trial.write("train.py", script(ON_RANKS["ddp"]))
     wanted = undisturbed_ranks(trial)
@@ -43,7 +35,12 @@ def test_a_survivor_writes_a_dead_rank_s_part_with_its_own_variables(trial):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "engine", ["fsdp", pytest.param("zero", marks=pytest.mark.needs("deepspeed"))]
+    "engine",
+    [
+        pytest.param(each, marks=pytest.mark.needs("deepspeed")) if each[-1].isdigit() else each
+        for each in ON_RANKS
+        if each != "ddp"
+    ],
 )
 def test_a_dead_rank_s_shard_comes_from_a_timed_snapshot(trial, engine):
     trial.write("train.py", script(ON_RANKS[engine]))

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from mendrun.probe.loops.plain.source.candidates import Candidates, may_train
-from mendrun.probe.loops.plain.source.liveness import dead_variables
-from mendrun.probe.loops.plain.source.rewrite import rewritten
+from mendrun.probe.loops.snapshots.source.candidates import Candidates, may_train
+from mendrun.probe.loops.snapshots.source.liveness import dead_variables
+from mendrun.probe.loops.snapshots.source.rewrite import rewritten
 
 
 class Hooks:

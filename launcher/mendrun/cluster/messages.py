@@ -79,6 +79,7 @@ def merge_results(results: list[AttemptResult]) -> AttemptResult:
         regroup=any(result.regroup for result in results),
         drilled=any(result.drilled for result in results),
         rescue_failed=any(result.rescue_failed for result in results),
+        snapshot_failed=any(result.snapshot_failed for result in results),
         refuses_save=any(result.refuses_save for result in results),
         faulty_nodes=tuple(name for result in results for name in result.faulty_nodes),
     )

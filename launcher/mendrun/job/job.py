@@ -38,6 +38,7 @@ class Remedies:
     port: int | None = None
     sets_start_epoch: bool = False  # a resume has shown that the script does not restore its epoch
     no_rescue: bool = False  # the script could not resume from one
+    no_snapshots: bool = False  # its framework could not resume from one
     # For the next attempt to prove.
     precision: str | None = None
     micro_batch: tuple[int, int] | None = None  # its size, and the passes per step before

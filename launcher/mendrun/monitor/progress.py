@@ -7,10 +7,9 @@ from mendrun.checkpoints.trainings import KnownTraining, Trainings
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Changes
 from mendrun.monitor.actions import Action, Alarm, Detector, Usage
-from mendrun.monitor.replay import changed_aspects
 from mendrun.monitor.resume_proof import ResumeProof
 from mendrun.monitor.workers import Training, Worker, Workers
-from mendrun.probe.protocol import Message, TrainingEnded
+from mendrun.probe.protocol import Message, TrainingEnded, changed_aspects
 
 _CURE = (
     "Make the script resume, and not skip its training, when it finds its own unfinished output."

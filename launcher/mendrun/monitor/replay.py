@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from mendrun.checkpoints.trainings import KnownTraining, Trail
-from mendrun.probe.protocol import NONE, TrailStep
+from mendrun.probe.protocol import NONE, TrailStep, changed_aspects
 
 # Relative. Other CPUs round otherwise, and a GPU adds in no fixed order.
 _LOSS_NOISE = {False: 1e-5, True: 1e-2}
@@ -34,11 +34,6 @@ class Difference:
 
 def started_again(sign: str) -> Difference:
     return Difference("course", f"its loop has started again: {sign}", has_started_again=True)
-
-
-def changed_aspects(then: Iterable[str], now: Iterable[str]) -> frozenset[str]:
-    """Name the aspects in which two sets of `Job.remedy_marks` differ."""
-    return frozenset(mark.partition("=")[0] for mark in set(then).symmetric_difference(now))
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,9 @@ TRAINER_RESCUE = Capability("Rescue", _OWN_SAVES, needs=TRAINER_STEPS)
 LIGHTNING_RESCUE = Capability(
     "Rescue", f"{_OWN_SAVES} A resume lacks the random state.", needs=LIGHTNING_RESUME
 )
+_NO_EXTRA = "It gets no timed snapshots, and its checkpoints no extra state."
+TRAINER_SNAPSHOTS = Capability("Following Trainer's loop", _NO_EXTRA, needs=TRAINER_RESCUE)
+LIGHTNING_SNAPSHOTS = Capability("Following Lightning's loop", _NO_EXTRA, needs=LIGHTNING_RESCUE)
 COMPOSER_RESCUE = Capability("Rescue", _OWN_SAVES, needs=COMPOSER_RESUME)
 SUBPROCESS_RESCUE = Capability(
     "Rescue of the ranks that Lightning starts", "Rank 0 ends them all once one has died."

@@ -167,6 +167,8 @@ _in = _Rows(TORCH, "utils.data.dataloader")
 NEW_LOADER = _in.wrapped("DataLoader.__init__", can.LOADERS)
 START_PASS = _in.wrapped("DataLoader.__iter__", can.LOADERS)
 NEXT_BATCH = _in.wrapped("_BaseDataLoaderIter.__next__", can.LOADERS)
+NEW_LOADER_ITERATOR = _in.wrapped("_BaseDataLoaderIter.__init__", can.SNAPSHOTS)
+_in.fields("_BaseDataLoaderIter", "_base_seed", can.SNAPSHOTS)
 _in.fields("_BaseDataLoaderIter", "_num_yielded _index_sampler", can.LOADERS)
 RESET_PASS = _in.wrapped("_BaseDataLoaderIter._reset", can.SKIPPED_SAMPLES)
 NEXT_INDICES = _in.wrapped("_BaseDataLoaderIter._next_index", can.SKIPPED_SAMPLES)
@@ -309,6 +311,7 @@ TRAINER_BEGIN = _in.wrapped("CallbackHandler.on_train_begin", can.TRAINER_RESUME
 TRAINER_BATCHES = _in.wrapped("Trainer.get_batch_samples", can.TRAINER_RESUME, _SOME_RELEASES)
 TRAINER_STEP_END = _in.wrapped("Trainer._maybe_log_save_evaluate", can.TRAINER_STEPS)
 TRAINER_ON_SAVE = _in.wrapped("CallbackHandler.on_save", can.TRAINER_RESCUE)
+_in.used("Trainer._inner_training_loop", can.TRAINER_SNAPSHOTS)
 _in.used("Trainer._save_checkpoint", can.TRAINER_RESCUE)
 _in.used("Trainer._save_rng_state", can.TRAINER_RESCUE)
 _in.used("Trainer._load_rng_state", can.TRAINER_REPAIRS)
@@ -367,12 +370,16 @@ _in.fields("_LoggerConnector", "_callback_metrics", _rescue)
 _in.fields("_SignalConnector", "_original_handlers", _rescue)
 _in.fields("_FitLoop", "_data_fetcher epoch_progress", _rescue)
 _in.fields("_TrainingEpochLoop", "_batches_that_stepped batch_progress scheduler_progress", _rescue)
+_in.fields("_FitLoop", "_combined_loader _combined_loader_states_to_load", can.LIGHTNING_SNAPSHOTS)
 _in.fields("_TrainingEpochLoop", "_results", _rescue)
 _in.fields("_TrainingEpochLoop", "_skip_next_val", _rescue, _SOME_RELEASES)
 LIGHTNING_AFTER_CLOSURE = _Rows(LIGHTNING, "plugins.precision.precision").wrapped(
     "Precision._after_closure", _rescue
 )
 LIGHTNING_ITERATE = _Rows(LIGHTNING, "loops.fetchers").wrapped("_DataFetcher.__iter__", _rescue)
+LIGHTNING_DRAW = _Rows(LIGHTNING, "loops.fetchers").wrapped(
+    "_PrefetchDataFetcher.__next__", can.LIGHTNING_SNAPSHOTS
+)
 _Rows(LIGHTNING, "utilities.combined_loader").used("CombinedLoader._state_dicts", _rescue)
 LOAD_BEST_SCORE = _Rows(LIGHTNING, "callbacks.model_checkpoint").wrapped(
     "ModelCheckpoint.load_state_dict", can.BEST_SCORE

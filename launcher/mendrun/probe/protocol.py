@@ -15,7 +15,7 @@ import json
 import math
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Union, get_args
 
 VARIABLE = "MENDRUN_PROBE"  # names the private folder that holds SOCKET and FIFO
@@ -564,6 +564,19 @@ class NoSnapshots(NamedTuple):
     only_in_mid_step: bool = False  # at an agreed head one can; "" then withdraws the obstacle
 
 
+class TakesSnapshots(NamedTuple):
+    """Says whether timed snapshots can now be taken of a framework's loop."""
+
+    is_ready: bool
+    obstacle: str = ""
+
+
+class FollowsSnapshot(NamedTuple):
+    """A framework's loop goes on from a snapshot or an extra state, and not by its own resume."""
+
+    has_arrived: bool = False
+
+
 class SnapshotRefused(NamedTuple):
     """The snapshot cannot be restored. The process waits to be ended."""
 
@@ -653,7 +666,7 @@ Message = Union[  # noqa: UP007
     Gone, JoinsGroup, LeavesGroup, CapabilityOff,
     SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
     SavingCallback, TrainingEnded, QuitAtNan, ResumedTwice, Sources, TrailStep, NoSnapshots,
-    SnapshotRefused,
+    SnapshotRefused, TakesSnapshots, FollowsSnapshot,
 ]  # fmt: skip
 
 
@@ -751,6 +764,7 @@ class WriteRescue(NamedTuple):
     is_alone: bool
     callbacks: tuple[str, ...] = ()  # to call too, by their classes' names
     goes_on: bool = False  # the job trains on afterwards
+    is_snapshot: bool = False  # also of a framework's loop
 
 
 class EndRescue(NamedTuple):
@@ -908,6 +922,7 @@ def decode_entry(line: bytes) -> LedgerEntry:
 
 # Files that both sides know by name.
 
+LOOP_HAS_ENDED = "its training loop has ended"
 SNAPSHOT_NAME = "snapshot"  # of its folder
 SNAPSHOT_VERSION = 1
 MOST_RANK_FILE_BYTES = 2**23  # of a `random_file`
@@ -927,7 +942,12 @@ def stack_file(folder: str, pid: int) -> str:
     return os.path.join(folder, f"stack-{pid}")
 
 
-def random_file(folder: str, rank: int) -> str:
+def changed_aspects(then: Iterable[str], now: Iterable[str]) -> frozenset[str]:
+    """Name the aspects in which two sets of `Orders.remedies` differ."""
+    return frozenset(mark.partition("=")[0] for mark in set(then).symmetric_difference(now))
+
+
+def random_file(folder: str, rank: int | str) -> str:
     return os.path.join(folder, f"random-{rank}")
 
 

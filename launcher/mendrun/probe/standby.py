@@ -18,10 +18,10 @@ from .protocol import CannotPark, Command, Park, Parked
 from .training.script.sources import own_modules
 
 _NEEDED_BY_A_RESUME = (
-    ".loops.plain.last_head.rank_file",
-    ".loops.plain.loop",
-    ".loops.plain.resume",
-    ".loops.plain.source.rewrite",
+    ".loops.snapshots.last_head.rank_file",
+    ".loops.snapshots.loop",
+    ".loops.snapshots.resume",
+    ".loops.snapshots.source.rewrite",
     ".rescue.rescuer",
     ".training.script.data_flow",
     ".training.script.start_epoch",

@@ -7,7 +7,6 @@ import os
 import sys
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
 
 from . import protocol
 from .commands import Commands
@@ -21,6 +20,7 @@ from .investigate.interrupts import answer_before_interrupts
 from .investigate.stacks import Stacks
 from .loops.composer.hooks import ComposerHooks
 from .loops.lightning.hooks import LightningHooks
+from .loops.snapshots.start import Snapshots
 from .loops.trainer.hooks import TrainerHooks
 from .options.defaults import Defaults
 from .options.parsers import Parsers
@@ -28,7 +28,7 @@ from .patches.experiment_trackers import MlflowRuns, WandbRuns
 from .patches.listings import hide_kept_checkpoints
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
-from .protocol import Command, Exiting, Orders, Park
+from .protocol import Exiting, Orders, Park
 from .ranks.fetches import Fetches
 from .ranks.phases import Phases
 from .ranks.process_group import ProcessGroup
@@ -65,10 +65,11 @@ def start(folder: str) -> None:
     os.register_at_fork(after_in_child=probe.after_fork)
     atexit.register(_say_goodbye, probe)
     models = Models(probe)
-    steps, trail = _observe(probe, models)
+    snapshots = _observe(probe, models)
     if isinstance(answer, (Orders, Park)):  # before any import that may draw
         seed_generators(probe, answer.seed)
-    loops = _plain_loops(probe, models, steps, trail) if _has_snapshots(answer) else None
+        if answer.snapshots:
+            snapshots.prepare()
     if protocol.STANDBY in os.environ:
         from .standby import stand_by
 
@@ -77,23 +78,11 @@ def start(folder: str) -> None:
         Imports(probe)
     assert isinstance(answer, Orders)
     _follow(probe, answer, models)
-    if loops or answer.snapshots:
-        (loops or _plain_loops(probe, models, steps, trail)).follow_orders()
+    snapshots.follow_orders()
     return None
 
 
-def _has_snapshots(answer: Command) -> bool:
-    return isinstance(answer, (Orders, Park)) and answer.snapshots
-
-
-def _plain_loops(probe: Probe, models: Models, steps: Steps, trail: TrailRecorder) -> Any:
-    """Imports this code only in a job that may need it."""
-    from .loops.plain.hooks import PlainLoopHooks
-
-    return PlainLoopHooks(probe, models, steps, trail)
-
-
-def _observe(probe: Probe, models: Models) -> tuple[Steps, TrailRecorder]:
+def _observe(probe: Probe, models: Models) -> Snapshots:
     steps = Steps(probe, models)
     trail = TrailRecorder(probe, models, Loaders(probe).position)
     Endings(probe, models)
@@ -123,9 +112,10 @@ def _observe(probe: Probe, models: Models) -> tuple[Steps, TrailRecorder]:
     DeepSpeedHooks(probe, steps)
     MegatronHooks(probe, steps)
     hook_accelerate(probe)
+    snapshots = Snapshots(probe, models, steps, trail)
     for loop_hooks in (ComposerHooks, LightningHooks, TrainerHooks):
-        loop_hooks(probe, models, trail)
-    return steps, trail
+        loop_hooks(probe, models, trail, snapshots)
+    return snapshots
 
 
 def _follow(probe: Probe, orders: Orders, models: Models) -> None:

@@ -114,6 +114,9 @@ class _Failure:
     def answer(self, leader: LeaderDecision | None) -> Decision:
         if self.result.drilled and self.diagnosis.cause == "crash":
             return _as_drill(self._restart(self.job, "the drill"))
+        if self.result.snapshot_failed:
+            job = replace(self.job.with_remedies(no_snapshots=True), resume=None)
+            return self._restart(job, "it could not resume from the snapshot")
         if self.result.rescue_failed:
             job = replace(self.job.with_remedies(no_rescue=True), resume=None)
             return self._restart(job, "it could not resume from the rescue")

@@ -34,6 +34,7 @@ class AttemptResult:
     regroup: bool = False
     drilled: bool = False
     rescue_failed: bool = False  # the job could not resume from a rescue
+    snapshot_failed: bool = False  # its framework could not, from a snapshot or an extra state
     refuses_save: bool = False  # its own save was not resumed exactly, and another may be
     faulty_nodes: tuple[str, ...] = ()  # those with a GPU fault, or a slow rank that a rule acts on
 

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from mendrun.checkpoints.save import Save, merit
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Resume, ResumeWay
-from mendrun.monitor.replay import changed_aspects
 from mendrun.monitor.starts import BETTER_SAVE, RESUME_FAILED
-from mendrun.probe.protocol import Rescued
+from mendrun.probe.protocol import FollowsSnapshot, Rescued, changed_aspects
 from mendrun.recovery.decide import is_numeric
 from mendrun.recovery.types import AttemptResult
 
 _PROGRESS_STEPS = 10  # fewer do not refill the budget, or a job could limp on for ever
+_RAISED = ("user_error", "unknown", "corrupt_checkpoint")
 _MOVE_THE_POSITION = {
     "batch": "micro-batches",
     "data": "padding",
@@ -62,10 +62,10 @@ def needed_while_running(
 ) -> list[Save]:
     """Choose the newest good save, and the newest from before the loss went wrong.
 
-    A rescue is not needed once one of the job's `own` good saves does as well. Those of a
-    hand-written loop do only if one has proved exact. One in memory never displaces one on disk.
+    A rescue is not needed once one of the job's `own` good saves does as well, which they do
+    only if one has proved exact. One in memory never displaces one on disk.
     """
-    is_trusted = any(save.is_exact for save in own) or not any(s.is_snapshot for s in rescues)
+    is_trusted = any(save.is_exact for save in own)
     good = [*(own if is_trusted else ()), *(save for save in rescues if save.is_sound)]
     needed = [save for save in rescues if save in unread]
     needed += sorted((save for save in good if not save.is_in_memory), key=merit)[-1:]
@@ -112,5 +112,15 @@ def could_not_load(resume: Resume | None, diagnosis: Diagnosis, has_loop_begun: 
         return False
     if BETTER_SAVE in diagnosis.details:
         return False
-    is_raised = diagnosis.cause in ("user_error", "unknown", "corrupt_checkpoint")
-    return RESUME_FAILED in diagnosis.details or (is_raised and not has_loop_begun)
+    return RESUME_FAILED in diagnosis.details or (diagnosis.cause in _RAISED and not has_loop_begun)
+
+
+def could_not_follow(
+    followed: FollowsSnapshot | None, diagnosis: Diagnosis, is_new_error: bool
+) -> bool:
+    """Say whether a framework failed from a snapshot. `is_new_error` came before any step."""
+    if followed is None or diagnosis.echo:
+        return False
+    is_raised = diagnosis.cause in _RAISED and (is_new_error or not followed.has_arrived)
+    is_refused = RESUME_FAILED in diagnosis.details and BETTER_SAVE not in diagnosis.details
+    return is_refused or (is_raised and not diagnosis.details)

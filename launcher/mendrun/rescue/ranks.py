@@ -15,6 +15,7 @@ class RankLoop:
 
     loop: Rescuable
     is_running: bool = True
+    takes_snapshots: bool = False
     has_signal: bool = False  # it has put one off
     waits: bool = False  # to end
     # Its answers to the present order.
@@ -34,17 +35,24 @@ class RescueRanks:
         self.has_begun = False  # a loop has got past the loading of its checkpoint
         self.obstacle = ""  # to snapshots, as the first rank has named it
         self.mid_step_obstacle = ""
+        self.timed_obstacle = ""  # to snapshots of a framework's loop
+        self.followed: protocol.FollowsSnapshot | None = None  # the last such message
 
     def see(self, worker: Worker, message: Message) -> None:
         rank = self._loops.get(worker)
         match message:
             case Rescuable() if not worker.is_helper:
                 self.has_begun = True
-                self._loops[worker] = RankLoop(message)
+                self._loops[worker] = RankLoop(message, takes_snapshots=bool(message.snapshots_of))
             case protocol.NoSnapshots(only_in_mid_step=True) if not worker.is_helper:
                 self.mid_step_obstacle = message.obstacle
             case protocol.NoSnapshots() if not worker.is_helper:
                 self.obstacle = self.obstacle or message.obstacle
+            case protocol.TakesSnapshots() if rank:
+                rank.takes_snapshots = message.is_ready
+                self.timed_obstacle = message.obstacle
+            case protocol.FollowsSnapshot():
+                self.followed = message
             case protocol.LoopEnded(is_gone=True):
                 self._loops.pop(worker, None)
             case protocol.LoopEnded() if rank:
@@ -87,6 +95,10 @@ class RescueRanks:
     def are_training(self) -> bool:
         ranks = self.living.values()
         return bool(ranks) and all(rank.is_running for rank in ranks)
+
+    @property
+    def take_snapshots(self) -> bool:
+        return all(rank.takes_snapshots for rank in self.all.values())
 
     @property
     def have_stepped(self) -> bool:

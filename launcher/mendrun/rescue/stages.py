@@ -129,6 +129,7 @@ class RescueStages:
             is_alone=is_alone,
             callbacks=order.callbacks,
             goes_on=order.mode == "save",
+            is_snapshot=order.in_memory,
         )
         ranks.send(chosen, command)
         return {rank.loop.rank: rank for rank in chosen.values()}

@@ -50,6 +50,7 @@ from mendrun.supervisor.outcome.proposals import (
 from mendrun.supervisor.outcome.rescues import (
     as_seen_here,
     give_up_rescues,
+    give_up_snapshots,
     usable_rescues,
 )
 from mendrun.supervisor.outcome.resume_point import AgreedChoice, gather_saves
@@ -173,7 +174,9 @@ def agree_on_files_read(services: Services) -> None:
 
 def agree_on_checkpoint(job: Job, result: AttemptResult, services: Services) -> AgreedChoice:
     checkpoints = services.checkpoints
-    if result.rescue_failed:
+    if result.snapshot_failed:
+        give_up_snapshots(job, checkpoints, services.journal)
+    elif result.rescue_failed:
         give_up_rescues(job, checkpoints, services.journal)
     elif result.refuses_save and job.resume:
         checkpoints.refuse(Path(job.resume.path), "the job did not resume from it exactly")

@@ -109,7 +109,7 @@ def _forced(job: Job, state: RunState, checkpoints: CheckpointManager) -> tuple[
     """Refill the budget and offer a refused rescue, since the user has looked at the failure."""
     checkpoints.rescues.offer_refused()
     state = replace(state, history=History(), failed_step=None, numbers_failed=False)
-    return job.with_remedies(no_rescue=False), state
+    return job.with_remedies(no_rescue=False, no_snapshots=False), state
 
 
 def _keep_hash_seed(drawn: str, checkpoints: CheckpointManager) -> None:

@@ -60,7 +60,7 @@ KEYS: dict[type, str] = {
     TrailStep: " ".join(TrailStep._fields),
     SideVersion: "part model step began is_named removed_at",
     Remedies: "program edits live port sets_start_epoch precision micro_batch numerics_changed"
-    " no_rescue fixed_micro_batch passed",
+    " no_rescue no_snapshots fixed_micro_batch passed",
     Setting: "kind key value owner given choices full_name negation is_joined",
     InProcessChanges: "precision padding_side loader_workers lr_scale find_unused_parameters"
     " skipped_steps skipped_model drops_nonfinite",

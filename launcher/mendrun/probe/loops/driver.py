@@ -11,17 +11,24 @@ from ..protocol import Reply, TrainingEnded
 from ..training.models import Models
 from ..training.script.call_stack import OuterObjects
 from ..training.trail import TrailRecorder
-from .training_loop import FrameworkLoop
+from .snapshots.start import Snapshots
+from .training_loop import FollowedLoop, FrameworkLoop
 
 if TYPE_CHECKING:
     from ..rescue.rescuer import Rescuer
+    from .snapshots.frameworks.hooks import FrameworkSnapshots
 
 
 class LoopDriver:
     """Hands each training its own checkpoint, ends one that had ended, and runs its rescuer."""
 
     def __init__(
-        self, probe: Probe, models: Models, trail: TrailRecorder, resume_parameter: str
+        self,
+        probe: Probe,
+        models: Models,
+        trail: TrailRecorder,
+        resume_parameter: str,
+        snapshots: Snapshots,
     ) -> None:
         self._probe = probe
         self._models = models
@@ -32,6 +39,9 @@ class LoopDriver:
         self._loop: FrameworkLoop | None = None
         self._has_ended = False
         self._updates = 0  # as the loop began
+        self._all_snapshots = snapshots
+        self._snapshots: FrameworkSnapshots | None = None
+        self.follows_snapshot = False  # so the framework's own resume needs no repair
 
     def called(self, call: Call, model: Any, settings: dict[str, Any], folder: str) -> bool:
         """Returns whether this call is handed the resume point, whether or not the script would."""
@@ -45,6 +55,16 @@ class LoopDriver:
         elif call.get(self._parameter) == resume.path:
             call.set(self._parameter, None)  # the script hands its option to each of its trainings
         return self.training.resumes
+
+    def prepare(self, loop: FollowedLoop, call: Call) -> None:
+        """Has the loops that this call is about to run report their heads."""
+        self._snapshots = self._all_snapshots.for_frameworks()
+        if self._snapshots:
+            self._snapshots.prepare(loop, loads=bool(call.get(self._parameter)))
+
+    def after_load(self, loop: FollowedLoop) -> None:
+        if self._snapshots:
+            self._snapshots.after_load(loop)
 
     def begin(self, loop: FrameworkLoop | None, can_resume: bool = True) -> None:
         """Starts to follow a loop that has loaded its checkpoint.
@@ -67,6 +87,11 @@ class LoopDriver:
 
             self._probe.rejoin()
             self.rescuer = Rescuer(self._probe, self._models, loop, self._trail)
+        followed = loop if isinstance(loop, FollowedLoop) else None
+        snapshots = self._snapshots
+        self.follows_snapshot = bool(
+            snapshots and snapshots.begin(followed, self.rescuer, self.training)
+        )
 
     def _can_rescue(self) -> bool:
         orders = self._probe.orders
@@ -75,6 +100,8 @@ class LoopDriver:
 
     def restore(self) -> None:
         """Has the loop finish its resume, just before its first step."""
+        if self.follows_snapshot:
+            return
         resume = self._probe.orders.resume
         checkpoint = resume.path if resume and resume.in_process and self.training.resumes else None
         has_ended = self._stop_if_ended(has_begun=False)
@@ -92,6 +119,18 @@ class LoopDriver:
 
     def note_batch(self, batch: Any) -> None:
         self._trail.note_batch(batch)
+
+    def count_draws(self, iterator: Any, count: int) -> None:
+        if self._snapshots:
+            self._snapshots.count_draws(iterator, count)
+
+    def forget_draws(self, iterator: Any) -> None:
+        if self._snapshots:
+            self._snapshots.forget_draws(iterator)
+
+    def note_save(self) -> None:
+        if self._snapshots and not self._probe.rescue_folder:
+            self._snapshots.note_save()
 
     def before_update(self, *_: Any) -> None:
         """Notes that an optimizer's closure has returned, so that its update begins."""
@@ -127,6 +166,8 @@ class LoopDriver:
         self.end(error)
 
     def end(self, error: BaseException | None) -> None:
+        if self._snapshots:
+            self._snapshots.end(error)
         if self.training.resumes and error is None and self._updates == self._probe.updates:
             self._trail.send_state()
         loop = self._loop

@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ..capabilities import Capability
 from ..context import distributed_rank, distributed_world_size
 from ..training.models import innermost
 from .settings import layer_settings
@@ -110,8 +111,11 @@ class TrainingLoop(ABC):
 
     def is_replicated(self) -> bool:
         """Tells whether each rank holds the whole state."""
-        has_shards = any(hasattr(innermost(o), "consolidate_state_dict") for o in self.optimizers)
-        return not has_shards and self.holds_all_of(self.model)
+        return not self.has_sharded_optimizer and self.holds_all_of(self.model)
+
+    @property
+    def has_sharded_optimizer(self) -> bool:
+        return any(hasattr(innermost(each), "consolidate_state_dict") for each in self.optimizers)
 
     def holds_all_of(self, model: Any) -> bool:
         model = getattr(model, "_orig_mod", model)
@@ -165,6 +169,43 @@ class FrameworkLoop(TrainingLoop):
     def lost_by_resume(self) -> str:
         """Says what the framework's resume has lost that the job goes by, if anything."""
         return ""
+
+
+class FollowedLoop(FrameworkLoop):
+    """Stands for a framework's loop of which snapshots are taken too."""
+
+    snapshots_capability: Capability
+    members: Mapping[str, tuple[str, ...] | None]  # to look into, by a class; None is all of them
+    kept: Collection[
+        str
+    ]  # the trainer's members, and the classes, whose state its checkpoints have
+    variables_of_first_start: Mapping[str, Any] = {}  # in the frame of its outer loop
+    can_count_skipped = False  # it can tell how many batches its own resume has passed over
+    is_check_due = False  # before its loop, as Lightning's sanity check
+    has_stateful_loader = False  # whose position its checkpoints have
+
+    @abstractmethod
+    def methods_with_loops(self) -> list[tuple[Any, int]]:
+        """Lists those that loop over its epochs and its steps, each with the loops' depth."""
+
+    @abstractmethod
+    def roots(self) -> dict[str, Any]:
+        """Names the `model`, without its wrappers, and the `trainer`."""
+
+    @property
+    def forgets_data(self) -> bool:
+        """Tells whether its own resume may come to other samples, whatever the job's state."""
+        return False
+
+    def skipped_batches(self, variables: Mapping[str, Any]) -> int:
+        """Reads from the frame of its outer loop how many its own resume passes over."""
+        return 0
+
+    def rewind(self) -> None:
+        """Has it begin as at the first launch, although it has loaded a checkpoint."""
+
+    def arrived(self) -> None:
+        """Notes that a snapshot has been restored."""
 
 
 def own_objects(candidates: Iterable[Any], frameworks: tuple[str, ...]) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def _as_tensor(state: bytes) -> Any:
 class RandomStateFile:
     """This rank's file. Python's and numpy's states are slow to read, and seldom change."""
 
-    def __init__(self, folder: str, rank: int, gpu: Any) -> None:
+    def __init__(self, folder: str, rank: int | str, gpu: Any) -> None:
         import numpy
 
         self.path = protocol.random_file(folder, rank)
@@ -206,13 +206,18 @@ def _memory(address: int, size: int) -> Any:
 def read_slots(path: str, step: int) -> Slots:
     """Reads the states for a step, or none if the file has none for it."""
     slots: Slots = {}
-    with suppress(OSError), open(path, "rb") as file:
-        for slot in (step % _STEP_SLOTS, AT_ITERATOR, AT_FIRST_BATCH):
-            file.seek(slot * _SLOT_BYTES)
-            found = _parse(file.read(_SLOT_BYTES).ljust(_SLOT_BYTES, b"\0"))
-            if found and (slot >= _STEP_SLOTS or found[0] == step):
-                slots[slot if slot >= _STEP_SLOTS else 0] = found[1]
+    for slot in (step % _STEP_SLOTS, AT_ITERATOR, AT_FIRST_BATCH):
+        found = read_slot(path, slot)
+        if found and (slot >= _STEP_SLOTS or found[0] == step):
+            slots[slot if slot >= _STEP_SLOTS else 0] = found[1]
     return slots if 0 in slots else {}
+
+
+def read_slot(path: str, slot: int) -> tuple[int, RandomState] | None:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(slot * _SLOT_BYTES)
+        return _parse(file.read(_SLOT_BYTES).ljust(_SLOT_BYTES, b"\0"))
+    return None
 
 
 def _parse(data: bytes) -> tuple[int, RandomState] | None:

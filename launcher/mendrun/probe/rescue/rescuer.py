@@ -15,15 +15,15 @@ import traceback
 from binascii import crc32
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Protocol
 
 from .. import device, protocol
 from .. import patch_table as table
 from ..context import Probe
 from ..events import Subscriptions
 from ..hooks import Call, is_from_signal_handler
-from ..loops.training_loop import CannotRescue, SaveRequest, StepEnd, TrainingLoop
-from ..protocol import AskOffer, EndRescue, Offered, Rescued, WriteRescue
+from ..loops.training_loop import CannotRescue, SaveRequest, StepEnd, TrainingLoop, WrittenSave
+from ..protocol import LOOP_HAS_ENDED, AskOffer, EndRescue, Offered, Rescued, WriteRescue
 from ..training.fingerprint import fingerprints
 from ..training.models import Models
 from ..training.trail import TrailRecorder
@@ -38,6 +38,15 @@ _LOSS_SECONDS = 1.5
 _STUCK = "its GPU no longer copies anything"
 
 
+class LoopSnapshots(Protocol):
+    """Takes snapshots of a framework's loop, at its heads."""
+
+    @property
+    def has_next_head(self) -> bool: ...
+    def write(self, request: SaveRequest) -> WrittenSave: ...
+    def add_extra_state(self, request: SaveRequest) -> None: ...
+
+
 class Rescuer:
     """Lives until the process starts another loop, since the code after a loop can fail too."""
 
@@ -48,6 +57,8 @@ class Rescuer:
         self._probe = probe
         self._models = models
         self.loop = loop
+        self.snapshots: LoopSnapshots | None = None
+        self._due: tuple[AskOffer, WriteRescue] | None = None  # at the loop's next head
         self.boundary = StepBoundary(probe, loop, trail)
         self.random = RandomStateFile(
             probe.link.folder, loop.rank, next(iter(self.boundary.gpus), None)
@@ -130,16 +141,25 @@ class Rescuer:
         self._wait_until(lambda: self._asked is not asked or self._order is not None)
         order = self._order
         if order is not None and order.id == asked.id and order.step_end == self._step_ends:
-            self._probe.link.send(protocol.BeganRescue(order.id))
-            with self._busy:
-                self._trail.note_write(is_save=True, is_rescue=True)
-                self._lacks_trail = True
-                self._probe.events.loss.listen(self._note_trail)
-                self._probe.link.send(self._write(order, self.boundary.last))
-            # If one rank's write has failed, its next collective would not match the others'.
-            # A snapshot has none, and under DDP's `join` another rank may never come to this step.
-            if not (order.goes_on and self.loop.snapshots_of):
-                self._wait_until(lambda: self._asked is not asked)
+            self._due = (asked, order)
+            if not (self.snapshots and self.snapshots.has_next_head):
+                self.write_if_due()
+
+    def write_if_due(self) -> None:
+        if self._due is None:
+            return
+        asked, order = self._due
+        self._due = None
+        self._probe.link.send(protocol.BeganRescue(order.id))
+        with self._busy:
+            self._trail.note_write(is_save=True, is_rescue=True)
+            self._lacks_trail = True
+            self._probe.events.loss.listen(self._note_trail)
+            self._probe.link.send(self._write(order, self.boundary.last))
+        # If one rank's write has failed, its next collective would not match the others'.
+        # A snapshot has none, and under DDP's `join` another rank may never come to this step.
+        if not (order.goes_on and (order.is_snapshot or self.loop.snapshots_of)):
+            self._wait_until(lambda: self._asked is not asked)
 
     def _note_trail(self, *_: Any) -> None:
         """Delivers the signals that waited for a trail.
@@ -171,7 +191,7 @@ class Rescuer:
         if not was_running:
             return
         if asked is not None and not asked.at_once:
-            self._probe.link.send(Rescued(asked.id, problem="its training loop has ended"))
+            self._probe.link.send(Rescued(asked.id, problem=LOOP_HAS_ENDED))
         self._deliver_signals(has_trail=True)
         if self.signals.is_waiting and error is None:
             self.wait_for_rescue()
@@ -185,6 +205,8 @@ class Rescuer:
             self._undos.append(wrap(table.EXIT_AFTER_LOOP, before=self._exiting))
         else:
             self.signals.close()
+        if isinstance(error, SystemExit) and not error.code:
+            self.signals.note_quiet_exit()
         self._probe.link.send(protocol.LoopEnded())
 
     def _printed_traceback(self, call: Call, _: None) -> None:
@@ -262,7 +284,7 @@ class Rescuer:
         if asked.at_once:
             self._in_own_thread(lambda: self._probe.link.send(self._freeze(asked)))
         else:
-            problem = "" if self._is_running else "its training loop has ended"
+            problem = "" if self._is_running else LOOP_HAS_ENDED
             step = self.boundary.last.step
             self._probe.link.send(Offered(asked.id, step, self._step_ends + 1, problem=problem))
 
@@ -330,7 +352,7 @@ class Rescuer:
                 is_at_once=is_at_once,
             )
             with without_other_ranks(loop.world_size if order.is_alone else 1):
-                written = loop.write(request)
+                written = self._write_files(request, order.is_snapshot)
             return Rescued(
                 id=order.id,
                 name=written.name,
@@ -353,6 +375,18 @@ class Rescuer:
             return Rescued(order.id, problem=f"{type(error).__name__}: {_first_line(error)}")
         finally:
             probe.rescue_folder = ""
+
+    def _write_files(self, request: SaveRequest, is_snapshot: bool) -> WrittenSave:
+        if self.loop.snapshots_of:
+            return self.loop.write(request)
+        if is_snapshot and self.snapshots:
+            return self.snapshots.write(request)
+        if is_snapshot:
+            raise CannotRescue(LOOP_HAS_ENDED)
+        written = self.loop.write(request)
+        if self.snapshots:
+            self._probe.hooks.guard(self.snapshots.add_extra_state)(request)
+        return written
 
     def random_states_now(self) -> Slots:
         """Reads the random states for a save of the job's own, in the training thread."""

@@ -24,6 +24,7 @@ class DeferredSignals:
         self._previous: dict[int, Any] = {}
         self._received: list[int] = []
         self._is_due = False
+        self._delivered = 0
         is_main = threading.current_thread() is threading.main_thread()
         for number in (probe.orders.rescue_signals or ()) if is_main else ():
             handler = signal.getsignal(number)
@@ -75,10 +76,21 @@ class DeferredSignals:
         self._received = []
         for number in received:
             self._is_due = True
+            self._delivered = number
             is_default = self._previous[number] == signal.SIG_DFL
             if self._is_installed(number) and (is_stuck or is_default):
                 _LIBC.signal(number, None)  # Python lets only its main thread do this
             signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+    def note_quiet_exit(self) -> None:
+        """Has a process that a signal has cut short end by that signal. Lightning would exit 0."""
+
+        def end(number: int = self._delivered) -> None:
+            _LIBC.signal(number, None)
+            os.kill(os.getpid(), number)
+
+        if self._delivered:
+            self._probe.events.exit.listen(end)
 
     def close(self) -> None:
         self._probe.events.forked.remove(self._restore)

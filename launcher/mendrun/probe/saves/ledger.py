@@ -109,7 +109,7 @@ class LedgerWriter:
         saved, target = call.args[:2] if call.args[1:] else map(call.get, (content, destination))
         is_path = isinstance(target, _PATH_TYPES)
         target = target if is_path else getattr(target, "name", None)
-        if not isinstance(target, _PATH_TYPES):
+        if not isinstance(target, _PATH_TYPES) or self._probe.writing_thread == get_ident():
             return
         path = _full_path(target)
         is_bare = type(saved) is sys.modules["torch"].Tensor and not saved.requires_grad

@@ -14,6 +14,7 @@ from typing import Any
 from .. import patch_table as table
 from ..allowance import Allowance
 from ..context import Probe
+from ..frames import outwards, variables_of
 from ..hooks import Call
 from ..protocol import Fingerprint, OptimizerCreated, OptimizerReplaced, Reply
 from .identity import announce_training, describe_training
@@ -178,13 +179,20 @@ class Models:
         return True
 
     def _replaces(self, record: OptimizerRecord, lead: OptimizerRecord) -> bool:
-        return record.turns > 1 and not lead.storages.keys().isdisjoint(record.storages)
+        shares_weights = not lead.storages.keys().isdisjoint(record.storages)
+        return shares_weights and (record.turns > 1 or _is_inside_step_of(lead.optimizer()))
 
     def training(self, modules: Iterable[Any]) -> list[OptimizerRecord]:
         """Lists the optimizers that have updated a parameter of these modules."""
         storages = weak_storages(p for module in modules for p in module.parameters()).keys()
         records = list(self.records.values())
         return [r for r in records if r.model and not storages.isdisjoint(r.storages)]
+
+
+def _is_inside_step_of(optimizer: Any) -> bool:
+    """Tells whether it only wraps the one that updates, as ZeroRedundancyOptimizer does."""
+    steps = (each for each in outwards(sys._getframe()) if each.f_code.co_name == "step")
+    return any(variables_of(frame).get("self") is optimizer for frame in steps)
 
 
 def innermost(optimizer: Any) -> Any:

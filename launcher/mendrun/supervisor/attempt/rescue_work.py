@@ -171,11 +171,15 @@ class AttemptRescueWork:
     def _details(self, written: Written, first: Rescued) -> RescueDetails:
         assert written.loop
         output = Path(written.loop.folder)
-        is_snapshot = bool(written.loop.snapshots_of)
+        is_snapshot = bool(written.loop.snapshots_of) or written.order.in_memory
         has_own_save = any(save.files for save in self._checkpoints.saves.own)
         return RescueDetails(
             home=str(output / first.name),
-            output=str(self._first_made_in(output) if is_snapshot else existing_folder(output)),
+            output=str(
+                self._first_made_in(output)
+                if written.loop.snapshots_of
+                else existing_folder(output)
+            ),
             resume_parameter=written.loop.resume_parameter,
             seconds=max(answer.seconds for answer in written.answers.values()),
             is_at_end=written.order.mode != "save",

@@ -7,6 +7,7 @@ from mendrun.checkpoints.save import Save
 from mendrun.hardware.memory import available_memory
 from mendrun.policy.schema import Policy
 from mendrun.policy.units import duration_text
+from mendrun.probe.protocol import LOOP_HAS_ENDED
 from mendrun.record.journal import Journal
 from mendrun.rescue import memory
 from mendrun.rescue.node import NodeRescue
@@ -43,16 +44,16 @@ class TimedSaves:
             self._size = save.main.size
 
     def on_dropped(self, problem: str) -> None:
+        if problem.endswith(LOOP_HAS_ENDED):
+            return
         if self._rescue.order.in_memory:
             self._give_up(problem)
         else:
             self._journal.warn(f"A timed save was not made: {problem}.")
 
     def on_own_save(self) -> None:
-        """A hand-written loop's own saves stand in for snapshots once one has proved exact."""
-        loop = self._rescue.ranks.loop
-        is_proven = any(save.is_exact for save in self._checkpoints.saves.own)
-        if is_proven or not (loop and loop.snapshots_of):
+        """The job's own saves stand in for timed ones once one has proved exact."""
+        if any(save.is_exact for save in self._checkpoints.saves.own):
             self._schedule.restart(time.monotonic())
 
     def check_memory(self) -> None:
@@ -69,7 +70,7 @@ class TimedSaves:
         self._schedule.start(now)
         if not (loop and loop.rank == 0 and ranks.are_training):
             return
-        in_memory = self._uses_memory and bool(loop.snapshots_of)
+        in_memory = self._uses_memory and ranks.take_snapshots
         size = self._size or sum(rank.loop.size for rank in ranks.all.values())
         if in_memory and not self._size:
             self._schedule.note_cost(size / _BYTES_A_SECOND)

@@ -33,6 +33,7 @@ def next_plan(
     number = len(journal.summary.attempts)
     job = with_changes(restart.job, checkpoints)
     trainings = checkpoints.trainings
+    may_follow = policy.rescue.snapshots and not job.remedies.no_snapshots
     orders = Orders(
         seed=trainings.seed_for_launch(),
         remedies=job.remedy_marks(cluster.size),
@@ -41,7 +42,7 @@ def next_plan(
         held_markers=str(checkpoints.store.markers),
         record_imports=policy.standby,
         rescue_signals=rescue_signals,
-        snapshots=policy.rescue.snapshots and rescue_signals is not None,
+        snapshots=may_follow and rescue_signals is not None,
         framework_rescues=loads_checkpoints(policy, job),
         tracker_runs=runs_to_continue(journal, policy),
     )

@@ -67,6 +67,15 @@ def give_up_rescues(job: Job, checkpoints: CheckpointManager, journal: Journal) 
         )
 
 
+def give_up_snapshots(job: Job, checkpoints: CheckpointManager, journal: Journal) -> None:
+    """Leave the job to its framework's checkpoints, and to that framework's own resume."""
+    for save in checkpoints.saves.rescues:
+        if save.is_snapshot and job.resume and save.contains(Path(job.resume.path)):
+            checkpoints.rescues.refuse(save)
+    checkpoints.rescues.keep_only([s for s in checkpoints.saves.rescues if not s.is_snapshot])
+    journal.tell("not_rescued", "This run takes no more snapshots, since one was of no use.")
+
+
 def drop_unfit_snapshots(
     job: Job, nodes: int, choice: AgreedChoice, checkpoints: CheckpointManager, journal: Journal
 ) -> bool:

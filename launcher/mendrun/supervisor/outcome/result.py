@@ -19,7 +19,7 @@ from mendrun.record.journal import Journal
 from mendrun.recovery import blame
 from mendrun.recovery.types import AttemptResult
 from mendrun.recovery.verified import was_resumed_at_end
-from mendrun.rescue.choice import could_not_load
+from mendrun.rescue.choice import could_not_follow, could_not_load
 from mendrun.supervisor.attempt.attempt import Attempt
 from mendrun.supervisor.attempt.dispatch import UNPROBED
 from mendrun.supervisor.outcome.damaged_file import with_damaged_file
@@ -104,9 +104,17 @@ class EndedAttempt:
             failed_at=next((each.time for each in evidence.endings if each.time), time.time()),
             patterns=matched_patterns(attempt, evidence, self.log_patterns),
             rescue_failed=could_not_load(self.job.resume, diagnosis, has_loop_begun),
+            snapshot_failed=self._has_snapshot_failed(diagnosis),
             refuses_save=bool(self.job.resume) and has_better_save,
             faulty_nodes=(self.cluster.name,) if is_faulty else (),
         )
+
+    def _has_snapshot_failed(self, diagnosis: Diagnosis) -> bool:
+        before = next(iter(self.journal.summary.attempts[-2:-1]), None)
+        is_new_error = (
+            not self._has_trained and before is not None and before.cause != diagnosis.cause
+        )
+        return could_not_follow(self.attempt.rescue.node.ranks.followed, diagnosis, is_new_error)
 
     def _looked_into(self, diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
         """Correct a diagnosis by the files that the job read, and by what mendrun had done."""

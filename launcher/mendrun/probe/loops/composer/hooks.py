@@ -8,6 +8,7 @@ from ...hooks import Call
 from ...training.models import Models
 from ...training.trail import TrailRecorder
 from ..driver import LoopDriver
+from ..snapshots.start import Snapshots
 from .loop import ComposerLoop
 
 _SETTINGS = ("device_train_microbatch_size", "scale_schedule_ratio", "train_subset_num_batches")
@@ -24,9 +25,11 @@ _FULL_RESUME = {
 class ComposerHooks:
     """Hooks Composer's Trainer."""
 
-    def __init__(self, probe: Probe, models: Models, trail: TrailRecorder) -> None:
+    def __init__(
+        self, probe: Probe, models: Models, trail: TrailRecorder, snapshots: Snapshots
+    ) -> None:
         self._probe = probe
-        self._driver = LoopDriver(probe, models, trail, "load_path")
+        self._driver = LoopDriver(probe, models, trail, "load_path", snapshots)
         self._is_resumable = False  # only a trainer's first fit is, since it loads as it is made
         driver = self._driver
         wrap = probe.patcher.wrap

@@ -15,6 +15,7 @@ from ...options.framework_settings import expose
 from ...training.models import Models
 from ...training.trail import TrailRecorder
 from ..driver import LoopDriver
+from ..snapshots.start import Snapshots
 from .best_checkpoints import BestCheckpoints
 
 if TYPE_CHECKING:
@@ -26,9 +27,11 @@ _SETTINGS = ("max_epochs", "max_steps", "accumulate_grad_batches", "gradient_cli
 class LightningHooks:
     """Hooks Fabric, Trainer and the loop over an epoch's batches."""
 
-    def __init__(self, probe: Probe, models: Models, trail: TrailRecorder) -> None:
+    def __init__(
+        self, probe: Probe, models: Models, trail: TrailRecorder, snapshots: Snapshots
+    ) -> None:
         self._probe = probe
-        self._driver = LoopDriver(probe, models, trail, "ckpt_path")
+        self._driver = LoopDriver(probe, models, trail, "ckpt_path", snapshots)
         self._best = BestCheckpoints(probe)
         self._is_stage_due = False
         self._resume: LightningResume | None = None
@@ -45,6 +48,7 @@ class LightningHooks:
         wrap(table.LIGHTNING_RUN, self._begin, driver.returned, failed=driver.raised)
         wrap(table.LIGHTNING_RUN_START, after=lambda *_: driver.restore())
         wrap(table.LIGHTNING_ITERATE, before=self._iterating)
+        wrap(table.LIGHTNING_DRAW, before=lambda call: self._drawing(call.args[0]))
         wrap(table.LIGHTNING_EPOCH_START, after=self._epoch_began)
         wrap(table.LIGHTNING_BATCH_START, before=self._batch_begins)
         wrap(table.LIGHTNING_AFTER_CLOSURE, before=driver.before_update)
@@ -56,6 +60,8 @@ class LightningHooks:
         wrap(table.KILL_RANKS, before=driver.wait_for_rescue)
 
     def _fit(self, call: Call) -> None:
+        from .loop import LightningLoop
+
         trainer = call.args[0]
         model = call.get("model")
         self._resume = None  # the last one may have had no epoch left
@@ -63,9 +69,16 @@ class LightningHooks:
         settings.update(vars(model).get("_hparams") or {})
         folder = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
         self._best.note_fit(trainer, self._driver.called(call, model, settings, str(folder)))
+        self._driver.prepare(LightningLoop(trainer, None, model), call)
 
     def _running_stage(self, call: Call) -> None:
+        from .loop import LightningLoop
+
         self._is_stage_due = call.args[0].state.fn == "fit"
+        if self._is_stage_due:
+            loop = LightningLoop(call.args[0], None)
+            loop.is_check_due = bool(call.args[0].num_sanity_val_steps)
+            self._driver.after_load(loop)
 
     def _begin(self, call: Call) -> None:
         """Tells the driver of the loop.
@@ -78,6 +91,8 @@ class LightningHooks:
         is_training = self._is_stage_due
         self._is_stage_due = False
         self._driver.begin(LightningLoop(fit_loop.trainer, self._resume) if is_training else None)
+        if self._driver.follows_snapshot:
+            self._resume = None
         if is_training and self._resume:
             self._resume.before_loop(fit_loop)
 
@@ -107,12 +122,19 @@ class LightningHooks:
         self._driver.after_step(call.args[0].trainer, is_epoch_end=True)
 
     def _iterating(self, call: Call) -> None:
-        rescuer = self._driver.rescuer
-        trainer = rescuer and rescuer.loop.trainer
-        if rescuer and trainer and call.args[0] is trainer.fit_loop._data_fetcher:
-            rescuer.random.keep_at_iterator()
+        if self._driver.rescuer and self._is_for_training(call.args[0]):
+            self._driver.forget_draws(call.args[0])
+            self._driver.rescuer.random.keep_at_iterator()
             if self._resume:
                 self._resume.before_iterator(call.args[0])
+
+    def _drawing(self, fetcher: Any) -> None:
+        if self._is_for_training(fetcher):
+            self._driver.count_draws(fetcher, 1)
+
+    def _is_for_training(self, fetcher: Any) -> bool:
+        trainer = self._driver.rescuer and self._driver.rescuer.loop.trainer
+        return bool(trainer and fetcher is trainer.fit_loop._data_fetcher)
 
     def _epoch_began(self, call: Call, _: None) -> None:
         if self._resume and self._resume.random:
@@ -127,6 +149,7 @@ class LightningHooks:
         if rescuer and rescuer.loop.trainer is trainer:
             from ...rescue.kept_states import keep_states
 
+            self._driver.note_save()
             counters = trainer.fit_loop.state_dict()
             with self._probe.own_writes():
                 keep_states(self._states_file(trainer, counters), rescuer.random_states_now())

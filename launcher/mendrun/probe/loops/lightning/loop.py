@@ -8,28 +8,90 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ... import capabilities as can
 from ...rescue.host_state import Replaced
 from ...rescue.kept_states import as_texts
 from ..settings import numbers_in
-from ..training_loop import FrameworkLoop, SaveRequest, StepEnd, WrittenSave, own_objects
+from ..training_loop import FollowedLoop, SaveRequest, StepEnd, WrittenSave, own_objects
 from .resume import METRICS_KEY, RANDOM_KEY, LightningResume, close_batch, epoch_means
 
 _EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
+_MEMBERS = {
+    "Trainer": (
+        "fit_loop", "_accelerator_connector", "_logger_connector", "should_stop", "callbacks",
+        "datamodule",
+    ),
+    "_AcceleratorConnector": ("strategy",),
+    "Strategy": ("_model", "_optimizers", "lr_scheduler_configs", "_precision_plugin"),
+    "_LoggerConnector": ("_callback_metrics",),
+    "_FitLoop": ("epoch_loop", "epoch_progress", "_combined_loader"),
+    "_TrainingEpochLoop": (
+        "batch_progress", "scheduler_progress", "_batches_that_stepped", "val_loop",
+        "automatic_optimization", "manual_optimization",
+    ),
+    "_EvaluationLoop": ("batch_progress",),
+    "_AutomaticOptimization": ("optim_progress",),
+    "_ManualOptimization": ("optim_step_progress",),
+    "CombinedLoader": ("_flattened",),
+    "ProgressBar": (),
+}  # fmt: skip
+# Members and classes whose state its checkpoints have.
+_KEPT = {
+    "_accelerator_connector", "_logger_connector", "should_stop", "epoch_loop", "epoch_progress",
+    "ModelCheckpoint", "EarlyStopping", "LearningRateMonitor",
+}  # fmt: skip
+_RESTART_FLAGS = {"_restarting", "_loaded_from_state_dict", "_resuming_from_checkpoint"}
 
 
-class LightningLoop(FrameworkLoop):
+class LightningLoop(FollowedLoop):
     """A call of `Trainer.fit`. Its position is a copy of each of its progress counters."""
 
     name = "Lightning's Trainer"
     resume_parameter = "ckpt_path"
+    snapshots_capability = can.LIGHTNING_SNAPSHOTS
+    members = _MEMBERS
+    kept = _KEPT
 
-    def __init__(self, trainer: Any, resume: LightningResume | None) -> None:
+    def __init__(self, trainer: Any, resume: LightningResume | None, module: Any = None) -> None:
+        """`module` is for a trainer that has not been given it yet."""
         super().__init__(trainer)
+        self._module = module
         self._resume = resume
         self._progress = dict(_progress_of(trainer.fit_loop))
         self._parts = [part for each in self._progress.values() for part in _parts_of(each)]
         self._batches = trainer.fit_loop.epoch_loop.batch_progress.total
-        self._batches_before_resume = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        self.arrived()
+
+    def arrived(self) -> None:
+        progress = self.trainer.fit_loop.epoch_loop.batch_progress
+        self._batches_before_resume = progress.current.processed
+
+    def methods_with_loops(self) -> list[tuple[Any, int]]:
+        fit_loop = self.trainer.fit_loop
+        return [(type(each).run, 1) for each in (fit_loop, fit_loop.epoch_loop)]
+
+    def roots(self) -> dict[str, Any]:
+        module = self.trainer.lightning_module if self._module is None else self._module
+        return {"model": getattr(module, "_orig_mod", module), "trainer": self.trainer}
+
+    @property
+    def has_stateful_loader(self) -> bool:  # type: ignore[override]
+        fit_loop = self.trainer.fit_loop
+        loader = fit_loop._combined_loader
+        return bool(
+            fit_loop._combined_loader_states_to_load
+            or (loader is not None and loader._state_dicts())
+        )
+
+    def rewind(self) -> None:
+        self._resume = None
+        for counters in self._parts:
+            vars(counters).update(
+                {k: type(v)() for k, v in vars(counters).items() if isinstance(v, int)}
+            )
+        self.trainer.fit_loop.epoch_loop._batches_that_stepped = 0
+        for loop in _loops_in(self.trainer.fit_loop):
+            vars(loop).update(dict.fromkeys(vars(loop).keys() & _RESTART_FLAGS, False))
 
     @property
     def model(self) -> Any:
@@ -173,10 +235,21 @@ class LightningLoop(FrameworkLoop):
 def _progress_of(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Gives the loop's counters, under the keys that a checkpoint has for them."""
     for name, value in vars(loop).items():
-        if hasattr(value, "on_save_checkpoint") and hasattr(value, "restarting"):
+        if _is_loop(value):
             yield from _progress_of(value, f"{prefix}{name}.")
         elif hasattr(value, "__dataclass_fields__") and hasattr(value, "state_dict"):
             yield prefix + name, value
+
+
+def _loops_in(loop: Any) -> Iterator[Any]:
+    yield loop
+    for value in vars(loop).values():
+        if _is_loop(value):
+            yield from _loops_in(value)
+
+
+def _is_loop(value: Any) -> bool:
+    return hasattr(value, "on_save_checkpoint") and hasattr(value, "restarting")
 
 
 def _parts_of(progress: Any) -> list[Any]:

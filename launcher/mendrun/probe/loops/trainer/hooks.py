@@ -17,6 +17,7 @@ from ...protocol import SavingCallback
 from ...training.models import Models
 from ...training.trail import TrailRecorder
 from ..driver import LoopDriver
+from ..snapshots.start import Snapshots
 from .loop import TrainerLoop, no_batches
 
 TRAINER_SETTINGS = (
@@ -39,9 +40,11 @@ _NOT_TRAINING = re.compile(
 class TrainerHooks:
     """Hooks TrainingArguments and Trainer."""
 
-    def __init__(self, probe: Probe, models: Models, trail: TrailRecorder) -> None:
+    def __init__(
+        self, probe: Probe, models: Models, trail: TrailRecorder, snapshots: Snapshots
+    ) -> None:
         self.probe = probe
-        self.driver = LoopDriver(probe, models, trail, "resume_from_checkpoint")
+        self.driver = LoopDriver(probe, models, trail, "resume_from_checkpoint", snapshots)
         self.is_resume_prepared = False
         self.is_trial = False
         self.starting: Any = None  # the trainer whose loop is about to begin
@@ -50,9 +53,9 @@ class TrainerHooks:
         wrap = probe.patcher.wrap
         wrap(table.TRAINING_ARGUMENTS, before=self.training_arguments)
         wrap(table.TRAINER_TRAIN, self.train, self.returned, failed=self.raised)
-        wrap(table.TRAINER_BEGIN, after=self.begin_loop)
+        wrap(table.TRAINER_BEGIN, self.after_load, self.begin_loop)
         wrap(table.TRAINER_ON_SAVE, self.before_on_save, self.after_on_save)
-        wrap(table.TRAINER_BATCHES, after=self.note_batches)
+        wrap(table.TRAINER_BATCHES, self.before_batches, self.note_batches)
         wrap(table.TRAINER_LOAD_SCALER, before=self.skip_saved_scaler)
         wrap(table.TRAINER_LOAD_STATE, after=self.forget_saved_batch_size)
 
@@ -72,12 +75,17 @@ class TrainerHooks:
         trainer = call.args[0]
         settings = {k: v for k, v in vars(trainer.args).items() if not _NOT_TRAINING.search(k)}
         self.driver.called(call, trainer.model, settings, str(trainer.args.output_dir))
+        self.driver.prepare(TrainerLoop(trainer, self.probe), call)
         self.starting = trainer
         self.is_trial = call.get("trial") is not None
         if self.probe.orders.resume and not self.is_resume_prepared:
             self.is_resume_prepared = True
             self.probe.patcher.wrap(table.RESTORE_LOCATION, before=plain_cpu)
             self.probe.patcher.wrap(table.TRAINER_LOAD, replace=self.accepting_loaded_adapter)
+
+    def after_load(self, _: Call) -> None:
+        if self.starting is not None:
+            self.driver.after_load(TrainerLoop(self.starting, self.probe))
 
     def begin_loop(self, *_: Any) -> None:
         trainer = self.starting
@@ -97,11 +105,16 @@ class TrainerHooks:
             self.hooked_classes.add(owner)
             self.probe.patcher.wrap(table.TRAINER_STEP_END, after=self.end_step, on=owner)
 
+    def before_batches(self, call: Call) -> None:
+        self.driver.count_draws(call.get("epoch_iterator"), 0)
+
     def note_batches(self, call: Call, result: Any) -> None:
+        self.driver.count_draws(call.get("epoch_iterator"), len(result[0]))
         if result[0]:
             self.driver.note_batch(result[0][0])
 
     def before_on_save(self, call: Call) -> None:
+        self.driver.note_save()
         name = f"checkpoint-{call.get('state').global_step}"
         self.saved_in = os.path.abspath(os.path.join(call.get("args").output_dir, name)) + os.sep
         self.probe.events.file_event.listen(self.note_saving_callback)

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import MethodType
 from typing import Any
@@ -17,19 +17,59 @@ from ... import device
 from ...context import Probe
 from ...rescue.alone import for_this_thread
 from ..settings import numbers_in
-from ..training_loop import FrameworkLoop, SaveRequest, StepEnd, WrittenSave, own_objects
+from ..training_loop import FollowedLoop, SaveRequest, StepEnd, WrittenSave, own_objects
+
+_METHODS = {"_inner_training_loop": 2, "_run_epoch": 1}
+_MEMBERS = {
+    "CallbackHandler": ("callbacks",),
+    "ProgressCallback": (),
+    "NotebookProgressCallback": (),
+    "TrainerCallback": None,
+}
+_KEPT = {
+    "model_wrapped", "deepspeed", "optimizer", "lr_scheduler", "accelerator", "TrainingArguments",
+    "TrainerState", "TrainerControl", "EarlyStoppingCallback", "current_flos", "_tr_loss",
+    "current_gradient_accumulation_steps", "_total_loss_scalar", "_globalstep_last_logged",
+    "_eval_dataloaders", "_signature_columns",
+}  # fmt: skip
+_SKIPPED = "steps_trained_in_current_epoch"
+_FIRST_START = {"resume_from_checkpoint": None, _SKIPPED: 0}
 
 
-class TrainerLoop(FrameworkLoop):
+class TrainerLoop(FollowedLoop):
     """A call of `Trainer.train`."""
 
     name = "Trainer"
     resume_parameter = "resume_from_checkpoint"
+    snapshots_capability = can.TRAINER_SNAPSHOTS
+    members = _MEMBERS
+    kept = _KEPT
+    variables_of_first_start = _FIRST_START
 
     def __init__(self, trainer: Any, probe: Probe) -> None:
         super().__init__(trainer)
         self._probe = probe
         self._step = -1
+        self.can_count_skipped = hasattr(trainer, "get_batch_samples")
+
+    def methods_with_loops(self) -> list[tuple[Any, int]]:
+        named = [(getattr(type(self.trainer), name, None), n) for name, n in _METHODS.items()]
+        return [each for each in named if each[0]]
+
+    def roots(self) -> dict[str, Any]:
+        return {"model": self.trainer.model, "trainer": self.trainer}
+
+    @property
+    def forgets_data(self) -> bool:
+        """It reads a stream up to its place with other random numbers."""
+        trainer = self.trainer
+        is_stream = isinstance(
+            trainer.train_dataset, sys.modules["torch"].utils.data.IterableDataset
+        )
+        return is_stream and not trainer.args.ignore_data_skip
+
+    def skipped_batches(self, variables: Mapping[str, Any]) -> int:
+        return int(variables.get(_SKIPPED, 0))
 
     @property
     def model(self) -> Any:

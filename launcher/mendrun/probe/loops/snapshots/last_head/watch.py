@@ -12,7 +12,7 @@ from ....frames import variables_of
 from ..state import tensors
 from ..state.members import dict_of, generator_state
 from ..state.tensors import TensorTable
-from ..state.values import CannotSnapshot, encode, is_array
+from ..state.values import CannotSnapshot, encode, is_array, is_tensor
 from ..state.walk import Slot
 
 MOST_INLINE_BYTES = 2**16
@@ -35,6 +35,7 @@ class Holder:
 
     def __init__(self, holder: Any) -> None:
         is_frame = type(holder) is FrameType
+        self.id = id(holder)
         self.frame = holder if is_frame else None
         self.members: Any = None if is_frame else members_dict(holder)
         self.plain: list[Slot] = []  # marshal copies these
@@ -46,7 +47,7 @@ class Holder:
         self._types = list(map(type, self.now().values()))
         self.get_plain = _getter(self.plain)
         self._get_fixed = _getter(self.fixed)
-        self._objects = [slot.value for slot in self.fixed]
+        self.objects = {slot.path[-1]: slot.value for slot in self.fixed}
         self.plain = self.fixed = []
         self.encoded = [slot._replace(value=None, holder=None) for slot in self.encoded]
 
@@ -55,7 +56,7 @@ class Holder:
 
     def is_as_surveyed(self, members: Any) -> bool:
         is_alike = list(map(type, members.values())) == self._types
-        return is_alike and all(map(is_, self._get_fixed(members), self._objects))
+        return is_alike and all(map(is_, self._get_fixed(members), self.objects.values()))
 
 
 def members_dict(holder: Any) -> Any:
@@ -94,7 +95,7 @@ class Watch:
         try:
             for holder in self._holders:
                 seen[holder] = members = holder.now()
-                if not holder.is_as_surveyed(members):
+                if not (holder.is_as_surveyed(members) or self._follow_replaced(holder, members)):
                     return None
                 plain.append(holder.get_plain(members))
                 for slot in holder.encoded:
@@ -105,6 +106,21 @@ class Watch:
         except (CannotSnapshot, LookupError, ValueError, AttributeError):
             return None
         return Record(step, data, table, self._versions, samples)
+
+    def _follow_replaced(self, holder: Holder, members: Any) -> bool:
+        """Accepts a new list or dict of the same tensors, as some jobs make of an EMA each step."""
+        for key, old in holder.objects.items():
+            new = members[key]
+            if new is not old and all(id(old) != each.id for each in self._holders):
+                if not _are_alike(old, new):
+                    return False
+                holder.objects[key] = new
+                self._sampled = [(new if each is old else each, k) for each, k in self._sampled]
+        return holder.is_as_surveyed(members)
+
+    def objects_at_head(self) -> dict[int, dict[Any, Any]]:
+        """Gives those that the step under way may have replaced, such as a buffer of rollouts."""
+        return {holder.id: holder.objects for holder in self._holders}
 
     def _encoded(self, slot: Slot, value: Any) -> Any:
         if slot.kind == "iterator":
@@ -131,6 +147,13 @@ class Watch:
         else:
             self._versions.append((self._table.tensors[name], value._version))
         return described
+
+
+def _are_alike(old: Any, new: Any) -> bool:
+    if type(old) is not type(new) or type(new) not in (list, tuple, dict) or len(old) != len(new):
+        return False
+    items = [*old.values(), *new.values()] if type(new) is dict else [*old, *new]
+    return all(map(is_tensor, items)) and (type(new) is not dict or old.keys() == new.keys())
 
 
 def _source_of(slot: Slot, holders: list[Holder]) -> Any:

@@ -8,29 +8,36 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from types import GeneratorType
 from typing import Any
 
-from ...context import Probe, distributed_rank, distributed_world_size
+from ...context import Probe, distributed_world_size
+from ...protocol import changed_aspects
+from .data.passes import set_random
+from .data.positions import Positions
 from .files import Place, RankPart, read_places, read_tensors
 from .job_state import FROZEN, JobState
-from .positions import Positions, set_random
 from .running import Level, Site
 from .state.capture import StateNode
-from .state.members import dict_of
+from .state.members import dict_of, is_zero_3
 from .state.restore import MISSING, Restorer
 from .state.tensors import TensorTable
 from .state.values import CannotSnapshot
 from .state.walk import shown
 from .written_files import WrittenFiles
 
-_LOSS_SCALE = {"loss_scaler", "loss_scale_config", "cur_scale"}
+_LOSS_SCALE = {"loss_scaler", "loss_scale_config", "cur_scale", "_scale", "_growth_tracker"}
 
 
 class SnapshotResume:
     """Serves one rank, from its start until it has arrived. Its methods raise CannotSnapshot."""
 
-    def __init__(self, probe: Probe, folder: str, positions: Positions) -> None:
+    def __init__(
+        self, probe: Probe, folder: str, positions: Positions, is_extra: bool = False
+    ) -> None:
+        """One that `is_extra` goes with a framework's checkpoint, which has the weights."""
+        self._is_extra = is_extra
         self._probe = probe
         self._folder = folder
         self._positions = positions
@@ -38,12 +45,14 @@ class SnapshotResume:
         self._table: TensorTable | None = None
         self._levels: list[Level] = []  # those on the way that it has entered
         self._skipped = 0  # how many of them it has skipped the passes of
-        self._files = WrittenFiles(probe, lambda: self.part.began_at)
+        self._files = None if is_extra else WrittenFiles(probe, lambda: self.part.began_at)
+        with suppress(CannotSnapshot):  # the first loop will say so
+            positions.expect(self.part.places[-1].draws)
 
     @property
     def part(self) -> RankPart:
         """Reads the part anew once the process has come to know its rank."""
-        rank = distributed_rank() or 0
+        rank = self._probe.rank
         if self._read is None or self._read[0] != rank:
             self._read = (rank, *read_places(self._folder, rank))
         return self._read[1]
@@ -76,14 +85,13 @@ class SnapshotResume:
             return Restorer(state.roots(level), state.members, state.start, self._tensors())
 
         self._check_frozen(place, state)
-        if state.has_loaded or self.part.has_loaded:
-            self._undo_own_resume(place, restorer(), state)
+        self._undo_own_resume(place, restorer(), state)
         if is_last:
             self._give_meters_their_counts(restorer(), state)
         self._skip_passes(level, iterator, place)
         if is_last:
             self._arrive(restorer, place)
-            self._files.put_back(_open_files(state, level))
+            self._finish([slot.value for slot in state.slots(level)])
         else:
             restorer().restore(place.head_nodes, is_final=False)
             level.has_inner = True
@@ -95,6 +103,14 @@ class SnapshotResume:
                 set_random(place.head_random)
         return is_last
 
+    def _finish(self, objects: list[Any]) -> None:
+        self._positions.arrive()
+        for optimizer in {id(each): each for each in objects if is_zero_3(each)}.values():
+            optimizer.checkpoint_event_prologue()  # these gather the weights from their shards
+            optimizer.checkpoint_event_epilogue()
+        if self._files:
+            self._files.put_back([each for each in objects if isinstance(each, io.IOBase)])
+
     @property
     def _must_be_alike(self) -> bool:
         """A remedy may change the weights' precision or the loader's workers."""
@@ -105,15 +121,26 @@ class SnapshotResume:
     def _check_frozen(self, place: Place, state: JobState) -> None:
         """They are not saved, so the set-up must have made them again."""
         saved = {node.path for node in self.part.nodes}
-        for path, kind, _, checksum in place.set_up if self._must_be_alike else ():
+        for path, kind, _, checksum in (
+            place.set_up if self._must_be_alike and not self._is_extra else ()
+        ):
             is_other = state.start.signatures.get(path, checksum) != checksum
             if kind == FROZEN and is_other and path not in saved:
                 raise CannotSnapshot(f"the frozen weight {shown(path)} is not as before")
 
     def _undo_own_resume(self, place: Place, restorer: Restorer, state: JobState) -> None:
         """A script that has loaded another checkpoint than before would skip batches for that."""
-        restorer.restore([each for each in place.set_up if each.kind != FROZEN], is_final=False)
-        state.set_up = place.set_up or state.set_up
+        numbers = [each for each in place.set_up if each.kind != FROZEN]
+        if self._changed_aspects:  # a remedy may have turned a switch
+            numbers = [each for each in numbers if type(each.data) is not bool]
+        loaded = [n for n in numbers if self.part.has_loaded or state.has_loaded_at(n.path)]
+        restorer.restore(loaded, is_final=False)
+        if loaded:
+            state.set_up = place.set_up
+
+    @property
+    def _changed_aspects(self) -> frozenset[str]:
+        return changed_aspects(self.part.remedies, self._probe.orders.remedies)
 
     def _tensors(self) -> TensorTable:
         if self._table is None:
@@ -156,8 +183,10 @@ class SnapshotResume:
     def _arrive(self, restorer: Callable[[], Restorer], place: Place) -> None:
         part = self.part
         nodes = part.nodes
-        if part.remedies != self._probe.orders.remedies:
-            nodes = [n for n in nodes if n.origin != "opening" and _LOSS_SCALE.isdisjoint(n.path)]
+        if self._changed_aspects:
+            nodes = [node for node in nodes if node.origin != "opening"]
+        if "arithmetic" in self._changed_aspects:
+            nodes = [node for node in nodes if _LOSS_SCALE.isdisjoint(node.path)]
         counted = {node.path: node for node in nodes if node.kind == "iterator"}
         for path, node in counted.items():
             if not any(path[:end] in counted for end in range(len(path))):  # which draws from it
@@ -203,7 +232,3 @@ def _is_data(node: StateNode, restorer: Restorer) -> bool:
     """Tells whether it lies in a loader or a sampler, whose counts the skipping must make."""
     holders = (restorer.find(node.path[:end]) for end in range(2, len(node.path)))
     return any(hasattr(type(each), "__iter__") and dict_of(each) for each in holders)
-
-
-def _open_files(state: JobState, level: Level) -> list[Any]:
-    return [slot.value for slot in state.slots(level) if isinstance(slot.value, io.IOBase)]

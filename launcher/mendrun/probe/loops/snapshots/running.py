@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from ...context import Probe
 from ...hooks import is_from_signal_handler
 from ...training.steps import Steps
-from .positions import Draws, Positions
+from .data.positions import Draws, Positions
 from .state.capture import StateMark, StateNode
 from .state.tensors import TensorTable
 
@@ -82,10 +82,17 @@ class RunningLoops:
         self._top_visits: Counter[str] = Counter()
         self.positions = positions
         self.levels: list[Level] = []
+        self.follows_all = False  # only loops that are known to train report to it
         probe.events.forked.listen(self.turn_off)
 
     def __reduce__(self) -> Any:
         return dict, ()
+
+    def turn_on(self) -> None:
+        """Begins anew, as for a framework's next training."""
+        self._thread = get_ident()
+        self._sites = {}
+        self._top_visits.clear()
 
     def turn_off(self) -> None:
         self._thread = 0
@@ -152,6 +159,7 @@ class RunningLoops:
         self._listener.entered(level)
         if not is_for:
             return items
+        items = level.numbers if type(items) is range else items  # which a resume may replace
         self.positions.by_line[frame.f_code, line] = level.draws
         # All of this is compiled code, so that no frame of mendrun's lies under the job's iterator.
         same_iterator = chain.from_iterable(map(repeat, map(iter, [items])))
@@ -159,6 +167,8 @@ class RunningLoops:
 
     def _may_follow(self, site: Site) -> bool:
         """A resume runs again the code that leads to a loop, so that code must not train."""
+        if self.follows_all:
+            return True
         if not {"torch.nn", "numpy"} <= sys.modules.keys() or site.short_visits >= 2:
             return False
         if not self.levels:
@@ -179,7 +189,7 @@ class RunningLoops:
         site.idle_visits = 0 if updates else site.idle_visits + 1
         if self._steps.has_pending and not site.has_trained:  # it goes over micro-batches
             site.idle_visits = _MOST_IDLE_VISITS
-        if updates and len(self.levels) > 1:
+        if updates and len(self.levels) > 1 and not self.follows_all:
             site.short_visits = site.short_visits + 1 if updates < _FEWEST_UPDATES else 0
             self.levels[-2].has_inner = site.short_visits < 2
         error = sys.exc_info()[1]

@@ -6,8 +6,9 @@ What the script set up and the loop left alone is not saved, so a resume never o
 from __future__ import annotations
 
 import sys
+import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Literal, NamedTuple
 
 from . import tensors
@@ -24,10 +25,11 @@ Origin = Literal[
 Put = Callable[[Any], Any]
 _MOST_ORDERED = 2_000_000
 _MOST_ENCODED = 5_000_000
+_CLOCKS = [(clock, clock()) for clock in (time.time, time.monotonic)]  # with their first readings
 
 
 class StateNode(NamedTuple):
-    """One changed slot. Its kind may also be "order", of a shuffled list, or "gradient"."""
+    """One changed slot. Its kind may also be "order", "gradient" or "requires_grad"."""
 
     path: Path
     kind: str
@@ -41,6 +43,7 @@ class StateMark:
     def __init__(self, slots: list[Slot], is_start: bool = False) -> None:
         self.signatures = signatures(slots, with_tensors=is_start)
         self.ids = {slot.path: id(slot.value) for slot in slots if type(slot.value) not in SCALARS}
+        self.loaded: Container[Path] = ()  # from a checkpoint, where that is known path by path
         self.aliases = {slot.path for slot in slots if slot.kind == "alias"}
         self.sharded = {slot.path for slot in slots if _is_sharded(slot)}
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
@@ -71,6 +74,7 @@ class StateChanges(NamedTuple):
     entry: StateMark | None = None  # if it is known
     is_opening_redone: bool = False  # a resume will run the code before that loop as it had run
     has_loaded: bool = False  # the set-up has loaded a checkpoint, which a resume's may not
+    at_outer_heads: Container[Path] = ()  # which a resume has set on its way
     position: Callable[[Any], Any] = lambda _: None  # of an iterator, if that is known
 
     def nodes(self, slots: list[Slot], put: Put, known: dict[Path, str]) -> list[StateNode]:
@@ -82,12 +86,13 @@ class StateChanges(NamedTuple):
         if slot.kind in ("other", "generator", "iterator"):
             return slot.kind != "other"
         if slot.kind == "tensor" and slot.path in self.start.sharded and not _is_sharded(slot):
-            return (
-                False  # FSDP has left it gathered after an evaluation; the optimizer has its shard
-            )
+            return False  # FSDP has left it gathered; the optimizer has its shard
         if slot.kind == "tensor":
             is_other = signature != self.start.signatures.get(slot.path)
-            return is_other or is_always_saved(slot) or (self.has_loaded and is_summed(slot))
+            is_other |= slot.path in self.at_outer_heads
+            return (
+                is_other or is_always_saved(slot) or (self._may_be_loaded(slot) and is_summed(slot))
+            )
         if slot.kind in ("container", "object") and not self.start.had(slot):
             return True
         return signature != self.unchanged(slot)
@@ -96,10 +101,17 @@ class StateChanges(NamedTuple):
         """Gives the signature with which a slot need not be saved, if there is one."""
         at_start = self.start.signatures.get(slot.path)
         at_entry = self.entry.signatures.get(slot.path, at_start) if self.entry else at_start
+        if slot.path in self.start.loaded:
+            return None
         if _is_text(slot.value):
             return at_entry if self.is_opening_redone or at_entry == at_start else None
-        may_be_loaded = self.has_loaded and slot.kind in ("value", "container")
+        may_be_loaded = self._may_be_loaded(slot) and slot.kind in ("value", "container")
         return at_start if at_entry == at_start and not may_be_loaded else None
+
+    def _may_be_loaded(self, slot: Slot) -> bool:
+        return slot.path in self.start.loaded or (
+            self.has_loaded and not is_clock_reading(slot.value)
+        )
 
     def origin(self, slot: Slot) -> Origin:
         entry = self.entry
@@ -148,6 +160,11 @@ class StateChanges(NamedTuple):
         places = dict(zip(before, range(len(before))))  # noqa: B905
         order = [places.get(id(item), -1) for item in slot.value]
         return None if -1 in order else order
+
+
+def is_clock_reading(value: Any) -> bool:
+    """Tells whether this process may have read it from a clock, as for a time limit."""
+    return type(value) is float and any(first <= value <= clock() for clock, first in _CLOCKS)
 
 
 def _is_text(value: Any) -> bool:

@@ -35,7 +35,7 @@ class LastingGradients:
         self._cleared_in_pass: set[int] = set()
         self._listeners = Subscriptions()
         self._listeners.add(probe.events.micro_batch, self._before_backward)
-        self._listeners.add(probe.events.updating, self._before_update)
+        self._listeners.add(probe.events.updated, self._after_update)
 
     def must_be_saved(self, weight: Any) -> bool:
         return weight.grad is not None and id(weight) not in self._cleared
@@ -75,7 +75,7 @@ class LastingGradients:
         self._cleared_in_pass.update(id(each) for each in self._open if id(each) not in kept)
         self._open = [each for each in self._open if id(each) in kept]
 
-    def _before_update(self, optimizer: Any) -> None:
+    def _after_update(self, optimizer: Any) -> None:
         own = set(map(id, parameters_of(optimizer)))
         self._cleared |= own & self._cleared_in_pass
         self._lasting |= own.intersection(map(id, self._open))

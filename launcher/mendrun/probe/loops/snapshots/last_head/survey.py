@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import sys
 from collections.abc import Collection
-from types import FrameType
+from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
 from ..files import Place
@@ -62,7 +62,7 @@ class Survey:
         self.statistics = {slot.path for slot in slots if id(slot.value) in statistics}
         self.table = TensorTable()
         self.holders = self._choose(slots, early)
-        self._holder_paths = {s.path[:-1] for h in self.holders for s in (*h.plain, *h.encoded)}
+        self._holder_ids = {s.path[:-1]: h.id for h in self.holders for s in (*h.plain, *h.encoded)}
         self._watched = {s.path: s for h in self.holders for s in (*h.plain, *h.encoded)}
         rest = [slot for slot in slots if not self._is_watched(slot.path)]
         self.large = [slot for slot in rest if slot.kind == "tensor" and slot.path in self._changed]
@@ -83,9 +83,12 @@ class Survey:
         holders = {id(root): Holder(root)}
         by_path = {slot.path: slot for slot in slots}
         copied = self._copied_tensors(slots, by_path, early)
+        # A generator's variables follow from its position.
+        drawn = {s.path for s in slots if type(s.value) is GeneratorType and self._is_small(s)}
+        wholes = copied | drawn
         room = _MOST_UNCHANGED
         for slot in sorted(slots, key=lambda slot: slot.holder is not root):
-            if not _can_be_watched(slot, root) or _is_inside(slot.path, copied):
+            if not _can_be_watched(slot, root) or _is_inside(slot.path, wholes):
                 continue
             is_changed = slot.path in self._changed
             is_plain = slot.kind == "value" and _is_plain(slot.value)
@@ -173,14 +176,16 @@ class Survey:
                 early |= set() if self._is_watched(slot.path) else {slot.path}
         return early
 
-    def tensors_now(self) -> dict[Path, WeakTensor]:
+    def tensors_now(self, earlier: Any) -> dict[Path, WeakTensor]:
         """Checks that all else is as it was surveyed, and finds the tensors that are not copied."""
         found = {}
-        slots = self._state.slots(self.level, self._dead)
+        slots = self._state.slots(self.level, self._dead, earlier)
         now = signatures(slots, with_tensors=False)
         for slot in slots:
             path = slot.path
-            if path in self._lengths:
+            if self._holder_ids.get(path, id(slot.value)) != id(slot.value):
+                is_kept = False  # so the copies are of an object that is gone
+            elif path in self._lengths:
                 is_kept = (
                     long_signature(slot.value[: self._lengths[path]]) == self._signatures[path]
                 )
@@ -203,7 +208,7 @@ class Survey:
     def _is_later(self, path: Path) -> bool:
         """Tells whether a watched holder has gained or replaced this member since the last head."""
         return any(
-            path[: end - 1] in self._holder_paths
+            path[: end - 1] in self._holder_ids
             and (path[:end] not in self._signatures or path[:end] in self._dead)
             for end in range(2, len(path) + 1)
         )

@@ -1,17 +1,19 @@
-"""Saves and restores a training loop that is written by hand. Such a save is a snapshot.
+"""Saves and restores a job's variables at the head of its training loop. That is a snapshot.
 
 | Folder or file | Job |
 | --- | --- |
+| `start.py` | sets all of this up |
 | `source/` | has the job's loops report to `running.py`, by rewriting them as they are imported |
 | `running.py` | knows which loops are running, and which pass each is in |
+| `heads.py` | does what any such loop needs as it begins, and at its heads |
+| `plain_hooks.py`, `plain_loop.py` | add to that for a hand-written loop, and start its rescuer |
+| `frameworks/` | adds to it for the loops of Trainer and Lightning |
 | `state/` | finds, encodes and puts back the job's variables; it knows nothing of loops |
-| `hooks.py` | decides at which heads a snapshot can be taken, and starts the rescuer |
-| `loop.py` | is the `TrainingLoop`, which writes a snapshot |
+| `job_state.py` | looks at the variables; `data/` and `gradients.py` add what is in none |
 | `last_head/` | keeps what a snapshot of the last head needs, for a failure in mid-step |
-| `job_state.py` | looks at the variables; `positions.py` and `gradients.py` add what is in none |
+| `writer.py`, `files.py` | make each rank's part, and write and read it |
 | `resume.py` | skips to a snapshot's place, and restores it |
 | `written_files.py` | keeps the code that then runs again from spoiling a file |
-| `files.py` | reads and writes a rank's part |
 
 The head of a loop is the moment before it draws its next item, or tests its condition.
 """

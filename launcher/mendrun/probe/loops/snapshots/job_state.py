@@ -13,9 +13,10 @@ from typing import Any
 from ...context import Probe
 from ...frames import is_library, outwards
 from ...training.script.sources import own_modules
+from .data.passes import random_now
+from .data.positions import Positions
 from .files import Place, places_of
 from .libraries import is_known_library
-from .positions import Positions, random_now
 from .running import Level
 from .source.liveness import dead_variables
 from .state import tensors
@@ -36,7 +37,9 @@ _MOST_COPIED_BYTES = 2**23  # of one tensor, at the head of an outer loop
 class JobState:
     """Is made as an outermost loop begins, and notes how everything stands then."""
 
-    def __init__(self, probe: Probe, positions: Positions, top: Level, has_loaded: bool) -> None:
+    def __init__(
+        self, probe: Probe, positions: Positions, top: Level, has_loaded: bool, members: Members
+    ) -> None:
         self._probe = probe
         self._positions = positions
         self.has_loaded = has_loaded
@@ -44,8 +47,8 @@ class JobState:
         self._spent = 0.0
         self._modules: tuple[int, list[str]] = (0, [])  # how many there were, and the job's own
         self.began_at = time.time()
-        self.members = Members()
-        self.members.add_package(_package_of(top.frame))
+        self.members = members
+        self.note_package(top)
         self._pass_over_tables(top)
         slots = Walk(self.members, {}).of(self.roots(top))
         self.start = StateMark(slots, is_start=True)
@@ -54,6 +57,13 @@ class JobState:
         for slot in filter(_is_frozen, slots):
             checksum = self.start.signatures[slot.path]
             self.set_up.append(StateNode(slot.path, FROZEN, "start", checksum))
+
+    def note_package(self, level: Level) -> None:
+        self.members.add_package(_package_of(level.frame))
+
+    def has_loaded_at(self, path: Path) -> bool:
+        """Tells whether a checkpoint that the set-up has loaded may have set this."""
+        return self.has_loaded
 
     @property
     def has_time(self) -> bool:
@@ -70,8 +80,8 @@ class JobState:
 
     def roots(self, level: Level) -> dict[str, Any]:
         """Names the job's modules, and then its frames from the outermost to this loop's."""
-        frames = [frame for frame in outwards(level.frame) if self._is_jobs(frame)][::-1]
-        names = [frame.f_globals.get("__name__") for frame in frames]
+        frames = self._frames(level)[::-1]
+        names = [frame.f_globals.get("__name__") for frame in frames if self._is_jobs(frame)]
         names += self._own_modules()
         roots = {f"module {name}": sys.modules[name] for name in names if name in sys.modules}
         calls: Counter[str] = Counter()
@@ -79,6 +89,9 @@ class JobState:
             calls[frame.f_code.co_name] += 1
             roots[f"{calls[frame.f_code.co_name]} {frame.f_code.co_name}"] = frame
         return roots
+
+    def _frames(self, level: Level) -> list[Any]:
+        return list(filter(self._is_jobs, outwards(level.frame)))
 
     def _pass_over_tables(self, top: Level) -> None:
         """Leaves out classes, and tables such as a registry, in the modules that have no loop."""
@@ -116,8 +129,10 @@ class JobState:
         root, _ = self.root_of(level)
         return {(root, name) for name in dead_variables(level.site.file, level.site.line)}
 
-    def slots(self, level: Level, left_out: Container[Path] = ()) -> list[Slot]:
-        return Walk(self.members, self.start.ids, left_out).of(self.roots(level))
+    def slots(
+        self, level: Level, left_out: Container[Path] = (), earlier: Any = None
+    ) -> list[Slot]:
+        return Walk(self.members, self.start.ids, left_out, earlier).of(self.roots(level))
 
     def changes(self, levels: list[Level]) -> StateChanges:
         outer = levels[:-1]
@@ -126,12 +141,15 @@ class JobState:
             entry=levels[-1].entry if outer else self.start,
             is_opening_redone=all(each.head_state or each.draws.count <= 1 for each in outer),
             has_loaded=self.has_loaded,
+            at_outer_heads={
+                n.path for each in outer if each.head_state for n in each.head_state[0]
+            },
             position=self._positions.position_of,
         )
 
     def note_entry(self, level: Level) -> None:
         """Notes an inner loop's beginning."""
-        self.members.add_package(_package_of(level.frame))
+        self.note_package(level)
         if self.has_time and (level.site.has_trained or level.site.idle_visits < 2):
             with self.timed():
                 level.entry = StateMark(self.slots(level))
@@ -150,7 +168,12 @@ class JobState:
             level.head_state = (nodes, table)
 
     def places(self, levels: list[Level], table: TensorTable) -> list[Place]:
-        return places_of(levels, table, self._positions.data.main_first_batch(), self.set_up)
+        positions = self._positions
+        is_whole_pass = not any(each.skipped for each in positions.passes.by_iterator.values())
+        first_batch = positions.data.main_first_batch() if is_whole_pass else ""
+        places = places_of(levels, table, first_batch, self.set_up)
+        places[-1].draws.update(positions.of_loaders())
+        return places
 
     def nodes(
         self, levels: list[Level], table: TensorTable, has_gradient: Callable[[Any], bool]

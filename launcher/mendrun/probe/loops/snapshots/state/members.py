@@ -9,6 +9,7 @@ import _random
 import collections
 import ctypes
 import functools
+import random
 import sys
 from collections.abc import Mapping
 from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType, ModuleType
@@ -21,6 +22,7 @@ from .values import CannotSnapshot
 Key = Union[str, int]  # noqa: UP007
 SEQUENCES = (list, tuple, collections.deque)
 _OPTIMIZER_STATE = "state of weight "
+ZERO_3_SHARDS = ("fp32_partitioned_groups_flat", "fp16_partitioned_groups_flat")
 _IN_MODULES = ("_parameters", "_buffers", "_modules", "training")
 # What is looked into in a library's objects, by the name of a class or of one of its bases.
 # Whatever else they have serves this process alone, or follows from these.
@@ -30,7 +32,7 @@ _ONLY = {
         "skipped_steps", "gas_boundary_ctr",
     ),
     "DeepSpeedOptimizer": (
-        "optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter",
+        "optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter", *ZERO_3_SHARDS,
     ),
     "DistributedDataParallel": _IN_MODULES,
     "FullyShardedDataParallel": _IN_MODULES,
@@ -44,6 +46,7 @@ _ONLY = {
     "DeepSpeedDataLoader": ("dataset", "data_sampler"),
     "_FabricDataLoader": ("_dataloader", "_num_iter_calls"),
 }  # fmt: skip
+_OF_THIS_PROCESS = ("_metric_attributes", "_current_fx_name")  # in a LightningModule
 _WHOLE = {
     "Namespace", "SimpleNamespace", "Sampler", "Dataset", "LossScalerBase", "LossScaleConfig",
 }  # fmt: skip
@@ -52,10 +55,13 @@ _WHOLE = {
 class Members:
     """Remembers for each class what is looked into."""
 
-    def __init__(self) -> None:
+    def __init__(self, framework: Mapping[str, Any] | None = None) -> None:
+        """`framework` has rows like those of `_ONLY`. One with None has all members count."""
+        self._framework = framework or {}
         self._packages: set[str] = set()
         self._torch = torch = sys.modules["torch"]
-        self._module_fields = frozenset(vars(torch.nn.Module())) - set(_IN_MODULES)
+        fields = {*vars(torch.nn.Module()), *_OF_THIS_PROCESS}
+        self._module_fields = frozenset(fields) - set(_IN_MODULES)
         self._kinds: dict[type, Any] = {}
         self.passed_over: dict[str, set[Key]] = {}  # of each module's globals
 
@@ -84,6 +90,9 @@ class Members:
         """Returns None where all members count."""
         if kind not in self._kinds:
             bases = [base.__name__ for base in kind.__mro__]
+            if known := [self._framework[name] for name in bases if name in self._framework]:
+                self._kinds[kind] = known[0]
+                return self._kinds[kind]  # type: ignore[no-any-return]
             only = next((_ONLY[name] for name in bases if name in _ONLY), None)
             has_state = hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
             is_data = hasattr(kind, "__dataclass_fields__") or not _WHOLE.isdisjoint(bases)
@@ -117,14 +126,13 @@ class Members:
         found = _named({**_slots_of(value), **(dict_of(value) or {})})
         only = self._names_in(kind) if self.is_looked_into(value) else None
         if only:
-            return {name: found[name] for name in only if name in found}
+            kept = {name: found[name] for name in only if name in found}
+            return {**kept, **_states_of(value, value.state)} if is_zero_3(value) else kept
         if issubclass(kind, self._torch.nn.Module):
             return {name: each for name, each in found.items() if name not in self._module_fields}
         if issubclass(kind, self._torch.optim.Optimizer) and "state" in found:
             found = {name: each for name, each in found.items() if not str(name).endswith("_hooks")}
-            state = found.pop("state")
-            weights = enumerate(_weights_of(value))
-            found.update({f"{_OPTIMIZER_STATE}{n}": state[w] for n, w in weights if w in state})
+            found.update(_states_of(value, found.pop("state")))
         return found
 
 
@@ -185,7 +193,18 @@ def _real_key(holder: dict[Any, Any], key: Key) -> Any:
     return list(holder)[int(key[1:])]
 
 
+def is_zero_3(value: Any) -> bool:
+    return type(value).__name__ == "DeepSpeedZeroOptimizer_Stage3"
+
+
+def _states_of(optimizer: Any, state: Any) -> dict[Key, Any]:
+    weights = enumerate(_weights_of(optimizer))
+    return {f"{_OPTIMIZER_STATE}{n}": state[each] for n, each in weights if each in state}
+
+
 def _weights_of(optimizer: Any) -> list[Any]:
+    if is_zero_3(optimizer):  # between its updates, the inner optimizer has no weights
+        return list(vars(optimizer)[ZERO_3_SHARDS[0]])
     return [each for group in vars(optimizer)["param_groups"] for each in group["params"]]
 
 
@@ -226,6 +245,20 @@ def generator_state(value: Any) -> Any:
     if numpy and kind is getattr(numpy, "Generator", None):
         return value.bit_generator.state
     return None
+
+
+def generator_for(state: Any) -> Any:
+    """Makes a generator that takes this state."""
+    torch = sys.modules["torch"]
+    if isinstance(state, torch.Tensor):
+        is_on_host = state.shape == torch.default_generator.get_state().shape
+        return torch.Generator("cpu" if is_on_host else "cuda")
+    if isinstance(state, tuple):
+        return random.Random()
+    numpy = sys.modules["numpy.random"]
+    kinds = {kind.__name__: kind for kind in numpy.BitGenerator.__subclasses__()}
+    bits = kinds[state["bit_generator"]]()
+    return numpy.RandomState(bits) if "has_gauss" in state else numpy.Generator(bits)
 
 
 def set_generator_state(value: Any, state: Any) -> None:

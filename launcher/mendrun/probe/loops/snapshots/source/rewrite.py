@@ -31,21 +31,26 @@ def rewritten(tree: ast.Module, path: str, hooks_module: str) -> ast.Module | No
     chosen = Candidates(tree)
     if not chosen.loops:
         return None
-    _Rewriter(chosen, os.path.basename(path)).visit(tree)
+    report_loops(tree, chosen.loops, chosen.draws, os.path.basename(path))
     statement = ast.parse(f"{HOOKS} = __import__('sys').modules[{hooks_module!r}].HOOKS").body[0]
     index = _after_preamble(tree)
     tree.body.insert(index, _at(statement, tree.body[index]))
     return tree
 
 
+def report_loops(tree: ast.AST, loops: dict[ast.AST, str], draws: set[ast.AST], file: str) -> None:
+    """`loops` has the name of each one's function."""
+    _Rewriter(loops, draws, file).visit(tree)
+
+
 class _Rewriter(ast.NodeTransformer):
     """Names a loop by its file, its function and its number there, which most edits leave alone."""
 
-    def __init__(self, chosen: Candidates, file: str) -> None:
-        self._draws = chosen.draws
+    def __init__(self, loops: dict[ast.AST, str], draws: set[ast.AST], file: str) -> None:
+        self._draws = draws
         self._names = {}
         counts: Counter[str] = Counter()
-        for loop, function in chosen.loops.items():
+        for loop, function in loops.items():
             counts[function] += 1
             self._names[loop] = f"{file}:{function}:{counts[function]}"
 

@@ -6,9 +6,9 @@ import marshal
 from collections.abc import Callable
 from typing import Any
 
+from ..data.positions import Positions, encoded_passes
 from ..files import Place
 from ..job_state import JobState
-from ..positions import Positions
 from ..running import Level
 from ..state import tensors
 from ..state.capture import StateNode
@@ -44,12 +44,11 @@ class LastHead:
         self._found: dict[Path, WeakTensor] | None = None  # once the loop has been left
         self._early: set[Path] = set()
         self.is_learning = False  # which tensors change before the update
-        self._digests: dict[
-            str, Any
-        ] = {}  # of each large tensor as it was first seen, with the step
+        # Of each large tensor as it was first seen, with the step.
+        self._digests: dict[str, Any] = {}
         self._heads = 0  # since the survey
         self._in_vain = 0  # surveys in a row that served one head at most
-        self._passes = 0
+        self._changes = 0  # of the positions, as of the survey
 
     # In the training thread.
 
@@ -59,13 +58,8 @@ class LastHead:
         self._heads += 1
         is_due = self._heads >= _HEADS_PER_SURVEY and self._state.has_time
         is_same = self._survey and self._survey.level is level
-        if (
-            self._watch
-            and is_same
-            and not is_due
-            and self._passes == self._positions.passes_in_draws
-        ):
-            record = self._watch.record(step, level.draws.count)
+        if self._watch and is_same and not is_due and self._changes == self._positions.changes:
+            record = self._watch.record(step, self._position(level))
         if record is not None:
             self._in_vain = 0
         elif self._has_given_up or self._is_resting:
@@ -100,9 +94,12 @@ class LastHead:
         self._watch = Watch(survey.holders, survey.sampled, self._positions.count_of)
         survey.let_go()
         self.is_learning = True
-        self._passes = self._positions.passes_in_draws
+        self._changes = self._positions.changes
         self.problem = self.lasting_problem = ""
-        return self._watch.record(step, levels[-1].draws.count)
+        return self._watch.record(step, self._position(levels[-1]))
+
+    def _position(self, level: Level) -> tuple[int, list[Any]]:
+        return level.draws.count, self._positions.passes.open_passes()
 
     def _note_digests(self, survey: Survey, step: int) -> None:
         """Ranks whose tensor was the same after it had first changed are taken to keep it so."""
@@ -136,10 +133,11 @@ class LastHead:
         if self._watch and self._survey and level in (None, self._survey.level):
             self.before_update()
         if self._watch and self._survey and level in (None, self._survey.level):
+            earlier = self._watch.objects_at_head()
             self._watch = None
             try:
                 with self._state.timed():
-                    self._found = self._survey.tensors_now()
+                    self._found = self._survey.tensors_now(earlier)
             except (CannotSnapshot, RuntimeError) as why:
                 self._drop(str(why))
 
@@ -183,12 +181,13 @@ class LastHead:
         return self._built(layout, copies)
 
     def _built(self, layout: HeadLayout, copies: Any) -> tuple[list[Place], list[StateNode]]:
-        count, plain, encoded = copies
+        (count, passes), plain, encoded = copies
         *outer, place = layout.places
         nodes = [self._with_name(node) if _is_large(node) else node for node in layout.nodes]
         values = [*(value for holder in plain for value in holder), *encoded]
         nodes += filter(None, map(_node_of, layout.watched, values))
-        return [*outer, place._replace(draws={**place.draws, "count": count})], nodes
+        draws = {**place.draws, "count": count, **encoded_passes(passes)}
+        return [*outer, place._replace(draws=draws)], nodes
 
     def _with_name(self, node: StateNode) -> StateNode:
         described = {key: each for key, each in node.data["tensor"].items() if key != "large"}

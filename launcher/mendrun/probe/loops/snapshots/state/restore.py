@@ -16,7 +16,7 @@ from typing import Any
 
 from . import tensors
 from .capture import StateMark, StateNode, weight_shapes
-from .members import Members, is_optimizer_state, set_generator_state, set_member
+from .members import Members, generator_for, is_optimizer_state, set_generator_state, set_member
 from .values import CannotSnapshot, class_name, decode, empty_dict, find_class, is_array, is_tensor
 from .walk import Path, Slot, Walk, is_constant, shown
 
@@ -112,11 +112,15 @@ class Restorer:
         if live is not MISSING:
             live.grad = self._new_tensor(node.data, live).to(live.dtype)
 
+    def _put_requires_grad(self, node: StateNode, live: Any) -> None:
+        if is_tensor(live) and live.requires_grad != node.data:
+            live.requires_grad_(node.data)
+
     def _put_generator(self, node: StateNode, live: Any) -> None:
-        if live is None:
-            raise CannotSnapshot("the job has not made this random generator again")
-        if live is not MISSING:
-            set_generator_state(live, decode(node.data, self._table.get))
+        state = decode(node.data, self._table.get)
+        if live is None or live is MISSING:  # the job makes it when it first needs it
+            self.replace(node.path, live := generator_for(state))
+        set_generator_state(live, state)
 
     def _put_order(self, node: StateNode, live: Any) -> None:
         first = self._start.orders.get(node.path, ())

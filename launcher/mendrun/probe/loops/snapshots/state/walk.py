@@ -58,9 +58,17 @@ class Walk:
     """
 
     def __init__(
-        self, members: Members, before: Mapping[Path, int], left_out: Container[Path] = ()
+        self,
+        members: Members,
+        before: Mapping[Path, int],
+        left_out: Container[Path] = (),
+        earlier: Mapping[int, Mapping[Key, Any]] | None = None,
     ) -> None:
-        """`before` has the ids of an earlier walk. Only scalars are taken of what is `left_out`."""
+        """`before` has the ids of an earlier walk. Only scalars are taken of what is `left_out`.
+
+        `earlier` has members that count in place of the present ones, by their holder's id.
+        """
+        self._earlier = earlier or {}
         torch = sys.modules["torch"]
         self._heavy = (torch.nn.Module, torch.optim.Optimizer)
         self._members = members
@@ -90,7 +98,10 @@ class Walk:
 
     def _inside(self, path: Path, holder: Any, in_model: bool) -> Iterator[Slot]:
         in_model = in_model or issubclass(type(holder), self._heavy)
-        for key, value in self._members.of(holder).items():
+        members = self._members.of(holder)
+        if id(holder) in self._earlier:
+            members = {**members, **self._earlier[id(holder)]}
+        for key, value in members.items():
             yield Slot((*path, key), "value", value, holder, in_model)
 
     def _visit(self, first: Iterator[Slot], defers: bool) -> None:
@@ -142,7 +153,8 @@ class Walk:
 def kind_of(value: Any, members: Members) -> Kind:
     kind = type(value)
     if is_tensor(value):
-        return "other" if tensors.local(value) is None else "tensor"
+        is_zero_3s = "ds_tensor" in getattr(value, "__dict__", ())  # its optimizer has the shard
+        return "other" if is_zero_3s or tensors.local(value) is None else "tensor"
     if issubclass(kind, _CONTAINERS):
         return _kind_of_container(value)
     if is_array(value):

@@ -1,0 +1,132 @@
+"""Keeps the random states that decide a pass over a DataLoader.
+
+Its order comes from the state as it begins. A batch that a wrapper has read ahead, as accelerate's
+does, was augmented with the state of a moment in the last step.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from .... import patch_table as table
+from ....context import Probe
+from ....hooks import Call
+from ....rescue.random_states import RandomState
+from ..state.tensors import TensorTable, inline
+from ..state.values import CannotSnapshot, decode, encode
+
+MOST_AHEAD = 3  # batches that a wrapper holds
+
+
+def random_now(probe: Probe) -> Any:
+    return encode(RandomState.now(probe.gpu).as_text(), inline)
+
+
+def set_random(state: Any) -> None:
+    RandomState.from_text(decode(state, TensorTable().get)).restore()
+
+
+class LoaderPass:
+    """One pass. It is made just before its iterator."""
+
+    def __init__(self, probe: Probe, loader: Any, number: int | None) -> None:
+        generator = getattr(loader, "generator", None)
+        self.number = number
+        self.random = random_now(probe)
+        self.generator = generator and encode(generator.get_state(), inline)
+        self.is_for_training = sys.modules["torch"].is_grad_enabled()
+        self.skipped = 0  # batches that a framework's own resume has passed over
+        self.may_draw = not loader.num_workers  # from this process's generators, for a batch
+        self.before_batches: deque[tuple[int, Any]] = deque(maxlen=MOST_AHEAD)
+
+    def restore_random(self, loader: Any) -> None:
+        _restore(loader, self.random, self.generator)
+
+
+class LoaderPasses:
+    """Knows each loader by the order in which the job has made them."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._made = itertools.count()
+        self.loaders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.by_iterator: weakref.WeakKeyDictionary[Any, LoaderPass] = weakref.WeakKeyDictionary()
+        self.newest: LoaderPass | None = None
+        self.next_skips = 0
+        # In a resume.
+        self.wanted_random: Any = None  # for a pass that begins now
+        self._wanted_batches: list[dict[int, Any]] = []
+        probe.patcher.wrap(table.NEW_LOADER, after=self._number_loader)
+        probe.patcher.wrap(table.START_PASS, self._before_pass, self._after_pass)
+        probe.patcher.wrap(table.NEXT_BATCH, before=self._before_batch)
+
+    def _number_loader(self, call: Call, _: None) -> None:
+        self.loaders[next(self._made)] = call.args[0]
+
+    def _before_pass(self, call: Call) -> None:
+        if "numpy" not in sys.modules:
+            return
+        if self.wanted_random is not None:
+            set_random(self.wanted_random)
+            self.wanted_random = None
+        loader = call.args[0]
+        number = next((n for n, each in self.loaders.items() if each is loader), None)
+        self.newest = LoaderPass(self._probe, loader, number)
+        if not isinstance(loader.dataset, sys.modules["torch"].utils.data.IterableDataset):
+            self.newest.skipped = self.next_skips
+        self.next_skips = 0
+
+    def _after_pass(self, _: Call, iterator: Any) -> None:
+        with suppress(TypeError):
+            if self.newest:
+                self.by_iterator[iterator] = self.newest
+
+    def _before_batch(self, call: Call) -> None:
+        iterator = call.args[0]
+        own = self.by_iterator.get(iterator)
+        if own is None or not own.may_draw:
+            return
+        count = iterator._num_yielded + own.skipped
+        if wanted := next((each for each in self._wanted_batches if count in each), None):
+            RandomState(*wanted.pop(count)).restore()
+        own.before_batches.append((count, tuple(RandomState.now(None))))
+        if iterator._num_yielded == 1:  # for the first, the sampler has drawn too
+            self._probe.events.batch_loaded.listen(self._check_draws)
+
+    def _check_draws(self, iterator: Any, _: Any) -> None:
+        self._probe.events.batch_loaded.remove(self._check_draws)
+        own = self.by_iterator.get(iterator)
+        if own and own.before_batches and own.before_batches[-1][1] == RandomState.now(None):
+            own.may_draw = False
+            own.before_batches.clear()
+
+    def open_passes(self) -> list[Any]:
+        """Gives each one's count, and the random states before its last batches, for marshal."""
+        return [
+            (iterator._num_yielded + own.skipped, tuple(own.before_batches))
+            for iterator, own in self.by_iterator.items()
+            if own.is_for_training
+        ]
+
+    # In a resume.
+
+    def expect(self, open_passes: list[Any]) -> None:
+        self._wanted_batches = [dict(states) for _, states in open_passes]
+
+    def begin_again(self, number: int | None, random: Any, generator: Any) -> Any:
+        loader = self.loaders.get(number) if number is not None else None
+        if loader is None:
+            raise CannotSnapshot("the job has not made its DataLoader again")
+        _restore(loader, random, generator)
+        return iter(loader)
+
+
+def _restore(loader: Any, random: Any, generator: Any) -> None:
+    if generator:
+        loader.generator.set_state(decode(generator, TensorTable().get))
+    set_random(random)

@@ -1,0 +1,273 @@
+"""Acts at the heads of a framework's loops: it writes what is due, and it resumes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from .... import capabilities as can
+from .... import device
+from ....frames import variables_of
+from ....protocol import LOOP_HAS_ENDED, FollowsSnapshot, Reply, TakesSnapshots, changed_aspects
+from ....rescue.random_states import RandomState
+from ....rescue.rescuer import Rescuer
+from ...training_loop import CannotRescue, FollowedLoop, SaveRequest, WrittenSave
+from ..heads import LoopHeads, Observers
+from ..job_state import JobState
+from ..last_head.rank_file import RankFile
+from ..resume import SnapshotResume
+from ..running import Level
+from ..state.members import set_member
+from ..state.tensors import TensorTable
+from ..state.values import CannotSnapshot
+from ..state.walk import Path
+from ..writer import SnapshotWriter, check_supported
+from .extra_state import ExtraStates
+from .functions import follow_loops
+from .state import FrameworkState, LoadedPaths
+
+_MOVE_THE_POSITION = frozenset({"batch", "data", "nodes", "settings"})
+
+
+class FrameworkSnapshots(LoopHeads):
+    """Serves one call of a framework's loop at a time. It is the Rescuer's `LoopSnapshots`."""
+
+    def __init__(self, observers: Observers, timed: SnapshotResume | None) -> None:
+        super().__init__(observers)
+        self._observers = observers
+        self._timed = timed  # the snapshot that the attempt is to resume from
+        self._running.turn_off()
+        self._running.follows_all = True
+        self._can_follow = False
+        self._load: LoadedPaths | None = None  # while the framework loads a checkpoint
+        self._loaded: set[Path] = set()
+        self._loop: FollowedLoop | None = None
+        self._rescuer: Rescuer | None = None
+        self._extra = ExtraStates(self._probe, 0)
+        self._is_ready = False
+        self._is_at_head = False
+        self._saved_step: int | None = None  # if the framework has saved since the last head
+        self._skipped = 0  # batches, by the framework's own resume
+        self._is_extra_needed = False
+        self._waits_for_epoch = False  # the framework's own resume has begun this one
+        self._step_of_last_head = 0  # as the framework counts
+
+    # What the driver calls.
+
+    def prepare(self, loop: FollowedLoop, loads: bool) -> None:
+        """Acts before the framework has begun. With `loads`, it is about to load a checkpoint."""
+        self._can_follow = False
+        self._load = None
+        self._loaded = set()
+        if not self._probe.patcher.is_on(loop.snapshots_capability):
+            return
+        methods = loop.methods_with_loops()
+        is_followed = all([follow_loops(*each, self._running) for each in methods])  # noqa: C419
+        with suppress(CannotSnapshot):
+            self._load = LoadedPaths(loop) if is_followed and loads else None
+            self._can_follow = is_followed
+
+    def after_load(self, loop: FollowedLoop) -> None:
+        """Acts before the job's callbacks hear that the training begins.
+
+        What a check before the loop changes counts as loaded too, since a resume leaves that out.
+        """
+        load = self._load
+        self._load = None
+        try:
+            self._loaded |= load.after_load(loop) if load else set()
+            if self._can_follow and loop.is_check_due:
+                self._load = LoadedPaths(loop, with_tensors=False)
+        except CannotSnapshot:
+            self._can_follow = False
+
+    def begin(self, loop: FollowedLoop | None, rescuer: Rescuer | None, training: Reply) -> bool:
+        """Returns whether this call goes on from a snapshot, and not as the framework would."""
+        self._give_up("")
+        if loop:
+            self.after_load(loop)
+        is_timed = bool(loop and self._timed and training.resumes)
+        if not (loop and rescuer and self._can_follow and self._probe.patcher.is_on(can.SNAPSHOTS)):
+            if is_timed:
+                self._probe.link.send(FollowsSnapshot())
+                self._refuse(CannotSnapshot("its framework's loop is not followed"))
+            return False
+        self._loop = loop
+        self._rescuer = rescuer
+        rescuer.snapshots = self
+        self._extra = ExtraStates(self._probe, training.training or 0)
+        self._resume = self._timed if is_timed else self._extra_state(loop, training)
+        self._timed = None if is_timed else self._timed
+        self._is_extra_needed = self._resume is not None
+        self._waits_for_epoch = bool(loop.step and not (self._resume or loop.can_count_skipped))
+        self._updates = self._probe.updates
+        self._running.turn_on()
+        if self._resume:
+            self._probe.link.send(FollowsSnapshot())
+            self._resuming(loop.rewind)
+        return self._resume is not None
+
+    def _extra_state(self, loop: FollowedLoop, training: Reply) -> SnapshotResume | None:
+        is_chosen = self._probe.orders.resume and training.resumes and loop.step
+        folder = self._extra.needed_at(loop.step, loop.world_size) if is_chosen else None
+        if folder is None or loop.has_stateful_loader:
+            return None
+        resume = SnapshotResume(self._probe, folder, self._positions, is_extra=True)
+        with suppress(CannotSnapshot):
+            changed = changed_aspects(resume.part.remedies, self._probe.orders.remedies)
+            return resume if _MOVE_THE_POSITION.isdisjoint(changed) else None
+        return None
+
+    def note_save(self) -> None:
+        """Notes that the framework is saving a checkpoint of the job's own."""
+        if loop := self._loop:
+            self._extra.discard(loop.step, range(loop.rank, loop.rank + 1))
+            self._saved_step = loop.step
+
+    def count_draws(self, iterator: Any, count: int) -> None:
+        """Counts draws from the training's iterator. The first call comes before the first draw."""
+        if self._loop:
+            draws = self._positions.draws_from(iterator)
+            draws.count += count + self._skipped
+            self._positions.passes.next_skips += self._skipped
+            self._skipped = 0
+
+    def forget_draws(self, iterator: Any) -> None:
+        self._positions.forget(iterator)
+
+    def end(self, error: BaseException | None) -> None:
+        self._set_ready(False)
+        if self._resume and error is None:
+            self._refuse(CannotSnapshot("its framework's loop has not come to that place"))
+
+    # What the rescuer calls.
+
+    @property
+    def has_next_head(self) -> bool:
+        return bool(self._running.levels)
+
+    def write(self, request: SaveRequest) -> WrittenSave:
+        if not (self._writer and self._is_ready and self._is_at_head):
+            raise CannotRescue(LOOP_HAS_ENDED)
+        return self._writer.write(request)
+
+    def add_extra_state(self, request: SaveRequest) -> None:
+        """Goes with the checkpoint that the framework has just written for a rescue."""
+        loop = self._loop
+        if not (loop and request.is_at_once):
+            self.note_save()
+            return self._write_due_extra()
+        ranks = (
+            range(loop.world_size) if request.random_by_rank else range(loop.rank, loop.rank + 1)
+        )
+        step = self._step_of_last_head if request.end.is_over else loop.step
+        self._extra.discard(step, ranks)
+        gpus = self._rescuer.boundary.gpus if self._rescuer else []
+        if self._writer and request.end.is_over and not self._waits_for_epoch:
+            with suppress(CannotSnapshot, RuntimeError):
+                if device.is_idle(gpus):  # a look would wait behind a stuck collective
+                    self._check_needed(self._running.levels[-1:])
+                    table = TensorTable()
+                    self._write_extra(step, self._writer.parts(request, table), table)
+        return None
+
+    # Heads.
+
+    def _new_state(self, top: Level) -> JobState:
+        loop = self._loop
+        assert loop
+        if self._resume:
+            for name, value in loop.variables_of_first_start.items():
+                set_member(top.frame, name, value)
+            top.numbers = top.numbers if top.numbers is None else range(top.numbers.stop)
+        self._skipped = loop.skipped_batches(variables_of(top.frame))
+        state = FrameworkState(self._probe, self._positions, top, loop, self._loaded)
+        if not loop.is_replicated():
+            check_supported(state.slots(top))
+        self._writer = SnapshotWriter(self._observers, self._running, state, lambda: loop.model)
+        if self._rescuer and loop.world_size > 1 and loop.is_replicated():
+            self._writer.last_head.file = RankFile(self._rescuer.random.path)
+        return state
+
+    def entered(self, level: Level) -> None:
+        self._running.levels[0].has_inner = True
+        super().entered(level)
+
+    def _at_head(self, level: Level) -> None:
+        if self._steps.has_pending or not (self._writer and self._loop):
+            return self._write_due(is_at_head=False)
+        is_outer = level is self._running.levels[0]
+        self._waits_for_epoch &= not (is_outer and level.draws.count)
+        self._set_ready(not self._waits_for_epoch)
+        if self._updates != self._probe.updates or (is_outer and level.draws.count):
+            self._step_of_last_head = self._loop.step
+            self._keep_head(self._writer, level)
+        return self._write_due(is_at_head=True)
+
+    def _write_due(self, is_at_head: bool) -> None:
+        self._is_at_head = is_at_head
+        if self._rescuer:
+            self._rescuer.write_if_due()
+        self._write_due_extra()
+        self._is_at_head = False
+
+    def _write_due_extra(self) -> None:
+        step = self._saved_step
+        if step is None or not (self._is_at_head and self._loop and self._writer):
+            return
+        self._saved_step = None
+        if step == self._loop.step and not self._waits_for_epoch:
+            with suppress(CannotSnapshot):
+                self._check_needed(self._running.levels[-1:])
+                table = TensorTable()
+                parts = self._writer.part_of_this_head(RandomState.now(self._probe.gpu), table)
+                self._write_extra(step, parts, table)
+
+    def _write_extra(self, step: int, parts: Any, table: TensorTable) -> None:
+        assert self._loop
+        self._extra.write(step, parts, table, self._is_extra_needed, room=3 * self._loop.size())
+
+    def _check_needed(self, levels: list[Level]) -> None:
+        state = self._state
+        if (
+            levels
+            and isinstance(state, FrameworkState)
+            and self._loop
+            and not self._is_extra_needed
+        ):
+            self._is_extra_needed = self._loop.forgets_data or state.has_forgotten_state(levels[0])
+
+    def left(self, level: Level, error: BaseException | None) -> None:
+        is_outer = level is self._running.levels[0]
+        if error is None and is_outer and level.numbers is not None and not self._resume:
+            level.draws.count = len(level.numbers)  # after a `break`, no pass is left
+            self._at_head(level)
+        elif error is None:
+            self._write_due(is_at_head=False)
+        if error is not None or is_outer:
+            self._check_needed([level])
+        super().left(level, error)
+        if is_outer and self._writer:
+            self._writer.gradients.end()
+
+    def _arrived(self) -> None:
+        self._probe.link.send(FollowsSnapshot(has_arrived=True))
+        if self._loop:
+            self._loop.arrived()
+
+    def _set_ready(self, is_ready: bool) -> None:
+        if self._is_ready != is_ready:
+            self._is_ready = is_ready
+            self._probe.link.send(TakesSnapshots(is_ready))
+
+    def _give_up(self, obstacle: str) -> None:
+        self._running.turn_off()
+        self._set_ready(False)
+        self._write_due(is_at_head=False)
+        if self._writer:
+            self._writer.gradients.end()
+        if self._rescuer:
+            self._rescuer.snapshots = None
+        if obstacle:
+            self._probe.link.send(TakesSnapshots(False, obstacle))
+        self._loop = self._rescuer = self._writer = self._state = self._saved_step = None

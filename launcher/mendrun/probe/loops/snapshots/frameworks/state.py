@@ -1,0 +1,96 @@
+"""Looks at the variables of a job whose loop is a framework's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ....context import Probe
+from ....frames import is_library, outwards
+from ...training_loop import FollowedLoop
+from ..data.positions import Positions
+from ..job_state import JobState
+from ..running import Level
+from ..state.capture import is_clock_reading
+from ..state.members import Members, is_optimizer_state
+from ..state.walk import Path, Slot, Walk, signatures
+from .functions import is_rewritten
+
+# Keys on the way to what every framework's checkpoint has, or what its resume sets.
+_KEPT = frozenset({"_parameters", "_buffers", "training", "param_groups"})
+_NO_STATE = ("other", "object", "alias", "detached", "iterator")
+
+
+class LoadedPaths:
+    """Finds what a framework's load of a checkpoint changes. It is made before that load.
+
+    Those paths count as changed from the start, since a later resume may load no checkpoint.
+    """
+
+    def __init__(self, loop: FollowedLoop, with_tensors: bool = True) -> None:
+        self._with_tensors = with_tensors
+        self._before = signatures(_slots_of(loop), with_tensors)
+
+    def after_load(self, loop: FollowedLoop) -> set[Path]:
+        slots = _slots_of(loop)
+        now = signatures(slots, self._with_tensors)
+        kept = _kept_paths(slots, loop)
+        loaded: set[Path] = set()
+        for path in (slot.path for slot in slots if not is_clock_reading(slot.value)):
+            # What the framework has made since, such as a data set, was not loaded.
+            was_there = path in self._before or path[:-1] in loaded
+            if now[path] != self._before.get(path) and (was_there or path in kept):
+                loaded.add(path)
+        return loaded
+
+
+class FrameworkState(JobState):
+    """The trainer's objects come first, so that they have the same paths in every job."""
+
+    def __init__(
+        self, probe: Probe, positions: Positions, top: Level, loop: FollowedLoop, loaded: set[Path]
+    ) -> None:
+        self._loop = loop
+        super().__init__(probe, positions, top, False, Members(loop.members))
+        self.start.loaded = loaded
+
+    def has_loaded_at(self, path: Path) -> bool:
+        return path in self.start.loaded
+
+    def roots(self, level: Level) -> dict[str, Any]:
+        return {**self._loop.roots(), **super().roots(level)}
+
+    def _frames(self, level: Level) -> list[Any]:
+        frames = outwards(level.frame)
+        return [each for each in frames if self._is_jobs(each) or is_rewritten(each.f_code)]
+
+    def note_package(self, level: Level) -> None:
+        """The framework's modules are not the job's."""
+
+    def has_forgotten_state(self, level: Level) -> bool:
+        """Tells whether anything has changed that the framework's own resume would not restore."""
+        frames = {name for name, each in self.roots(level).items() if _is_loop_frame(each)}
+        slots = [slot for slot in self.slots(level) if slot.path[0] not in frames]
+        kept = _kept_paths(slots, self._loop)
+        start = self.start.signatures
+        now = signatures([s for s in slots if s.kind not in _NO_STATE and s.path not in kept])
+        return any(start.get(path) != signature for path, signature in now.items())
+
+
+def _slots_of(loop: FollowedLoop) -> list[Slot]:
+    return Walk(Members(loop.members), {}).of(loop.roots())
+
+
+def _kept_paths(slots: list[Slot], loop: FollowedLoop) -> set[Path]:
+    """Finds what the framework's checkpoints have. Each slot comes after its holder."""
+    kept: set[Path] = set()
+    for slot in (each for each in slots if each.kind != "generator"):
+        key = slot.path[-1]
+        names = {key, type(slot.value).__name__} if slot.path[0] == "trainer" else set()
+        is_torchs = key in _KEPT or is_optimizer_state(key)
+        if is_torchs or slot.path[:-1] in kept or not names.isdisjoint(loop.kept):
+            kept.add(slot.path)
+    return kept
+
+
+def _is_loop_frame(root: Any) -> bool:
+    return hasattr(root, "f_back") and is_library(root.f_code.co_filename)

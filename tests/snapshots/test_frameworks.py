@@ -1,0 +1,78 @@
+"""Trainer and Lightning end as undisturbed runs do, with the state that their checkpoints forget."""
+
+import json
+
+import pytest
+
+from harness import ONE_PROCESS, TWO_RANKS
+from rescues import starts
+from snapshots.frameworks import PLAIN_TRAINER, framework_script
+from snapshots.loops import OPTIONS, script, struck, undisturbed_ranks
+
+pytestmark = pytest.mark.trains
+TIMED = {"SNAPSHOT_SECONDS": "0.1", "PAUSE": "0.05"}
+FRAMEWORKS = ["trainer", "lightning"]
+
+
+def run_alone(trial, framework, faults, options="", **env):
+    trial.write("train.py", framework_script(framework))
+    summary = trial.run(f"{OPTIONS} {options} {ONE_PROCESS}", env={**env, "FAULTS": faults})
+    assert struck(trial) == len(faults.split(",")), trial.stderr
+    wanted = trial.undisturbed(env={**env, "PAUSE": "0"}).read("result-0.json")
+    assert trial.read("result-0.json") == wanted, trial.stderr
+    assert all(each["exact"] is not False for each in summary["attempts"]), trial.stderr
+    return summary
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_rescue_has_the_extra_state(trial, framework):
+    summary = run_alone(trial, framework, "raise:14,raise:21,term:26,raise:41")
+    assert starts({"attempts": summary["attempts"][:3]}) == [13, 20], trial.stderr
+
+
+@pytest.mark.parametrize("data", ["rows", "stream", "noisy"])
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_the_job_s_own_checkpoint_has_the_extra_state(trial, framework, data):
+    summary = run_alone(trial, framework, "kill:8,kill:23,kill:29", SAVES="5", DATA=data)
+    assert starts(summary) == [5, 20, 25], trial.stderr
+    assert [each["exact"] for each in summary["attempts"][1:]] == [True] * 3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_survivor_writes_a_dead_rank_s_extra_state(trial, framework):
+    trial.write("train.py", framework_script(framework))
+    wanted = undisturbed_ranks(trial)
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env={"FAULTS": "kill:8:0,kill:14:1"})
+    assert starts(summary) == [7, 13], trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_timed_snapshot_runs_none_of_the_job_s_save_code(trial, framework):
+    summary = run_alone(trial, framework, "kill:28,kill:39", **TIMED)
+    assert all(starts(summary)) and not trial.has("saved"), trial.stderr
+    assert summary["attempts"][1]["resumed_from"].endswith("snapshot")
+
+
+def test_a_timed_snapshot_knows_the_batches_that_trainer_s_own_resume_passed_over(trial):
+    trial.write("train.py", script(PLAIN_TRAINER))
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={**TIMED, "FAULTS": "raise:6,kill:38"})
+    first, second = (each["resumed_from"] for each in summary["attempts"][1:])
+    assert first.endswith("checkpoint-5") and second.endswith("snapshot"), trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+@pytest.mark.long
+@pytest.mark.needs("deepspeed")
+@pytest.mark.parametrize("stage", [3])
+def test_a_dead_rank_s_shard_comes_from_a_timed_snapshot_of_trainer(trial, stage):
+    config = {"zero_optimization": {"stage": stage}, "train_micro_batch_size_per_gpu": "auto"}
+    config.update(zero_force_ds_cpu_optimizer=False, gradient_clipping="auto")
+    source = framework_script("trainer").replace("self.add(model)", "self.add(nn.Identity())")
+    more = json.dumps(json.dumps({"deepspeed": config}))
+    trial.write("train.py", source.replace('"{}"', more))
+    wanted = undisturbed_ranks(trial)
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env={**TIMED, "FAULTS": "kill:34:1"})
+    assert all(starts(summary)) and len(summary["attempts"]) == 2, trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
