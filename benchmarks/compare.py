@@ -1,10 +1,13 @@
-"""mendrun beside its peers, on a Trainer job that saves every 5 minutes and loses a rank at random.
+"""mendrun beside its peers, on a hand-written loop that loses a rank at random.
 
-Useful time is the steps that were kept, at the undisturbed rate, over the time since the first.
+Lost time is the whole time since the first step, less the steps that were kept at their usual pace.
+So it counts restarts, redone steps and saves. Each peer's job saves at Young's interval for that
+failure rate, which is the best one. Under mendrun the job saves nothing by itself.
 """
 
 import argparse
 import itertools
+import math
 import os
 import random
 import signal
@@ -13,10 +16,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from launching import BIN, TRAINER_JOB, free_port, scratch, spread
+from launching import BIN, LOOP_JOB, free_port, scratch, spread
 
-MEAN_GAP = 90  # seconds between kills
-SHORTEST_GAP = 20  # so that each launcher has recovered from the one before
+SHORTEST_GAP = 60  # between two kills, so that staggered runs do not restart at the same time
 RANKS = ["--nproc-per-node", "2", "--max-restarts", "1000"]
 
 
@@ -25,21 +27,21 @@ def c10d():
     return ["--rdzv-backend", "c10d", "--rdzv-endpoint", endpoint, "--local-addr", "127.0.0.1"]
 
 
-def mendrun(running, peers):
-    running.start([BIN / "mendrun", *RANKS, *c10d(), TRAINER_JOB])
+def mendrun(running, peers, job):
+    running.start([BIN / "mendrun", *RANKS, *c10d(), *job])
 
 
-def torchrun(running, peers):
-    command = [BIN / "torchrun", *RANKS, *c10d(), TRAINER_JOB]
+def torchrun(running, peers, job):
+    command = [BIN / "torchrun", *RANKS, *c10d(), *job]
     running.start(command, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
 
 
-def ft_launcher(running, peers):
-    flags = ["--nnodes", "1", *RANKS, *c10d(), "--ignore-missing-fault-tol-cfg"]
-    running.start([peers / "ft_launcher", *flags, TRAINER_JOB])
+def ft_launcher(running, peers, job):
+    flags = ["--nnodes", "1", *RANKS, *c10d()]
+    running.start([peers / "ft_launcher", *flags, *job])
 
 
-def dlrover(running, peers):
+def dlrover(running, peers, job):
     port = str(free_port())
     master = ["--platform", "local", "--port", port, "--node_num", "1", "--job_name", "j"]
     running.start(
@@ -47,29 +49,34 @@ def dlrover(running, peers):
     )
     time.sleep(8)  # the master's own start is not counted
     address = {"POD_IP": "127.0.0.1", "DLROVER_MASTER_ADDR": f"127.0.0.1:{port}"}
-    running.start([peers / "dlrover-run", "--nnodes", "1", *RANKS, TRAINER_JOB], **address)
+    running.start([peers / "dlrover-run", "--nnodes", "1", *RANKS, *job], **address)
 
 
-def kill_times(seed, seconds):
+def kill_times(seed, seconds, mean_gap):
     """As many as the mean gap asks for, at random. The last leaves time for its recovery."""
-    rng, count = random.Random(seed), round(seconds / MEAN_GAP)
-    free = sorted(rng.uniform(0, seconds - (count + 1) * SHORTEST_GAP) for _ in range(count))
+    rng, count = random.Random(seed), round(seconds / mean_gap)
+    free = sorted(rng.uniform(0, seconds - (count + 0.5) * SHORTEST_GAP) for _ in range(count))
     return [moment + SHORTEST_GAP * number for number, moment in enumerate(free, 1)]
 
 
-def measure(launcher, peers, times, seconds, delay):
+def save_seconds(job):
+    with scratch() as running:
+        torchrun(running, None, [*job, "--save-seconds", "1"])
+        running.first_step(lambda step: step.number > 20)
+        return statistics.median(map(float, (running.folder / "saves.log").read_text().split()))
+
+
+def measure(launcher, peers, job, times, seconds, delay):
     time.sleep(delay)
     with scratch() as running:
-        launcher(running, peers)
+        launcher(running, peers, job)
         first, killed = running.first_step(), []
         if first is None:
             return f"did not start: {(running.folder / 'output.log').read_text()[-2000:]}"
         for moment in times:
             time.sleep(max(0, first.time + moment - time.time()))
-            last = running.steps()[-1]
-            if time.time() - last.time < 1:  # or else it has not recovered from the one before
-                os.kill(last.pid, signal.SIGKILL)
-                killed.append((time.time(), last))
+            os.kill((last := running.steps()[-1]).pid, signal.SIGKILL)
+            killed.append((time.time(), last))
         time.sleep(max(0, first.time + seconds - time.time()))
         return table_cells(
             [s for s in running.steps() if s.time <= first.time + seconds], killed, seconds
@@ -77,17 +84,41 @@ def measure(launcher, peers, times, seconds, delay):
 
 
 def table_cells(steps, killed, seconds):
-    # The mean, since the median would leave out the pauses that an undisturbed run has too.
-    pace = statistics.mean(b.time - a.time for a, b in itertools.pairwise(steps) if a.pid == b.pid)
+    pace = statistics.median(
+        b.time - a.time for a, b in itertools.pairwise(steps) if a.pid == b.pid
+    )
     recoveries, redone = [], []
     for when, victim in killed:
         done = max(step.number for step in steps if step.pid == victim.pid)
         if after := next((s for s in steps if s.time > when and s.pid != victim.pid), None):
             recoveries.append(after.time - when)
             redone.append(max(0, done + 1 - after.number))
-    useful = 100 * (steps[-1].number - 1) * pace / seconds
+    lost = seconds - (steps[-1].number - 1) * pace
     recovered = f"{len(recoveries)} of {len(killed)}"
-    return f"{useful:.1f}% | {max(redone, default=0)} | {spread(recoveries)} | {recovered}"
+    return (
+        f"{lost:.0f} s, {lost / seconds:.1%} | {sum(redone)} | {spread(recoveries)} | {recovered}"
+    )
+
+
+def compare(engine, mean_gap, launchers, args):
+    job = [LOOP_JOB, "--engine", engine]
+    cost = save_seconds(job)
+    interval = math.sqrt(2 * cost * mean_gap)
+    times, peers = kill_times(args.seed, args.seconds, mean_gap), args.peers.absolute() / "bin"
+    with ThreadPoolExecutor(len(launchers) if args.overlap else 1) as pool:
+        rows = {}
+        for number, launcher in enumerate(launchers):
+            own = job if launcher is mendrun else [*job, "--save-seconds", str(interval)]
+            delay = number * (args.overlap or 0)
+            rows[launcher.__name__] = pool.submit(
+                measure, launcher, peers, own, times, args.seconds, delay
+            )
+    print(f"\n{engine}, {len(times)} kills in {args.seconds} s.", end=" ")
+    print(f"A save takes {cost:.2f} s, so the peers' jobs save every {interval:.0f} s.\n")
+    print("| Launcher | Time lost | Steps redone | Kill to next step | Recovered |")
+    print("| --- | --- | --- | --- | --- |")
+    for name, row in rows.items():
+        print(f"| {name} | {row.result()} |", flush=True)
 
 
 def main():
@@ -95,24 +126,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="a venv made by install-peers")
     parser.add_argument("--seconds", type=int, default=900, help="for each launcher")
+    parser.add_argument("--engine", nargs="+", choices=["ddp", "fsdp"], default=["ddp", "fsdp"])
+    parser.add_argument(
+        "--gap", nargs="+", type=int, default=[90, 300], help="mean seconds between kills"
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the kill times")
     parser.add_argument("--only", nargs="+", choices=launchers, default=list(launchers))
     parser.add_argument(
         "--overlap", type=float, metavar="S", help="start one every S seconds, and not in turn"
     )
     args = parser.parse_args()
-    times, peers = kill_times(args.seed, args.seconds), args.peers.absolute() / "bin"
-    with ThreadPoolExecutor(len(args.only) if args.overlap else 1) as pool:
-        rows = {
-            name: pool.submit(
-                measure, launchers[name], peers, times, args.seconds, number * (args.overlap or 0)
-            )
-            for number, name in enumerate(args.only)
-        }
-    print("| Launcher | Useful time | Most steps redone | Kill to next step | Recovered |")
-    print("| --- | --- | --- | --- | --- |")
-    for name, row in rows.items():
-        print(f"| {name} | {row.result()} |")
+    for engine, gap in itertools.product(args.engine, args.gap):
+        compare(engine, gap, [launchers[name] for name in args.only], args)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import psutil
 
 JOB = Path(__file__).with_name("job.py")
 TRAINER_JOB = JOB.with_name("trainer_job.py")
+LOOP_JOB = JOB.with_name("loop_job.py")
 BIN = Path(sys.executable).parent
 QUIET = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 

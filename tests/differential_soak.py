@@ -1,8 +1,11 @@
 """Compares jobs that meet one fault under mendrun with their undisturbed runs.
 
 Each seed draws the habits of jobs/habits.py, and a fault at any moment that the undisturbed run
-went through. The job must end with that run's bits, or be told that it is not exact and what
-differs, or be stopped with an explanation.
+went through. One seed in ten draws a sharded loop on two ranks instead. The job must end with that
+run's bits, or be told that it is not exact and what differs, or be stopped with an explanation.
+
+These jobs are over long before the first timed snapshot would be due. So the interval is short, and
+four steps at a random place before the fault are slow.
 """
 
 import argparse
@@ -19,7 +22,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from forked.trial import ForkedTrial, WarmProcesses
-from harness import wait_for
+from harness import TWO_RANKS, wait_for
+from snapshots import loops
 
 SCRIPT = "habits.py"
 WRONG = "WRONG"
@@ -27,6 +31,8 @@ WRONG = "WRONG"
 RESTART_ON_ERRORS = "--mend-set 'rules.again={when: {cause: user_error}, try: [{restart: true}]}'"
 # The job waits at its moment while the soak signals mendrun.
 STRIKES = {"SIGKILL": "kill", "exception": "raise", "SIGTERM": "wait"}
+TIMED = {"SNAPSHOT_SECONDS": "0.1"}
+LEAST_EXACT = 0.95
 WHAT_DIFFERS = re.compile(
     r"random|data|sample|input|order|schedul|rate|weight|loss|optimizer|\bema\b|state|step", re.I
 )
@@ -59,7 +65,7 @@ class Habits:
 @dataclass(frozen=True)
 class Outcome:
     seed: int
-    habits: Habits
+    habits: Habits | str
     fault: str
     kind: str
     detail: str
@@ -100,7 +106,7 @@ def draw_habits(rng):
         schedule=rng.choice(["constant", "warm-up", "multi-step", "cyclic", "cosine"]),
         ema=ema,
         early_stopping=early_stopping,
-        saves=rng.choice(["epoch", "mid-epoch"]),
+        saves=rng.choice(["epoch", "mid-epoch", *["never"] * (resume == "none")]),
         keeps=rng.choice(["all", "last"]),
         resume=resume,
         forgets=[what for what, can in can_forget.items() if can and rng.random() < 0.25],
@@ -118,10 +124,14 @@ def printed(trial, word):
     return re.findall(rf"^{word} (.*)$", trial.stdout, re.M)
 
 
-def run_with_fault(trial, kind, moment):
+def run_with_fault(trial, kind, moment, rng):
     """Returns the exit status and the summary of the last mendrun."""
-    command = f"exec {RESTART_ON_ERRORS} python {SCRIPT} --strike {STRIKES[kind]}:{moment}"
-    process = trial.start(command)
+    _, fold, step = moment.split(":")
+    options = (
+        f"--strike {STRIKES[kind]}:{moment} --slow {fold} {rng.randint(1, max(1, int(step) - 4))}"
+    )
+    command = f"exec {RESTART_ON_ERRORS} python {SCRIPT} {options}"
+    process = trial.start(command, env=TIMED)
     if kind == "SIGTERM":
         wait_for(lambda: trial.has("fault") or process.poll() is not None)
         process.terminate()
@@ -165,8 +175,37 @@ def differences(result, expected):
     )
 
 
+def soak_sharded(root, warm, seed):
+    rng = random.Random(seed)
+    engine = rng.choice([each for each in loops.ON_RANKS if each != "ddp"])
+    fault = f"{rng.choice(['kill', 'raise', 'term'])}:{rng.randint(1, 40)}:{rng.randint(0, 1)}"
+    trial = ForkedTrial(root / f"seed-{seed}" / "job", warm)
+    trial.dir.mkdir(parents=True)
+    trial.write("train.py", loops.script(loops.ON_RANKS[engine]))
+    try:
+        expected = loops.undisturbed_ranks(trial)
+        env = {**TIMED, "FAULTS": fault, "PAUSE": "0.03"}
+        summary = trial.run(f"{loops.OPTIONS} {TWO_RANKS} train.py", env=env)
+        assert loops.struck(trial), "the fault did not fire"
+        assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == expected
+        last = summary["attempts"][-1]
+        kind, detail = f"same bits, exact {json.dumps(last['exact'])}", f"from {last['first_step']}"
+        shutil.rmtree(trial.dir.parent)
+    except Exception as error:
+        kind, detail = WRONG, f"{type(error).__name__}: {str(error)[-1500:]}"
+    finally:
+        trial.kill_survivors()
+    return Outcome(seed, f"loop={engine}", fault, kind, detail)
+
+
+def loop_of(seed):
+    return "sharded" if seed % 10 == 9 else draw_habits(random.Random(seed)).loop
+
+
 def soak(root, warm, seed):
     """Runs one seed. Its folder is kept only if the outcome is wrong."""
+    if loop_of(seed) == "sharded":
+        return soak_sharded(root, warm, seed)
     rng = random.Random(seed)
     habits = draw_habits(rng)
     fault = rng.choice(list(STRIKES))
@@ -178,7 +217,7 @@ def soak(root, warm, seed):
     try:
         plain = trial.undisturbed(SCRIPT, under_mendrun=not habits.seeded)
         moment = draw_moment(rng, plain)
-        status, summary = run_with_fault(trial, fault, moment)
+        status, summary = run_with_fault(trial, fault, moment, rng)
         result = next(reversed(printed(trial, "results")), None)
         expected = printed(plain, "results")
         kind, detail = judge(status, summary, result, expected)
@@ -201,7 +240,7 @@ def main():
     python = args.mendrun.absolute().with_name("python") if args.mendrun else sys.executable
     root = Path(tempfile.mkdtemp(prefix="differential-soak-"))
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    seeds = [seed for seed in seeds if args.loop in (None, draw_habits(random.Random(seed)).loop)]
+    seeds = [seed for seed in seeds if args.loop in (None, loop_of(seed))]
     totals = Counter()
     with closing(WarmProcesses(python)) as warm, ThreadPoolExecutor(2) as pool:
         for outcome in pool.map(lambda seed: soak(root, warm, seed), seeds):
@@ -212,6 +251,9 @@ def main():
     if totals[WRONG]:
         sys.exit(f"The wrong runs are kept in {root}")
     shutil.rmtree(root)
+    same = sum(count for kind, count in totals.items() if kind.startswith("same bits"))
+    if same < LEAST_EXACT * len(seeds):
+        sys.exit(f"Only {same} of {len(seeds)} runs ended with the undisturbed run's bits.")
 
 
 if __name__ == "__main__":

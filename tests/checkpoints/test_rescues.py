@@ -41,7 +41,9 @@ def rescue(rescues, root, step):
 
 
 def own(step, root):
-    return Save(step, parts=[Part(root / f"out/checkpoint-{step}", {}, verdict=SOUND)])
+    return Save(
+        step, parts=[Part(root / f"out/checkpoint-{step}", {}, verdict=SOUND)], is_exact=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from cluster.nodes import Node, finish, static, two_ports
 from rescues import COLD, SCRIPT, TORCHRUN, leftovers, starts, steps_run, struck, undisturbed
+from snapshots import loops
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
@@ -46,3 +47,14 @@ def test_a_request_to_one_node_has_both_save_and_stop(trial):
     assert steps_run(trial.dir) == list(range(1, 25)) and not leftovers(trial)
     plain = undisturbed(trial, f"{TORCHRUN} {JOB.format('')}")
     assert trial.read("out/result.json")["weights"] == plain["weights"]
+
+
+def test_each_node_keeps_its_ranks_shards_in_memory(trial):
+    trial.write("train.py", loops.script(loops.ON_RANKS["fsdp"]))
+    wanted = loops.undisturbed_ranks(trial)
+    port, env = two_ports(), {"FAULTS": "kill:38:1", "PAUSE": "0.15", "SNAPSHOT_SECONDS": "0.3"}
+    nodes = [Node(trial, n, f"{COLD} {static(port, n)} train.py", env=env) for n in (0, 1)]
+    for number, summary in enumerate(finish(nodes, 0, ["crash", None])):
+        assert summary["attempts"][1]["resumed_from"].startswith(f"run-{number}/rescue/")
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+    assert not leftovers(trial)

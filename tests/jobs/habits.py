@@ -39,6 +39,7 @@ RESUME_OPTIONS = {
 habits = SimpleNamespace(**json.loads(Path("habits.json").read_text()))
 parser = argparse.ArgumentParser()
 parser.add_argument("--strike")
+parser.add_argument("--slow", nargs=2, type=int, default=(-1, 0), help="a fold and a step")
 if habits.resume == "option":
     parser.add_argument(RESUME_OPTIONS[habits.loop], dest="resume")
 args = parser.parse_args()
@@ -50,6 +51,9 @@ def moment(place):
     if args.strike is None:
         print(f"\nmoment {here}")
         return
+    fold, step = args.slow
+    if place == "forward" and now.fold == fold and 0 <= now.step - step < 4:
+        time.sleep(0 if os.path.exists("fault") else 0.2)  # for a timed snapshot to fall due
     kind, _, there = args.strike.partition(":")
     if here != there or os.path.exists("fault"):
         return
@@ -331,7 +335,7 @@ def trainer_arguments(training):
         eval_strategy="steps",
         eval_steps=EPOCH_STEPS,
         metric_for_best_model="loss" if habits.early_stopping else None,
-        save_strategy="epoch" if habits.saves == "epoch" else "steps",
+        save_strategy={"epoch": "epoch", "mid-epoch": "steps", "never": "no"}[habits.saves],
         save_steps=SAVE_STEPS,
         save_total_limit=1 if habits.keeps == "last" else None,
         ignore_data_skip=not remembers("position"),
@@ -455,7 +459,7 @@ def lightning_callbacks(training):
         save_top_k=1 if habits.keeps == "last" else -1,
     )
     stopping = [Stopping("val_loss", MIN_DELTA, PATIENCE)] if habits.early_stopping else []
-    return [Extras(), *stopping, saving]
+    return [Extras(), *stopping] + [saving] * (habits.saves != "never")
 
 
 def train_with_lightning(training):
@@ -466,6 +470,7 @@ def train_with_lightning(training):
         max_epochs=EPOCHS,
         default_root_dir=training.folder,
         logger=False,
+        enable_checkpointing=habits.saves != "never",
         enable_progress_bar=False,
         enable_model_summary=False,
         num_sanity_val_steps=0,

@@ -1,4 +1,4 @@
-"""Trainer and Lightning end as undisturbed runs do, with the state that their checkpoints forget."""
+"""Trainer and Lightning end as undisturbed runs do, with the state that they forget."""
 
 import json
 
@@ -33,9 +33,9 @@ def test_a_rescue_has_the_extra_state(trial, framework):
 @pytest.mark.parametrize("data", ["rows", "stream", "noisy"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_the_job_s_own_checkpoint_has_the_extra_state(trial, framework, data):
-    summary = run_alone(trial, framework, "kill:8,kill:23,kill:29", SAVES="5", DATA=data)
-    assert starts(summary) == [5, 20, 25], trial.stderr
-    assert [each["exact"] for each in summary["attempts"][1:]] == [True] * 3
+    summary = run_alone(trial, framework, "kill:8,kill:23,kill:29,kill:41", SAVES="5", DATA=data)
+    assert [each["first_step"] for each in summary["attempts"]] == [1, 6, 21, 26, None]
+    assert [each["exact"] for each in summary["attempts"][1:4]] == [True] * 3
 
 
 @pytest.mark.long

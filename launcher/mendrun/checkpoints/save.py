@@ -46,11 +46,13 @@ class RescueDetails:
     is_at_end: bool = False  # of an attempt
     is_progress: bool = False
     leaves_out: str = ""  # work of its step that a resumed run does not do
+    forgets: str = ""  # state of the job's that it lacks
     without_random: tuple[int, ...] = ()  # the ranks whose random state it lacks
     uncalled: tuple[str, ...] = ()  # callbacks that might have added to it
     has_own_statistics: bool = False  # BatchNorm's are not those of rank 0
-    is_snapshot: bool = False  # of a hand-written loop
+    is_snapshot: bool = False
     is_in_memory: bool = False
+    is_node_share: bool = False  # each node has only its own ranks' parts
     remedies: tuple[str, ...] = ()  # those in force, as `Job.remedy_marks` gives them
 
     @property

@@ -176,9 +176,15 @@ class ReplayCheck:
         return [BETTER_SAVE] if is_cheap else []
 
     def _if_better(self, start: Start, most: float) -> list[str]:
-        if start.save is None or start.save is not self.wanted or start.save.rescue:
+        if start.save is None or start.save is not self.wanted:
             return []
         saves = self._known.saves
+        if start.save.rescue:
+            snapshots = [save for save in saves.rescues if save.is_snapshot]
+            is_better = not start.save.is_snapshot and self._has_earlier(
+                start.save, snapshots, most
+            )
+            return [BETTER_SAVE] if is_better else []
         exact = [*saves.rescues, *(save for save in saves.own if save.is_exact)]
         if self._has_earlier(start.save, exact, most):
             return [BETTER_SAVE]

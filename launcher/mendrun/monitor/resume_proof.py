@@ -397,6 +397,10 @@ class ResumeProof:
             return False
         is_raised = has_fallen_at_start and failure.cause in ("user_error", "unknown")
         is_doubtful = bool(if_doubtful(save, self._max_lost_work)) and self.has_read(save)
+        # Its option for a checkpoint may not take weights that were exported for use.
+        is_doubtful |= (
+            bool(resume.edits) and not save.has_optimizer and save.work <= self._max_lost_work
+        )
         return BETTER_SAVE in failure.details or (is_raised and is_doubtful)
 
     def has_read(self, save: Save) -> bool:

@@ -25,7 +25,7 @@ def rescue_outlook(job: Job, policy: Policy) -> str:
     if job.profile and job.profile.cannot_resume and not can_be_told:
         return f"not possible: {job.profile.cannot_resume}"
     if re.search(_CALLS_A_TRAINER, source) and re.search(_FRAMEWORK, source):
-        sharded = " With ZeRO or FSDP, nothing is saved when a rank dies."
+        sharded = " With ZeRO or FSDP, only a timed save helps when a rank dies."
         return f"likely, since {name} calls a Trainer.{sharded}"
     if takes_snapshots:
         return f"likely, by snapshots of the loop in {name}. {_LATER}"

@@ -568,6 +568,7 @@ class TakesSnapshots(NamedTuple):
     """Says whether timed snapshots can now be taken of a framework's loop."""
 
     is_ready: bool
+    size: int = 0  # of one, roughly
     obstacle: str = ""
 
 
@@ -637,6 +638,7 @@ class Rescued(NamedTuple):
     without_random: tuple[int, ...] = ()  # the ranks whose random state was lost
     uncalled: tuple[str, ...] = ()  # the job's callbacks that its own saves call
     has_own_statistics: bool = False  # BatchNorm's, where the job would have gone on with rank 0's
+    forgets: str = ""  # state of the job's that the checkpoint lacks
     problem: str = ""
 
 
@@ -922,6 +924,7 @@ def decode_entry(line: bytes) -> LedgerEntry:
 
 # Files that both sides know by name.
 
+SNAPSHOT_SHARE = "ranks-of-this-node.json"  # in a snapshot that has only those
 LOOP_HAS_ENDED = "its training loop has ended"
 SNAPSHOT_NAME = "snapshot"  # of its folder
 SNAPSHOT_VERSION = 1

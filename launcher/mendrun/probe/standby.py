@@ -18,8 +18,8 @@ from .protocol import CannotPark, Command, Park, Parked
 from .training.script.sources import own_modules
 
 _NEEDED_BY_A_RESUME = (
-    ".loops.snapshots.last_head.rank_file",
-    ".loops.snapshots.loop",
+    ".loops.snapshots.frameworks.hooks",
+    ".loops.snapshots.plain_loop",
     ".loops.snapshots.resume",
     ".loops.snapshots.source.rewrite",
     ".rescue.rescuer",

@@ -46,6 +46,14 @@ def objection(save: Save, result: AttemptResult, attempt_started: float) -> str:
     return "" if save.has_optimizer or save.verdict.lacks else "it holds no optimizer state"
 
 
+def avoidable_loss(save: Save, others: Sequence[Save], max_lost_work: float) -> str:
+    """Say what a rescue lacks, if one of the `others`, or step 0, would redo little instead."""
+    assert save.rescue
+    earlier = (each.work for each in others if each.model == save.model and each.step < save.step)
+    is_cheap = save.work - max(earlier, default=0.0) <= max_lost_work
+    return f"it lacks {save.rescue.forgets}" if save.rescue.forgets and is_cheap else ""
+
+
 def unfit_for(save: Save, remedies: Collection[str]) -> str:
     """Say why a job with these remedies cannot go on from this rescue, if it cannot."""
     assert save.rescue

@@ -16,6 +16,7 @@ class RankLoop:
     loop: Rescuable
     is_running: bool = True
     takes_snapshots: bool = False
+    snapshot_size: int = 0  # roughly
     has_signal: bool = False  # it has put one off
     waits: bool = False  # to end
     # Its answers to the present order.
@@ -43,13 +44,16 @@ class RescueRanks:
         match message:
             case Rescuable() if not worker.is_helper:
                 self.has_begun = True
-                self._loops[worker] = RankLoop(message, takes_snapshots=bool(message.snapshots_of))
+                self._loops[worker] = RankLoop(
+                    message, takes_snapshots=bool(message.snapshots_of), snapshot_size=message.size
+                )
             case protocol.NoSnapshots(only_in_mid_step=True) if not worker.is_helper:
                 self.mid_step_obstacle = message.obstacle
             case protocol.NoSnapshots() if not worker.is_helper:
                 self.obstacle = self.obstacle or message.obstacle
             case protocol.TakesSnapshots() if rank:
                 rank.takes_snapshots = message.is_ready
+                rank.snapshot_size = message.size
                 self.timed_obstacle = message.obstacle
             case protocol.FollowsSnapshot():
                 self.followed = message
@@ -99,6 +103,10 @@ class RescueRanks:
     @property
     def take_snapshots(self) -> bool:
         return all(rank.takes_snapshots for rank in self.all.values())
+
+    @property
+    def snapshot_size(self) -> int:
+        return sum(rank.snapshot_size for rank in self.all.values())
 
     @property
     def have_stepped(self) -> bool:

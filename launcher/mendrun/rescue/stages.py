@@ -91,6 +91,8 @@ class RescueStages:
             return StageResult()
         try:
             if order.in_memory:
+                if not self._work.has_spare_memory(self._ranks.snapshot_size):
+                    return StageResult("too little memory is spare")
                 ranks = [rank.loop.rank for rank in self._ranks.all.values()]
                 self._folder = self._work.make_folder_in_memory(order.name, ranks)
                 return StageResult()

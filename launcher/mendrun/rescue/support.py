@@ -30,7 +30,9 @@ def rescue_signals(policy: Policy, ending: Collection[int]) -> tuple[int, ...]:
     return tuple(sorted(each for each in named if each in ending and each != signal.SIGINT))
 
 
-def describe_support(loop: Rescuable, mid_step_obstacle: str = "") -> str:
+def describe_support(loop: Rescuable, mid_step_obstacle: str = "", timed_obstacle: str = "") -> str:
+    if timed_obstacle:
+        return f"{describe_support(loop)} It gets no timed snapshots, since {timed_obstacle}."
     if loop.snapshots_of and mid_step_obstacle:
         return (
             f"A snapshot of {loop.snapshots_of} is taken when the job is told to stop. None can be"
@@ -45,5 +47,5 @@ def describe_support(loop: Rescuable, mid_step_obstacle: str = "") -> str:
         return f"{loop.framework} is made to save when the job fails or is told to stop."
     return (
         f"{loop.framework} is made to save when the job is told to stop, or all ranks raise"
-        " one exception. Its state is sharded, so nothing is saved when a rank dies."
+        " one exception. Its state is sharded, so only a timed save helps when a rank dies."
     )

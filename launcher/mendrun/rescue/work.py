@@ -61,6 +61,9 @@ class RescueWork(Protocol):
     def make_folder(self, output: Path, name: str) -> Path:
         """Make the rescue's folder, for a job that saves in `output`. Raises OSError."""
 
+    def has_spare_memory(self, estimate: int) -> bool:
+        """Say whether one more snapshot fits in memory, which may be the first of that size."""
+
     def make_folder_in_memory(self, name: str, ranks: Sequence[int]) -> Path:
         """Make one whose files for these ranks' snapshot are in memory. Raises OSError."""
 

@@ -215,7 +215,14 @@ def _agree_on_rescue(
     """Propose and approve rescues, until every node can reach one or none is left."""
     cluster = services.cluster
     checkpoints = services.checkpoints
-    usable = usable_rescues(result, own, checkpoints, services.wait_for_verdict, services.journal)
+    usable = usable_rescues(
+        result,
+        own,
+        checkpoints,
+        services.wait_for_verdict,
+        services.journal,
+        services.policy.restarts.max_lost_work,
+    )
     usable = [save for save in usable if not unfit_for(save, job.remedy_marks(cluster.size))]
     refused: set[int] = set()
     while True:

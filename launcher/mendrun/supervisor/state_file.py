@@ -73,7 +73,8 @@ KEYS: dict[type, str] = {
     " took_state ends_stage resumed_well fingerprints counters loop_start pointers baseline"
     " rescue side_flaw may_lack_files is_exact refused",
     RescueDetails: "home output resume_parameter seconds is_at_end is_progress leaves_out"
-    " without_random uncalled has_own_statistics is_snapshot is_in_memory remedies",
+    " without_random uncalled has_own_statistics is_snapshot is_in_memory is_node_share"
+    " remedies forgets",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
     " weights_guessed lacks missing largest_shape",

@@ -184,7 +184,6 @@ def _launch(
                 policy=policy,
                 journal=journal,
                 checkpoints=checkpoints,
-                has_other_nodes=rescue_work.has_other_nodes,
             ),
             policy=policy,
             journal=journal,

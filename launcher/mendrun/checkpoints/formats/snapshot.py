@@ -1,4 +1,4 @@
-"""A snapshot of a hand-written loop: a JSON file and a file of tensors for each rank."""
+"""A snapshot: a JSON file and a file of tensors for each rank."""
 
 import re
 
@@ -12,7 +12,7 @@ from mendrun.checkpoints.formats.reading import (
     read_json,
 )
 from mendrun.checkpoints.verdict import State, Verdict
-from mendrun.probe.protocol import SNAPSHOT_NAME, SNAPSHOT_VERSION, snapshot_files
+from mendrun.probe.protocol import SNAPSHOT_NAME, SNAPSHOT_SHARE, SNAPSHOT_VERSION, snapshot_files
 
 _VARIABLES = re.compile(r"rank-\d+\.json")
 
@@ -35,6 +35,11 @@ def check(folder: Listing, parts: list[Verdict]) -> Verdict:
         places.add(str(part.get("head")))
     if len(places) > 1:
         return Verdict(State.BROKEN, "its ranks were in different passes of their loops")
-    needed = (name for rank in range(world_size) for name in snapshot_files(rank))
+    try:
+        share = read_json(folder.path / SNAPSHOT_SHARE) if SNAPSHOT_SHARE in folder.files else {}
+    except (Broken, Unverifiable, OSError) as error:
+        return failure(error, SNAPSHOT_SHARE)
+    ranks = share.get("ranks", range(world_size))
+    needed = (name for rank in ranks for name in snapshot_files(rank))
     absent = next((name for name in needed if name not in folder.files), None)
     return missing(absent) if absent else Verdict(State.SOUND, world_size=world_size)

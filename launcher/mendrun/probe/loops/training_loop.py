@@ -46,6 +46,7 @@ class WrittenSave(NamedTuple):
     name: str  # of the checkpoint, in the folder
     leaves_out: str = ""  # work that is due at that step, and that a resumed run will not do
     uncalled: tuple[str, ...] = ()  # the job's callbacks that its own saves call, and this did not
+    forgets: str = ""  # state of the job's that it lacks
 
 
 class TrainingLoop(ABC):

@@ -14,7 +14,7 @@ import time
 import traceback
 from binascii import crc32
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Protocol
 
 from .. import device, protocol
@@ -44,7 +44,7 @@ class LoopSnapshots(Protocol):
     @property
     def has_next_head(self) -> bool: ...
     def write(self, request: SaveRequest) -> WrittenSave: ...
-    def add_extra_state(self, request: SaveRequest) -> None: ...
+    def add_extra_state(self, request: SaveRequest) -> str: ...
 
 
 class Rescuer:
@@ -365,6 +365,7 @@ class Rescuer:
                 is_step_over=end.is_over,
                 without_random=unknown,
                 uncalled=written.uncalled,
+                forgets=written.forgets,
                 has_own_statistics=order.is_alone and self.boundary.has_own_statistics(end),
             )
         except CannotRescue as why:
@@ -384,8 +385,9 @@ class Rescuer:
         if is_snapshot:
             raise CannotRescue(LOOP_HAS_ENDED)
         written = self.loop.write(request)
-        if self.snapshots:
-            self._probe.hooks.guard(self.snapshots.add_extra_state)(request)
+        with suppress(Exception):  # the checkpoint is of use without it
+            if self.snapshots:
+                return written._replace(forgets=self.snapshots.add_extra_state(request))
         return written
 
     def random_states_now(self) -> Slots:

@@ -102,7 +102,8 @@ class RequestedSaves:
         why_not = self._why_not
         text = f"Not possible: {why_not}."
         if loop and not why_not:
-            text = describe_support(loop, self._rescue.ranks.mid_step_obstacle)
+            ranks = self._rescue.ranks
+            text = describe_support(loop, ranks.mid_step_obstacle, ranks.timed_obstacle)
         if text != summary.rescue:
             summary.rescue = text
             self._journal.event("rescue_support", text=text)

@@ -1,5 +1,6 @@
 """Does the work that the rules of a rescue ask for: commands, signals, folders and the record."""
 
+import json
 import os
 import signal
 import time
@@ -12,6 +13,7 @@ from mendrun.checkpoints.rescue_store import existing_folder, rescue_part
 from mendrun.checkpoints.save import RescueDetails, Save, stamp_of
 from mendrun.checkpoints.space import free_bytes
 from mendrun.diagnosis.diagnosis import Diagnosis
+from mendrun.hardware.memory import available_memory
 from mendrun.monitor.actions import Alarm
 from mendrun.monitor.monitor import Monitor
 from mendrun.monitor.workers import Worker
@@ -20,6 +22,7 @@ from mendrun.probe.protocol import Message, RescueCommand, Rescued
 from mendrun.process.launched_job import LaunchedJob
 from mendrun.record.journal import Journal
 from mendrun.rescue.choice import is_progress
+from mendrun.rescue.memory import has_room
 from mendrun.rescue.messages import RescueOrder, RescueReport
 from mendrun.rescue.work import Written
 from mendrun.supervisor.attempt.dispatch import Dispatcher
@@ -111,7 +114,14 @@ class AttemptRescueWork:
         self._rescues.folders.append(folder)
         names = [file for rank in ranks for file in protocol.snapshot_files(rank)]
         self._rescues.memory.make(folder / protocol.SNAPSHOT_NAME, names)
+        if self.has_other_nodes:
+            share = folder / protocol.SNAPSHOT_NAME / protocol.SNAPSHOT_SHARE
+            share.write_text(json.dumps({"ranks": list(ranks)}))
         return folder
+
+    def has_spare_memory(self, estimate: int) -> bool:
+        sizes = [save.main.size for save in self._checkpoints.saves.rescues if save.is_in_memory]
+        return has_room(max(sizes, default=estimate), self._rescues.memory.size, available_memory())
 
     def free_bytes(self, folder: Path) -> int | None:
         return free_bytes(folder)
@@ -147,10 +157,11 @@ class AttemptRescueWork:
             self._rescues.leave_folder(written.folder)
             return None
         first = answers[min(answers)]
-        is_shared = self.has_other_nodes and written.order.writer is None
+        order = written.order
+        is_shared = self.has_other_nodes and order.writer is None and not order.in_memory
         part = rescue_part(written.folder / first.name, files if is_shared else None)
-        if written.order.in_memory:
-            part.stamp = stamp_of(part.path, self._rescues.memory.names_in(part.path))
+        if order.in_memory:
+            part.stamp |= stamp_of(part.path, self._rescues.memory.names_in(part.path))
         step = self._monitor.workers.bases.get(first.model, 0) + first.step
         save = Save(
             step=step,
@@ -185,12 +196,14 @@ class AttemptRescueWork:
             is_at_end=written.order.mode != "save",
             is_progress=is_progress(first),
             leaves_out=first.leaves_out,
+            forgets=next((each.forgets for each in written.answers.values() if each.forgets), ""),
             without_random=first.without_random,
             has_own_statistics=first.has_own_statistics,
             # Once the job has saved by itself, it is known that these add nothing.
             uncalled=() if has_own_save else first.uncalled,
             is_snapshot=is_snapshot,
             is_in_memory=written.order.in_memory,
+            is_node_share=written.order.in_memory and self.has_other_nodes,
             remedies=self._remedies,
         )
 

@@ -201,7 +201,7 @@ class AttemptSaves:
         if save.is_sound and save.ours and not has_fuller and not verdict.weights_guessed:
             journal.warn(
                 "The job's checkpoints hold weights but no optimizer state, so it could not"
-                " resume in full."
+                " resume in full from them."
             )
         elif verdict.state is State.UNKNOWN and save.ours and not self._checkpoints.usable():
             journal.warn(

@@ -26,22 +26,20 @@ class TimedSaves:
         policy: Policy,
         journal: Journal,
         checkpoints: CheckpointManager,
-        has_other_nodes: bool,
     ) -> None:
         self._rescue = rescue
         self._journal = journal
         self._checkpoints = checkpoints
         self._every = policy.rescue.every
-        # Another node could not read this one's memory, and a lost node's would be gone.
-        self._uses_memory = policy.rescue.memory and not (self._every or has_other_nodes)
+        self._uses_memory = policy.rescue.memory and not self._every
         self._schedule = Schedule(self._every)
-        self._size = 0  # of the last one
+        self._knows_cost = False
 
     def on_concluded(self, save: Save | None) -> None:
         self._schedule.restart(time.monotonic())
         if save and save.rescue:
             self._schedule.note_cost(save.rescue.seconds)
-            self._size = save.main.size
+            self._knows_cost = True
 
     def on_dropped(self, problem: str) -> None:
         if problem.endswith(LOOP_HAS_ENDED):
@@ -71,19 +69,13 @@ class TimedSaves:
         if not (loop and loop.rank == 0 and ranks.are_training):
             return
         in_memory = self._uses_memory and ranks.take_snapshots
-        size = self._size or sum(rank.loop.size for rank in ranks.all.values())
-        if in_memory and not self._size:
-            self._schedule.note_cost(size / _BYTES_A_SECOND)
+        if in_memory and not self._knows_cost:
+            self._schedule.note_cost(ranks.snapshot_size / len(ranks.all) / _BYTES_A_SECOND)
         attempts = self._journal.summary.attempts
         run_seconds = sum((a.ended or time.time()) - a.started for a in attempts if a.started)
         failures = sum(bool(attempt.cause) for attempt in attempts)
         seconds = self._schedule.elapsed_interval(now, run_seconds, failures)
-        if not (seconds and (self._every or in_memory)):
-            return
-        held = self._checkpoints.rescues.memory.size
-        if in_memory and not memory.has_room(size, held, available_memory()):
-            self._give_up("too little memory is spare")
-        else:
+        if seconds and (self._every or in_memory):
             self._journal.event("timed_save", every=duration_text(round(seconds)))
             self._rescue.ask_for("save", now, in_memory)
 

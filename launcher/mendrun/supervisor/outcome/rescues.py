@@ -25,6 +25,7 @@ def usable_rescues(
     checkpoints: CheckpointManager,
     wait: Wait,
     journal: Journal,
+    max_lost_work: float,
 ) -> list[Save]:
     """List this node's that are sound and better than the job's `own` checkpoint, newest first."""
     usable = []
@@ -32,7 +33,9 @@ def usable_rescues(
         if not save.main.in_place:
             continue
         read_unread(checkpoints, save, wait)
-        if why := choice.objection(save, result, journal.attempt.started):
+        others = [each for each in (own, *checkpoints.saves.rescues) if each and each.is_sound]
+        why = choice.objection(save, result, journal.attempt.started)
+        if why := why or choice.avoidable_loss(save, others, max_lost_work):
             journal.tell("not_rescued", f"The rescue of step {save.step} is not used: {why}.")
         else:
             usable.append(save)
@@ -47,6 +50,8 @@ def as_seen_here(
     for own in checkpoints.saves.rescues:
         if (own.step, own.main.path.name) == (save.step, save.main.path.name):
             return own if own in usable else None
+    if best.rescue and best.rescue.is_node_share:
+        return None
     folders = [*job_folders(job, checkpoints), *checkpoints.rescues.homes]
     home = Piece(best.rescue.home if best.rescue else "/")  # this node may move it there
     is_outside = outside_job(replace(best, pieces=(*best.pieces, home)), folders, node)

@@ -11,8 +11,8 @@ from ..training_loop import SaveRequest, TrainingLoop, WrittenSave
 from .heads import Observers
 from .job_state import JobState
 from .running import RunningLoops
-from .state.walk import Slot, is_trained
-from .writer import SnapshotWriter, check_supported
+from .state.walk import Slot
+from .writer import SnapshotWriter, check_supported, estimated_size
 
 
 class PlainLoop(TrainingLoop):
@@ -28,7 +28,7 @@ class PlainLoop(TrainingLoop):
         check_supported(slots)
         self._models = list(map(weakref.ref, _trained_models(slots)))
         self._records = observers.models.records
-        self._weight_bytes = sum(_bytes_to_save(slot) for slot in slots)
+        self._weight_bytes = estimated_size(slots)
         self.snapshots_of = str(level.site)
         self.writer = SnapshotWriter(observers, running, state, lambda: self.model)
 
@@ -85,11 +85,3 @@ def _trained_models(slots: list[Slot]) -> list[Any]:
     return [
         each for each in outermost if is_trained_model(each) or hasattr(each, "save_checkpoint")
     ]
-
-
-def _bytes_to_save(slot: Slot) -> int:
-    """Counts Adam's two moments, which a resumed job or a loss scaler may not have made yet."""
-    if slot.kind != "tensor" or not is_trained(slot.value):
-        return 0
-    part = getattr(slot.value, "_local_tensor", slot.value)
-    return int(part.numel() * (part.element_size() + 8))

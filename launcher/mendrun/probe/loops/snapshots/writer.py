@@ -23,7 +23,7 @@ from .state.capture import StateNode
 from .state.members import is_zero_3
 from .state.tensors import TensorTable
 from .state.values import CannotSnapshot, encode
-from .state.walk import Slot, shown
+from .state.walk import Slot, is_trained, shown
 
 _LASTING = "some gradients are not cleared from one step to the next"
 
@@ -114,3 +114,10 @@ def check_supported(slots: list[Slot]) -> None:
             raise CannotSnapshot(f"{shown(slot.path)} is a pipeline")
         if is_zero_3(slot.value) and (slot.value.swap_optimizer or slot.value.partial_offload != 1):
             raise CannotSnapshot(f"{shown(slot.path)} is offloaded to a disk, or only in part")
+
+
+def estimated_size(slots: list[Slot]) -> int:
+    """Counts Adam's two moments, which a resumed job or a loss scaler may not have made yet."""
+    weights = (slot.value for slot in slots if slot.kind == "tensor" and is_trained(slot.value))
+    parts = (getattr(each, "_local_tensor", each) for each in weights)
+    return sum(each.numel() * (each.element_size() + 8) for each in parts)

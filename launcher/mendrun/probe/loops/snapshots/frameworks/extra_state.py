@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 
 from ....context import Probe
@@ -37,7 +38,7 @@ class ExtraStates:
         names = [_NEEDED, *(snapshot_files(rank)[0] for rank in range(world_size))]
         return folder if all(os.path.exists(os.path.join(folder, n)) for n in names) else None
 
-    def discard(self, step: int, ranks: range) -> None:
+    def discard(self, step: int, ranks: Iterable[int]) -> None:
         """Removes what an earlier attempt has left for that step."""
         for name in (name for rank in ranks for name in snapshot_files(rank)):
             with suppress(OSError), self._probe.own_writes():
@@ -45,8 +46,8 @@ class ExtraStates:
 
     def write(
         self, step: int, parts: dict[int, RankPart], table: TensorTable, is_needed: bool, room: int
-    ) -> None:
-        """Leaves `room` bytes free on the disk."""
+    ) -> bool:
+        """Leaves `room` bytes free on the disk. Returns whether it has written."""
         parts = {rank: _without_checkpoint(part, table) for rank, part in parts.items()}
         size = sum(map(tensors.size_of, table.tensors.values()))
         folder = self._folder_of(step)
@@ -57,6 +58,8 @@ class ExtraStates:
                 if is_needed:
                     open(os.path.join(folder, _NEEDED), "w").close()
                 write_parts(folder, parts, table)
+                return True
+        return False
 
     def _remove_old(self, size: int) -> None:
         most = max(2, min(_MOST_KEPT, _MOST_KEPT_BYTES // (size + 1)))

@@ -12,6 +12,7 @@ from ....protocol import LOOP_HAS_ENDED, FollowsSnapshot, Reply, TakesSnapshots,
 from ....rescue.random_states import RandomState
 from ....rescue.rescuer import Rescuer
 from ...training_loop import CannotRescue, FollowedLoop, SaveRequest, WrittenSave
+from ..files import RankPart
 from ..heads import LoopHeads, Observers
 from ..job_state import JobState
 from ..last_head.rank_file import RankFile
@@ -20,8 +21,8 @@ from ..running import Level
 from ..state.members import set_member
 from ..state.tensors import TensorTable
 from ..state.values import CannotSnapshot
-from ..state.walk import Path
-from ..writer import SnapshotWriter, check_supported
+from ..state.walk import Path, shown
+from ..writer import SnapshotWriter, check_supported, estimated_size
 from .extra_state import ExtraStates
 from .functions import follow_loops
 from .state import FrameworkState, LoadedPaths
@@ -45,10 +46,12 @@ class FrameworkSnapshots(LoopHeads):
         self._rescuer: Rescuer | None = None
         self._extra = ExtraStates(self._probe, 0)
         self._is_ready = False
+        self._size = 0
         self._is_at_head = False
         self._saved_step: int | None = None  # if the framework has saved since the last head
         self._skipped = 0  # batches, by the framework's own resume
         self._is_extra_needed = False
+        self._forgets = ""  # something that changes the training, and that its checkpoints lack
         self._waits_for_epoch = False  # the framework's own resume has begun this one
         self._step_of_last_head = 0  # as the framework counts
 
@@ -99,6 +102,7 @@ class FrameworkSnapshots(LoopHeads):
         self._resume = self._timed if is_timed else self._extra_state(loop, training)
         self._timed = None if is_timed else self._timed
         self._is_extra_needed = self._resume is not None
+        self._forgets = ""
         self._waits_for_epoch = bool(loop.step and not (self._resume or loop.can_count_skipped))
         self._updates = self._probe.updates
         self._running.turn_on()
@@ -121,7 +125,7 @@ class FrameworkSnapshots(LoopHeads):
     def note_save(self) -> None:
         """Notes that the framework is saving a checkpoint of the job's own."""
         if loop := self._loop:
-            self._extra.discard(loop.step, range(loop.rank, loop.rank + 1))
+            self._extra.discard(loop.step, [loop.rank])
             self._saved_step = loop.step
 
     def count_draws(self, iterator: Any, count: int) -> None:
@@ -151,25 +155,33 @@ class FrameworkSnapshots(LoopHeads):
             raise CannotRescue(LOOP_HAS_ENDED)
         return self._writer.write(request)
 
-    def add_extra_state(self, request: SaveRequest) -> None:
-        """Goes with the checkpoint that the framework has just written for a rescue."""
-        loop = self._loop
-        if not (loop and request.is_at_once):
+    def add_extra_state(self, request: SaveRequest) -> str:
+        """Goes with the checkpoint that the framework has just written for a rescue.
+
+        Returns what that checkpoint is known to lack, if there is no extra state.
+        """
+        if request.is_at_once:
+            is_written = self._write_extra_of_last_head(request)
+        else:
             self.note_save()
-            return self._write_due_extra()
-        ranks = (
-            range(loop.world_size) if request.random_by_rank else range(loop.rank, loop.rank + 1)
-        )
+            is_written = self._write_due_extra()
+        return "" if is_written else self._forgets
+
+    def _write_extra_of_last_head(self, request: SaveRequest) -> bool:
+        loop = self._loop
+        if not (loop and self._writer and self._rescuer):
+            return False
         step = self._step_of_last_head if request.end.is_over else loop.step
-        self._extra.discard(step, ranks)
-        gpus = self._rescuer.boundary.gpus if self._rescuer else []
-        if self._writer and request.end.is_over and not self._waits_for_epoch:
-            with suppress(CannotSnapshot, RuntimeError):
-                if device.is_idle(gpus):  # a look would wait behind a stuck collective
-                    self._check_needed(self._running.levels[-1:])
-                    table = TensorTable()
-                    self._write_extra(step, self._writer.parts(request, table), table)
-        return None
+        self._extra.discard(step, range(loop.world_size) if request.random_by_rank else [loop.rank])
+        # A look would wait behind a stuck collective.
+        if self._waits_for_epoch or not device.is_idle(self._rescuer.boundary.gpus):
+            return False
+        with suppress(CannotSnapshot, RuntimeError):
+            self._check_needed(self._running.levels[-1:])
+            table = TensorTable()
+            is_at_head = request.end.is_over
+            return is_at_head and self._write_extra(step, self._writer.parts(request, table), table)
+        return False
 
     # Heads.
 
@@ -179,11 +191,15 @@ class FrameworkSnapshots(LoopHeads):
         if self._resume:
             for name, value in loop.variables_of_first_start.items():
                 set_member(top.frame, name, value)
-            top.numbers = top.numbers if top.numbers is None else range(top.numbers.stop)
+            if top.numbers is not None:  # over a stream, it has as many epochs as Python can count
+                place = self._resume.part.places[0]
+                first = (place.first_number or 0) + place.draws["count"]
+                top.numbers = range(first if first >= top.numbers.stop else 0, top.numbers.stop)
         self._skipped = loop.skipped_batches(variables_of(top.frame))
         state = FrameworkState(self._probe, self._positions, top, loop, self._loaded)
-        if not loop.is_replicated():
-            check_supported(state.slots(top))
+        slots = state.slots(top)
+        check_supported(slots)
+        self._size = estimated_size(slots)
         self._writer = SnapshotWriter(self._observers, self._running, state, lambda: loop.model)
         if self._rescuer and loop.world_size > 1 and loop.is_replicated():
             self._writer.last_head.file = RankFile(self._rescuer.random.path)
@@ -211,31 +227,33 @@ class FrameworkSnapshots(LoopHeads):
         self._write_due_extra()
         self._is_at_head = False
 
-    def _write_due_extra(self) -> None:
+    def _write_due_extra(self) -> bool:
         step = self._saved_step
         if step is None or not (self._is_at_head and self._loop and self._writer):
-            return
+            return False
         self._saved_step = None
         if step == self._loop.step and not self._waits_for_epoch:
             with suppress(CannotSnapshot):
                 self._check_needed(self._running.levels[-1:])
                 table = TensorTable()
                 parts = self._writer.part_of_this_head(RandomState.now(self._probe.gpu), table)
-                self._write_extra(step, parts, table)
+                return self._write_extra(step, parts, table)
+        return False
 
-    def _write_extra(self, step: int, parts: Any, table: TensorTable) -> None:
-        assert self._loop
-        self._extra.write(step, parts, table, self._is_extra_needed, room=3 * self._loop.size())
+    def _write_extra(self, step: int, parts: dict[int, RankPart], table: TensorTable) -> bool:
+        assert self._loop and isinstance(self._state, FrameworkState)
+        room = 3 * self._loop.size()
+        can_restore = all(map(self._state.can_restore, parts.values()))
+        return can_restore and self._extra.write(step, parts, table, self._is_extra_needed, room)
 
     def _check_needed(self, levels: list[Level]) -> None:
         state = self._state
-        if (
-            levels
-            and isinstance(state, FrameworkState)
-            and self._loop
-            and not self._is_extra_needed
-        ):
-            self._is_extra_needed = self._loop.forgets_data or state.has_forgotten_state(levels[0])
+        if levels and isinstance(state, FrameworkState) and self._loop and not self._forgets:
+            slots = state.forgotten(levels[0])
+            # A number may only be for the log. The replay finds those that matter.
+            grave = (shown(slot.path) for slot in slots if slot.kind in ("tensor", "generator"))
+            self._forgets = next(grave, "its place in a stream" if self._loop.forgets_data else "")
+            self._is_extra_needed |= bool(slots or self._forgets)
 
     def left(self, level: Level, error: BaseException | None) -> None:
         is_outer = level is self._running.levels[0]
@@ -258,7 +276,7 @@ class FrameworkSnapshots(LoopHeads):
     def _set_ready(self, is_ready: bool) -> None:
         if self._is_ready != is_ready:
             self._is_ready = is_ready
-            self._probe.link.send(TakesSnapshots(is_ready))
+            self._probe.link.send(TakesSnapshots(is_ready, self._size))
 
     def _give_up(self, obstacle: str) -> None:
         self._running.turn_off()
@@ -269,5 +287,5 @@ class FrameworkSnapshots(LoopHeads):
         if self._rescuer:
             self._rescuer.snapshots = None
         if obstacle:
-            self._probe.link.send(TakesSnapshots(False, obstacle))
+            self._probe.link.send(TakesSnapshots(False, obstacle=obstacle))
         self._loop = self._rescuer = self._writer = self._state = self._saved_step = None

@@ -8,6 +8,7 @@ from ....context import Probe
 from ....frames import is_library, outwards
 from ...training_loop import FollowedLoop
 from ..data.positions import Positions
+from ..files import RankPart
 from ..job_state import JobState
 from ..running import Level
 from ..state.capture import is_clock_reading
@@ -66,14 +67,24 @@ class FrameworkState(JobState):
     def note_package(self, level: Level) -> None:
         """The framework's modules are not the job's."""
 
-    def has_forgotten_state(self, level: Level) -> bool:
-        """Tells whether anything has changed that the framework's own resume would not restore."""
+    def forgotten(self, level: Level) -> list[Slot]:
+        """Lists what has changed, and the framework's own resume would not restore."""
         frames = {name for name, each in self.roots(level).items() if _is_loop_frame(each)}
         slots = [slot for slot in self.slots(level) if slot.path[0] not in frames]
         kept = _kept_paths(slots, self._loop)
         start = self.start.signatures
-        now = signatures([s for s in slots if s.kind not in _NO_STATE and s.path not in kept])
-        return any(start.get(path) != signature for path, signature in now.items())
+        slots = [slot for slot in slots if slot.kind not in _NO_STATE and slot.path not in kept]
+        now = signatures(slots)
+        return [slot for slot in slots if start.get(slot.path) != now[slot.path]]
+
+    def can_restore(self, part: RankPart) -> bool:
+        """A library's object that an earlier epoch has put in place cannot be made again."""
+        objects = (n for place in part.places for n in place.head_nodes if n.kind == "object")
+        for path, _, _, (name, shapes) in objects:
+            is_other = self.start.signatures.get(path, f"object {name}") != f"object {name}"
+            if is_other and not (shapes or self.members.is_own(name.partition(":")[0])):
+                return False
+        return True
 
 
 def _slots_of(loop: FollowedLoop) -> list[Slot]:

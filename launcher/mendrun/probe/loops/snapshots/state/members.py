@@ -126,7 +126,7 @@ class Members:
         found = _named({**_slots_of(value), **(dict_of(value) or {})})
         only = self._names_in(kind) if self.is_looked_into(value) else None
         if only:
-            kept = {name: found[name] for name in only if name in found}
+            kept: dict[Key, Any] = {name: found[name] for name in only if name in found}
             return {**kept, **_states_of(value, value.state)} if is_zero_3(value) else kept
         if issubclass(kind, self._torch.nn.Module):
             return {name: each for name, each in found.items() if name not in self._module_fields}
