@@ -142,7 +142,8 @@ class Trainings:
         has_left = bool(training.loop) and not entry.loop
         training.has_left_loop = has_left and not self.interrupted_by
         # What is written after the loop does not describe the save that was made inside it.
-        if not (entry.rank in trail.writes and has_left):
+        # Nor does a rescue from another thread, which sees no variable.
+        if not (entry.rank in trail.writes and (has_left or not entry.variables)):
             trail.writes[entry.rank] = entry
 
     def _see_step(self, training: KnownTraining, entry: TrailStep, base: int) -> None:

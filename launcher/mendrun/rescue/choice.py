@@ -25,9 +25,21 @@ def is_progress(written: Rescued) -> bool:
     return written.step >= _PROGRESS_STEPS and written.is_step_over and not written.leaves_out
 
 
-def better_than(own: Save | None, rescues: Sequence[Save]) -> list[Save]:
-    """List the rescues that would be better than the job's `own` checkpoint, newest first."""
-    return [save for save in reversed(rescues) if own is None or merit(save) > merit(own)]
+def better_than(own: Save | None, rescues: Sequence[Save], doubt: float = -1.0) -> list[Save]:
+    """List the rescues that would be better than the job's `own` checkpoint, newest first.
+
+    Few hand-written loops resume exactly by themselves. So until one has, a snapshot of the same
+    step is better, and so is one in memory that redoes at most `doubt` seconds more.
+    """
+
+    def is_better(save: Save) -> bool:
+        if own is None or merit(save) > merit(own):
+            return True
+        is_plain = save.is_snapshot and save.rescue and not save.rescue.resume_parameter
+        is_near = save.step == own.step or (save.is_in_memory and own.work - save.work <= doubt)
+        return bool(is_plain and doubt >= 0 and save.model == own.model and is_near)
+
+    return list(filter(is_better, reversed(rescues)))
 
 
 def objection(save: Save, result: AttemptResult, attempt_started: float) -> str:
@@ -91,6 +103,12 @@ def needed_for_resume(rescues: Sequence[Save], chosen: Save | None, own: Save | 
     point = chosen or own
     earlier = [save for save in rescues if point and save.is_sound and merit(save) < merit(point)]
     return [*earlier, chosen] if chosen else earlier[-1:]
+
+
+def reserve_for(own: Save, rescues: Sequence[Save]) -> list[Save]:
+    """Choose the rescue that ended a run, if the job saved at about that step too."""
+    ending = [save for save in rescues if save.rescue and save.rescue.is_at_end and save.is_sound]
+    return [save for save in ending if save.model == own.model and save.step >= own.step - 1][-1:]
 
 
 def shortcomings(save: Save) -> Iterator[str]:

@@ -215,7 +215,10 @@ class NodeRescue:
     def _saved_step(self) -> int:
         """Find the newest step of the model in training that a whole checkpoint holds."""
         model = self._workers.position[0]
-        own = [s.step for s in self._work.own_saves() if s.model == model and s.has_optimizer]
+        saves = self._work.own_saves()
+        loop = self.ranks.loop
+        is_trusted = any(save.is_exact for save in saves) or not (loop and loop.snapshots_of)
+        own = [s.step for s in saves if is_trusted and s.model == model and s.has_optimizer]
         rescued = self._saved[1] if self._saved[0] == model else 0
         return max(rescued, self._workers.bases.get(model, 0), *own)
 

@@ -42,6 +42,7 @@ from mendrun.schedulers.scheduler import FinishedRun
 from mendrun.schedulers.table import hand_over
 from mendrun.schedulers.tasks import Task, task_of
 from mendrun.supervisor import announce
+from mendrun.supervisor.launch.next_plan import remove_kept_states
 from mendrun.supervisor.launch.standby import Standby
 from mendrun.supervisor.loop import supervise
 from mendrun.supervisor.nodes import Nodes
@@ -253,6 +254,8 @@ def _close(stop: Stop, services: Services) -> None:
     journal.close()
     services.state_file.store()
     services.checkpoints.close()
+    if stop.outcome == "succeeded":
+        remove_kept_states(journal.folder)
     services.health.close()
 
     def pause(seconds: float) -> None:

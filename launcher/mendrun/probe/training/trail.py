@@ -204,8 +204,13 @@ class TrailRecorder:
             draft.values.add_floats("gradients", sample(gradient, _GRADIENT_VALUES))
 
     def _drop_other_s_passes(self, optimizer: Any) -> None:
-        """Starts afresh after the update of a GAN's second optimizer, as a resumed step does."""
+        """Starts afresh after the update of a GAN's second optimizer, as a resumed step does.
+
+        So too after one without a pass, with which DeepSpeed makes its optimizer's state.
+        """
         record = self._models.records.get(optimizer)
+        if not self._draft.passes:
+            self._draft = TrailDraft()
         if record and record.model and record.model.lead() not in (None, record):
             self._draft = TrailDraft()
             self._first_input.take()

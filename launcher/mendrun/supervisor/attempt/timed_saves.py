@@ -42,9 +42,10 @@ class TimedSaves:
             self._knows_cost = True
 
     def on_dropped(self, problem: str) -> None:
-        if problem.endswith(LOOP_HAS_ENDED):
-            return
-        if self._rescue.order.in_memory:
+        order = self._rescue.order
+        if problem.endswith(LOOP_HAS_ENDED) or (order.in_memory and not order.step_end):
+            return  # the ranks were not ready, which passes
+        if order.in_memory:
             self._give_up(problem)
         else:
             self._journal.warn(f"A timed save was not made: {problem}.")

@@ -1,5 +1,6 @@
 """Makes the Plan of the attempt that is about to begin."""
 
+import shutil
 from dataclasses import replace
 
 from mendrun.checkpoints.manager import CheckpointManager
@@ -9,6 +10,7 @@ from mendrun.job.configs.copies import write_copies
 from mendrun.job.job import Job
 from mendrun.policy.schema import Policy
 from mendrun.probe.protocol import Orders
+from mendrun.record.folder import RunFolder
 from mendrun.record.journal import Journal
 from mendrun.recovery.types import Restart
 from mendrun.rescue.support import loads_checkpoints
@@ -58,6 +60,12 @@ def next_plan(
         verified=verified_files(restart.job, checkpoints),
         drops_left=max(0, policy.numerics.max_skipped - len(dropped)),
     )
+
+
+def remove_kept_states(folder: RunFolder) -> None:
+    """Remove the random states and extra states that went with a framework's checkpoints."""
+    for each in folder.private.glob("random-*"):
+        shutil.rmtree(each, ignore_errors=True)
 
 
 def _for_these_nodes(job: Job, number: int, cluster: Cluster) -> Job:

@@ -29,7 +29,9 @@ def usable_rescues(
 ) -> list[Save]:
     """List this node's that are sound and better than the job's `own` checkpoint, newest first."""
     usable = []
-    for save in choice.better_than(own, checkpoints.saves.rescues):
+    is_proven = any(save.is_exact for save in checkpoints.saves.own)
+    doubt = -1.0 if is_proven else max_lost_work
+    for save in choice.better_than(own, checkpoints.saves.rescues, doubt):
         if not save.main.in_place:
             continue
         read_unread(checkpoints, save, wait)
@@ -118,8 +120,11 @@ def with_rescue_in_place(
 ) -> Stop:
     """Move an unfinished run's newest rescue to where its user will look for it, and say so."""
     save = checkpoints.newest_good()
-    if stop.outcome == "succeeded" or save is None or save not in checkpoints.saves.rescues:
+    if stop.outcome == "succeeded" or save is None:
         checkpoints.rescues.clear()
+        return stop
+    if save not in checkpoints.saves.rescues:
+        checkpoints.rescues.keep_only(choice.reserve_for(save, checkpoints.saves.rescues))
         return stop
     if checkpoints.rescues.keep_as_last(save, checkpoints.ledger):
         journal.event("put_back", path=save.main.path, step=save.step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 from collections import Counter
@@ -73,9 +74,13 @@ class JobState:
     @contextmanager
     def timed(self) -> Iterator[None]:
         began = time.thread_time()  # a wait for a core or for the GPU is not the look's doing
+        was_collecting = gc.isenabled()
+        gc.disable()  # a look's many tuples would bring on a full collection, which takes longer
         try:
             yield
         finally:
+            if was_collecting:
+                gc.enable()
             self._spent += time.thread_time() - began
 
     def roots(self, level: Level) -> dict[str, Any]:

@@ -66,7 +66,10 @@ class SnapshotResume:
         """Gives the loop's iterator the random state that it was made with."""
         if (size := distributed_world_size()) != self.part.world_size:
             raise CannotSnapshot(f"it is of {self.part.world_size} ranks, and the job has {size}")
-        level.entry_random = self.part.places[len(self._levels)].entry_random
+        place = self.part.places[len(self._levels)]
+        if level.is_bare and level.numbers is not None and place.first_number is not None:
+            level.numbers = _reaching(level.numbers, place.first_number, place.draws["count"])
+        level.entry_random = place.entry_random
         set_random(level.entry_random)
         self._levels.append(level)
 
@@ -211,6 +214,14 @@ class SnapshotResume:
             ) from None
         if iterator is not None and iterator is not live:
             restorer.replace(node.path, iterator)
+
+
+def _reaching(numbers: range, first: int, count: int) -> range:
+    """Undoes what the job's own resume has cut off. A loop that was left gets no further pass."""
+    wanted = range(first + count * numbers.step, numbers.stop, numbers.step)
+    if not wanted:
+        return wanted
+    return numbers if wanted[0] in numbers else range(first, numbers.stop, numbers.step)
 
 
 def _check_generators(nodes: list[StateNode], restorer: Restorer) -> None:

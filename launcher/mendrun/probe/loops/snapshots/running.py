@@ -46,6 +46,7 @@ class Level:
         self.frame = frame
         self.draws = Draws()  # one for each pass that has begun
         self.numbers: range | None = None  # what it goes over, if that is a range
+        self.is_bare = False  # nothing wraps that range, so a resume can put another in its place
         self.updates_at_entry = updates
         self.updates_at_head = updates
         self.handled_error = sys.exc_info()[1]
@@ -155,11 +156,12 @@ class RunningLoops:
         level = Level(site, visits[name], frame, self._probe.updates)
         bare = getattr(items, "__dict__", {}).get("iterable", items)  # as inside tqdm
         level.numbers = bare if type(bare) is range else None
+        level.is_bare = type(items) is range
         self.levels.append(level)
         self._listener.entered(level)
         if not is_for:
             return items
-        items = level.numbers if type(items) is range else items  # which a resume may replace
+        items = level.numbers if level.is_bare else items
         self.positions.by_line[frame.f_code, line] = level.draws
         # All of this is compiled code, so that no frame of mendrun's lies under the job's iterator.
         same_iterator = chain.from_iterable(map(repeat, map(iter, [items])))

@@ -88,7 +88,7 @@ class Variables:
             self.generators[name] = state
         elif (position := _position_of(value)) is not None:
             self.iterators[name] = digest(position)
-        elif id(value) not in self._seen:
+        elif id(value) not in self._seen and not _is_progress_bar(kind):
             self._seen.add(id(value))
             self._take_copy(name, value)
             self._take_other(name, value)
@@ -136,6 +136,10 @@ class Variables:
 def is_jobs_own(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return bool(file and not is_library(file))
+
+
+def _is_progress_bar(kind: type) -> bool:
+    return any(base.__module__.startswith("tqdm.") for base in kind.__mro__)
 
 
 def _members(owner: Any) -> Iterator[tuple[str, Any]]:

@@ -26,11 +26,10 @@ class ExtraStates:
 
     def __init__(self, probe: Probe, training: int) -> None:
         self._probe = probe
-        self._folder = os.path.join(probe.orders.random_states, "extra")
-        self._training = training
+        self._folder = os.path.join(probe.orders.random_states, f"extra-{training}")
 
     def _folder_of(self, step: int) -> str:
-        return os.path.join(self._folder, f"{self._training}-{step}")
+        return os.path.join(self._folder, str(step))
 
     def needed_at(self, step: int, world_size: int) -> str | None:
         """Gives the folder for that step, if it is of use and every rank has its part."""

@@ -99,7 +99,7 @@ class FrameworkSnapshots(LoopHeads):
         self._rescuer = rescuer
         rescuer.snapshots = self
         self._extra = ExtraStates(self._probe, training.training or 0)
-        self._resume = self._timed if is_timed else self._extra_state(loop, training)
+        self._resume = self._timed if is_timed else self._extra_state(loop)
         self._timed = None if is_timed else self._timed
         self._is_extra_needed = self._resume is not None
         self._forgets = ""
@@ -111,9 +111,9 @@ class FrameworkSnapshots(LoopHeads):
             self._resuming(loop.rewind)
         return self._resume is not None
 
-    def _extra_state(self, loop: FollowedLoop, training: Reply) -> SnapshotResume | None:
-        is_chosen = self._probe.orders.resume and training.resumes and loop.step
-        folder = self._extra.needed_at(loop.step, loop.world_size) if is_chosen else None
+    def _extra_state(self, loop: FollowedLoop) -> SnapshotResume | None:
+        """The script may have found that checkpoint by itself, as for a finished fold."""
+        folder = self._extra.needed_at(loop.step, loop.world_size) if loop.step else None
         if folder is None or loop.has_stateful_loader:
             return None
         resume = SnapshotResume(self._probe, folder, self._positions, is_extra=True)
@@ -191,10 +191,6 @@ class FrameworkSnapshots(LoopHeads):
         if self._resume:
             for name, value in loop.variables_of_first_start.items():
                 set_member(top.frame, name, value)
-            if top.numbers is not None:  # over a stream, it has as many epochs as Python can count
-                place = self._resume.part.places[0]
-                first = (place.first_number or 0) + place.draws["count"]
-                top.numbers = range(first if first >= top.numbers.stop else 0, top.numbers.stop)
         self._skipped = loop.skipped_batches(variables_of(top.frame))
         state = FrameworkState(self._probe, self._positions, top, loop, self._loaded)
         slots = state.slots(top)

@@ -80,9 +80,9 @@ class FrameworkState(JobState):
     def can_restore(self, part: RankPart) -> bool:
         """A library's object that an earlier epoch has put in place cannot be made again."""
         objects = (n for place in part.places for n in place.head_nodes if n.kind == "object")
-        for path, _, _, (name, shapes) in objects:
-            is_other = self.start.signatures.get(path, f"object {name}") != f"object {name}"
-            if is_other and not (shapes or self.members.is_own(name.partition(":")[0])):
+        for path, _, origin, (name, shapes) in objects:
+            is_replaced = origin != "start" and path in self.start.signatures
+            if is_replaced and not (shapes or self.members.is_own(name.partition(":")[0])):
                 return False
         return True
 

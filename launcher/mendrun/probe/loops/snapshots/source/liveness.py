@@ -53,6 +53,8 @@ class _Reads:
         elif isinstance(node, (*_FUNCTIONS, *_COMPREHENSIONS)):
             free = _free_names(node)
             self.unset |= free if isinstance(node, _FUNCTIONS) else free - self._set
+            if isinstance(node, ast.FunctionDef):
+                self._name(node.name, is_read=False)
         elif isinstance(node, ast.If):
             self.visit(node.test)
             self._either([node.body, node.orelse])
