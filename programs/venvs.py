@@ -68,8 +68,8 @@ def _create(install: Install, folder: Path, torch: importlib.metadata.Distributi
 
 def _borrow(distribution: importlib.metadata.Distribution, folder: Path) -> None:
     """The links lie outside site-packages, so pip sees them and never uninstalls through them."""
-    borrowed = folder / "borrowed"
-    borrowed.mkdir()
+    borrowed = folder / "borrowed/site-packages"  # or torch would pass for the program's own code
+    borrowed.mkdir(parents=True)
     for name in {file.parts[0] for file in distribution.files} - {".."}:
         (borrowed / name).symlink_to(distribution.locate_file(name))
     (_site(folder) / "borrowed.pth").write_text(f"{borrowed}\n")

@@ -301,6 +301,25 @@ ALONE = {
                 optimizer.zero_grad()
         finish(model)
     """,
+    "a wrapper that reads ahead of loader workers and augments, as timm's does": """
+        def read_ahead(loader):
+            last = None
+            for x in loader:
+                x = x + random.random()
+                if last is not None:
+                    yield last
+                last = x
+            yield last
+        model = net()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for epoch in range(4):
+            for x in read_ahead(DataLoader(ROWS, 4, num_workers=1)):
+                error(model, x * random.random()).backward()
+                fault()
+                optimizer.step()
+                optimizer.zero_grad()
+        finish(model)
+    """,
     "a generator that holds its next batch": """
         def read_ahead():
             batch = {"x": ROWS[:4]}

@@ -205,3 +205,21 @@ def test_by_default_a_snapshot_is_kept_in_memory_and_goes_to_disk_if_the_run_fai
     summary = trial.run(f"--mend-resume --mend-set standby=false {ONE_PROCESS}")
     assert starts(summary) == [event["step"]] and summary["attempts"][1]["exact"]
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_resume_does_not_load_all_the_batches_that_it_drops(trial, workers):
+    data = """
+    class Slow(Dataset):
+        def __len__(self):
+            return 40
+        def __getitem__(self, index):
+            if os.path.exists("struck-raise:39") and not os.path.exists(f"again-{index}"):
+                open(f"again-{index}", "w").close()
+                time.sleep(0.5 * (index < 30))
+            return ROWS[index]
+    """
+    write(trial, setup=data, data=f"DataLoader(Slow(), 1, num_workers={workers})")
+    trial.write("train.py", trial.inputs["train.py"].decode().replace("range(4):", "range(1):"))
+    assert starts(run_and_compare(trial, "raise:39")) == [38]
+    assert not trial.has("again-20") and trial.has("again-38")

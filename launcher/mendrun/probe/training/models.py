@@ -154,7 +154,8 @@ class Models:
         record.model = model
         if model.step and record.number >= model.made_before:
             self._probe.link.send(OptimizerReplaced(model.number))
-        if model.lead() is None:
+        lead = model.lead()
+        if lead is None or _is_inside_step_of(lead.optimizer()):
             model.lead = weakref.ref(record)
         self._probe.events.optimizer_joined.fire(record)
 
@@ -179,8 +180,7 @@ class Models:
         return True
 
     def _replaces(self, record: OptimizerRecord, lead: OptimizerRecord) -> bool:
-        shares_weights = not lead.storages.keys().isdisjoint(record.storages)
-        return shares_weights and (record.turns > 1 or _is_inside_step_of(lead.optimizer()))
+        return record.turns > 1 and not lead.storages.keys().isdisjoint(record.storages)
 
     def training(self, modules: Iterable[Any]) -> list[OptimizerRecord]:
         """Lists the optimizers that have updated a parameter of these modules."""
@@ -192,7 +192,7 @@ class Models:
 def _is_inside_step_of(optimizer: Any) -> bool:
     """Tells whether it only wraps the one that updates, as ZeroRedundancyOptimizer does."""
     steps = (each for each in outwards(sys._getframe()) if each.f_code.co_name == "step")
-    return any(variables_of(frame).get("self") is optimizer for frame in steps)
+    return optimizer is not None and any(variables_of(f).get("self") is optimizer for f in steps)
 
 
 def innermost(optimizer: Any) -> Any:

@@ -36,9 +36,11 @@ def next_plan(
     job = with_changes(restart.job, checkpoints)
     trainings = checkpoints.trainings
     may_follow = policy.rescue.snapshots and not job.remedies.no_snapshots
+    # The first launch may come before the nodes have met.
+    nodes = max(cluster.size, cluster.rendezvous.fewest if cluster.rendezvous else 1)
     orders = Orders(
         seed=trainings.seed_for_launch(),
-        remedies=job.remedy_marks(cluster.size),
+        remedies=job.remedy_marks(nodes),
         random_states=str(folder.private / f"random-{trainings.seed:x}"),
         ledger=str(folder.ledger),
         held_markers=str(checkpoints.store.markers),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections import deque
 from typing import Any
 
 from ...allowance import Allowance
@@ -21,6 +22,7 @@ class DataPosition:
         self._probe = probe
         self._digests = Allowance(most=200, refill_seconds=0.1)
         self._passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
+        self._first_batches: deque[str] = deque(maxlen=_MOST_PASSES)  # of the last passes
         self._latest: _Pass | None = None
         self._trained_on: _Pass | None = None
         self._updates = 0  # when the latest gave its last batch
@@ -36,6 +38,7 @@ class DataPosition:
         taken = iterator._num_yielded
         if own is None or taken == 1:  # persistent workers keep their iterator
             first = _digest(batch) if self._digests.take() else ""
+            self._first_batches.append(first)
             own = self._passes[iterator] = _Pass(iterator, first, updates)
         own.taken = taken
         self._latest = own
@@ -50,7 +53,7 @@ class DataPosition:
         return self._trained_on if self._updates == self._probe.updates else self._latest
 
     def first_batches(self) -> set[str]:
-        return {each.first_batch for each in list(self._passes.values())}
+        return {*self._first_batches, *(each.first_batch for each in list(self._passes.values()))}
 
     def main_first_batch(self) -> str:
         """Gives the main pass's digest after an update, if something still holds that pass."""

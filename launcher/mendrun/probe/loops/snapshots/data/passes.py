@@ -41,7 +41,8 @@ class LoaderPass:
         self.generator = generator and encode(generator.get_state(), inline)
         self.is_for_training = sys.modules["torch"].is_grad_enabled()
         self.skipped = 0  # batches that a framework's own resume has passed over
-        self.may_draw = not loader.num_workers  # from this process's generators, for a batch
+        self.may_draw = True  # from this process's generators, for a batch that is read ahead
+        self.first_batch: tuple[int, RandomState] | None = None  # the updates and state after it
         self.before_batches: deque[tuple[int, Any]] = deque(maxlen=MOST_AHEAD)
 
     def restore_random(self, loader: Any) -> None:
@@ -56,6 +57,7 @@ class LoaderPasses:
         self._made = itertools.count()
         self.loaders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.by_iterator: weakref.WeakKeyDictionary[Any, LoaderPass] = weakref.WeakKeyDictionary()
+        self._for_training: list[tuple[Any, LoaderPass]] = []  # a list is quicker at each head
         self.newest: LoaderPass | None = None
         self.next_skips = 0
         # In a resume.
@@ -85,6 +87,8 @@ class LoaderPasses:
         with suppress(TypeError):
             if self.newest:
                 self.by_iterator[iterator] = self.newest
+                passes = (each for each in self.by_iterator.items() if each[1].is_for_training)
+                self._for_training = [(weakref.ref(each), own) for each, own in passes]
 
     def _before_batch(self, call: Call) -> None:
         iterator = call.args[0]
@@ -94,14 +98,24 @@ class LoaderPasses:
         count = iterator._num_yielded + own.skipped
         if wanted := next((each for each in self._wanted_batches if count in each), None):
             RandomState(*wanted.pop(count)).restore()
-        own.before_batches.append((count, tuple(RandomState.now(None))))
-        if iterator._num_yielded == 1:  # for the first, the sampler has drawn too
+        own.before_batches.append((count, tuple(RandomState.now(self._probe.gpu))))
+        if iterator._num_yielded < 2:
             self._probe.events.batch_loaded.listen(self._check_draws)
 
     def _check_draws(self, iterator: Any, _: Any) -> None:
+        """Judges by the second batch, since the sampler draws for the first."""
         self._probe.events.batch_loaded.remove(self._check_draws)
         own = self.by_iterator.get(iterator)
-        if own and own.before_batches and own.before_batches[-1][1] == RandomState.now(None):
+        if own is None or not own.before_batches:
+            return
+        now = RandomState.now(self._probe.gpu)
+        if own.first_batch is None:
+            own.first_batch = (self._probe.updates, now)
+            return
+        updates, after_first = own.first_batch
+        # With no update in between, a wrapper may have augmented the first.
+        before = after_first if updates == self._probe.updates else own.before_batches[-1][1]
+        if before == now:
             own.may_draw = False
             own.before_batches.clear()
 
@@ -109,8 +123,8 @@ class LoaderPasses:
         """Gives each one's count, and the random states before its last batches, for marshal."""
         return [
             (iterator._num_yielded + own.skipped, tuple(own.before_batches))
-            for iterator, own in self.by_iterator.items()
-            if own.is_for_training
+            for reference, own in self._for_training
+            if (iterator := reference()) is not None
         ]
 
     # In a resume.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import sys
 import time
@@ -104,8 +105,14 @@ def first_values(value: Any) -> Any:
         return value.flat[:8].tobytes()
     part = getattr(value, "_local_tensor", value)
     if part.is_cpu and part.is_contiguous():
-        return ctypes.string_at(part.data_ptr(), min(_FIRST_BYTES, part.nbytes))
+        return _view_of(part.data_ptr(), min(_FIRST_BYTES, part.nbytes)).raw
     return sys.modules["torch"].atleast_1d(part.detach())[(0,) * (part.dim() - 1)][:16].clone()
+
+
+@functools.lru_cache(maxsize=64)
+def _view_of(address: int, size: int) -> Any:
+    """Making one raises an audit event, which is slow. It is read only while a tensor is there."""
+    return (ctypes.c_char * size).from_address(address)
 
 
 def are_equal(one: Any, other: Any) -> bool:
