@@ -146,7 +146,9 @@ def _differs(scheduler: Any, state: State, lag: int) -> bool:
         for jump in (0, *_JUMPS, *_turning_points(state)):
             steps = _STEPS_AT_JUMP if jump else _NEXT_STEPS
             now = _rates(_copy_of(scheduler, None), jump, steps)
-            before = _rates(_copy_of(scheduler, state), jump, steps + lag)[lag:]
+            earlier = _copy_of(scheduler, state)
+            _rates(earlier, 0, lag)  # before the jump, since a rate may follow from the last one
+            before = _rates(earlier, jump, steps)
             pairs = zip(now, before)  # noqa: B905
             if not all(all(map(_is_close, one, other)) for one, other in pairs):
                 return True
