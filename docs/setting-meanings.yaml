@@ -29,7 +29,7 @@ checkpoints.verify_rate: >-
   reads at full speed.
 rescue.enabled: Turns all [rescues](rescues.md) on or off.
 rescue.snapshots: >-
-  Whether a hand-written loop is rescued, by [snapshots](snapshots.md). With `false`, none of the job's
+  Whether [snapshots](snapshots.md) are taken, of a hand-written loop or a framework's. With `false`, none of the job's
   code is rewritten.
 rescue.memory: Whether [timed snapshots](snapshots.md#timed-snapshots-in-memory) are kept in the host's memory.
 rescue.every: >-
