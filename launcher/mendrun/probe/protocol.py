@@ -925,6 +925,13 @@ def decode_entry(line: bytes) -> LedgerEntry:
 # Files that both sides know by name.
 
 SNAPSHOT_SHARE = "ranks-of-this-node.json"  # in a snapshot that has only those
+# The aspects of remedies after which a snapshot's place in the data no longer holds.
+MOVE_THE_POSITION = {
+    "batch": "micro-batches",
+    "data": "padding",
+    "nodes": "nodes",
+    "settings": "arguments",
+}
 LOOP_HAS_ENDED = "its training loop has ended"
 SNAPSHOT_NAME = "snapshot"  # of its folder
 SNAPSHOT_VERSION = 1

@@ -6,18 +6,12 @@ from mendrun.checkpoints.save import Save, merit
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Resume, ResumeWay
 from mendrun.monitor.starts import BETTER_SAVE, RESUME_FAILED
-from mendrun.probe.protocol import FollowsSnapshot, Rescued, changed_aspects
+from mendrun.probe.protocol import MOVE_THE_POSITION, FollowsSnapshot, Rescued, changed_aspects
 from mendrun.recovery.decide import is_numeric
 from mendrun.recovery.types import AttemptResult
 
 _PROGRESS_STEPS = 10  # fewer do not refill the budget, or a job could limp on for ever
 _RAISED = ("user_error", "unknown", "corrupt_checkpoint")
-_MOVE_THE_POSITION = {
-    "batch": "micro-batches",
-    "data": "padding",
-    "nodes": "nodes",
-    "settings": "arguments",
-}
 
 
 def is_progress(written: Rescued) -> bool:
@@ -70,7 +64,7 @@ def unfit_for(save: Save, remedies: Collection[str]) -> str:
     """Say why a job with these remedies cannot go on from this rescue, if it cannot."""
     assert save.rescue
     aspects = changed_aspects(save.rescue.remedies, remedies) if save.is_snapshot else frozenset()
-    changed = (name for aspect, name in _MOVE_THE_POSITION.items() if aspect in aspects)
+    changed = (name for aspect, name in MOVE_THE_POSITION.items() if aspect in aspects)
     return next((f"its place in the data does not hold with other {name}" for name in changed), "")
 
 

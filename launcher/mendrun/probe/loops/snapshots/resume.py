@@ -47,7 +47,7 @@ class SnapshotResume:
         self._skipped = 0  # how many of them it has skipped the passes of
         self._files = None if is_extra else WrittenFiles(probe, lambda: self.part.began_at)
         with suppress(CannotSnapshot):  # the first loop will say so
-            positions.expect(self.part.places[-1].draws)
+            _ = self.part  # before a loader starts its workers
 
     @property
     def part(self) -> RankPart:
@@ -55,6 +55,7 @@ class SnapshotResume:
         rank = self._probe.rank
         if self._read is None or self._read[0] != rank:
             self._read = (rank, *read_places(self._folder, rank))
+            self._positions.expect(self._read[1].places[-1].draws)
         return self._read[1]
 
     def is_awaited(self, site: Site, visit: int, levels: list[Level]) -> bool:
@@ -123,10 +124,10 @@ class SnapshotResume:
 
     def _check_frozen(self, place: Place, state: JobState) -> None:
         """They are not saved, so the set-up must have made them again."""
+        if self._is_extra or not self._must_be_alike:
+            return
         saved = {node.path for node in self.part.nodes}
-        for path, kind, _, checksum in (
-            place.set_up if self._must_be_alike and not self._is_extra else ()
-        ):
+        for path, kind, _, checksum in place.set_up:
             is_other = state.start.signatures.get(path, checksum) != checksum
             if kind == FROZEN and is_other and path not in saved:
                 raise CannotSnapshot(f"the frozen weight {shown(path)} is not as before")

@@ -131,14 +131,13 @@ class Positions:
 
     def expect(self, of_loaders: dict[str, Any]) -> None:
         self._open_passes = decode(of_loaders.get("passes", []), TensorTable().get)
-        self.passes.expect(self._open_passes)
         saved = (SavedWorkers(*each) for each in of_loaders.get("workers", ()))
         self._workers.saved = {each.loader: each for each in saved}
         self._workers.has_arrived = False
         self._skipping = self._skipping or BatchSkipping(self._probe)
 
     def arrive(self) -> None:
-        self.passes.expect([])
+        self._open_passes = []
         self._workers.has_arrived = True
         if self._skipping:
             self._skipping.end()
@@ -162,6 +161,7 @@ class Positions:
         has_all = True
         starts = dict(position["starts"])
         skipping = self._skipping and self._skipping.of(position["count"], self._open_passes)
+        self.passes.expect(self._open_passes)
         with skipping or nullcontext():
             while draws.count < position["count"]:
                 self.passes.wanted_random = wanted = starts.get(draws.count)
@@ -170,6 +170,7 @@ class Positions:
                 has_all &= next(iterator, self) is not self
                 draws.count += 1
                 self._skipped += 1
+        self.passes.expect([])
         self.passes.wanted_random = None
         draws.starts = starts
         return has_all

@@ -8,5 +8,6 @@ checkpoints an extra state: a snapshot without the weights and the optimizer's s
 | `hooks.py` | acts at the loops' heads, for the `LoopDriver` |
 | `functions.py` | rewrites the few functions that have those loops |
 | `state.py` | looks at the trainer's objects, and tells what its checkpoints forget |
-| `extra_state.py` | keeps the extra states in the run folder |
+| `extra_state.py` | makes the extra state of a checkpoint |
+| `extra_files.py` | keeps it in the run folder |
 """

@@ -1,88 +1,102 @@
-"""Keeps the snapshots that go with a framework's own checkpoints, without what those hold."""
+"""Makes the extra state for each of a framework's checkpoints, and finds it again for a resume."""
 
 from __future__ import annotations
 
-import os
-import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 
 from ....context import Probe
-from ....protocol import snapshot_files
-from ..files import RankPart, write_parts
-from ..state import tensors
-from ..state.capture import StateNode
-from ..state.members import ZERO_3_SHARDS, is_optimizer_state
+from ....protocol import MOVE_THE_POSITION, changed_aspects
+from ....rescue.random_states import RandomState
+from ...training_loop import FollowedLoop, SaveRequest
+from ..data.positions import Positions
+from ..files import RankPart, read_places
+from ..resume import SnapshotResume
+from ..running import Level
 from ..state.tensors import TensorTable
+from ..state.values import CannotSnapshot
+from ..state.walk import shown
+from ..writer import SnapshotWriter
+from .extra_files import ExtraStateFiles
+from .state import FrameworkState
 
-_MOST_BYTES = 2**29  # of one rank's tensors
-_MOST_KEPT = 16
-_MOST_KEPT_BYTES = 2**30  # but the last two are always kept
-_NEEDED = "needed"  # a file, which says that the checkpoint forgets some rank's state
+
+def resume_with_extra_state(
+    probe: Probe, loop: FollowedLoop, files: ExtraStateFiles, positions: Positions
+) -> SnapshotResume | None:
+    """Goes by the loaded step, since the script may have found its checkpoint by itself."""
+    folder = files.needed_at(loop.step, loop.world_size) if loop.step else None
+    if folder is None or loop.has_stateful_loader:
+        return None
+    with suppress(CannotSnapshot):
+        part, _ = read_places(folder, loop.rank)
+        if changed_aspects(part.remedies, probe.orders.remedies).isdisjoint(MOVE_THE_POSITION):
+            return SnapshotResume(probe, folder, positions, is_extra=True)
+    return None
 
 
-class ExtraStates:
-    """Those of one training. A failure only makes a resume inexact, which its replay then shows."""
+class ExtraStateWriter:
+    """Serves one call of a framework's loop. Its `write_` methods return whether they have."""
 
-    def __init__(self, probe: Probe, training: int) -> None:
+    def __init__(
+        self,
+        probe: Probe,
+        loop: FollowedLoop,
+        files: ExtraStateFiles,
+        state: FrameworkState,
+        writer: SnapshotWriter,
+    ) -> None:
         self._probe = probe
-        self._folder = os.path.join(probe.orders.random_states, f"extra-{training}")
+        self._loop = loop
+        self._files = files
+        self._state = state
+        self._writer = writer
+        self._saved_step: int | None = None  # if the framework has saved since the last head
+        self.step_of_last_head = 0  # as the framework counts
+        self.is_needed = False  # the framework's own resume would lose something
+        self.forgets = ""  # one such thing, which is likely to change the training
 
-    def _folder_of(self, step: int) -> str:
-        return os.path.join(self._folder, str(step))
+    def look(self, level: Level) -> None:
+        """Finds out whether the checkpoints forget anything."""
+        if self.forgets:
+            return
+        slots = self._state.forgotten(level)
+        # A number may only be for the log. The replay finds those that matter.
+        grave = (shown(slot.path) for slot in slots if slot.kind in ("tensor", "generator"))
+        self.forgets = next(grave, "its place in a stream" if self._loop.forgets_data else "")
+        self.is_needed |= bool(slots or self.forgets)
 
-    def needed_at(self, step: int, world_size: int) -> str | None:
-        """Gives the folder for that step, if it is of use and every rank has its part."""
-        folder = self._folder_of(step)
-        names = [_NEEDED, *(snapshot_files(rank)[0] for rank in range(world_size))]
-        return folder if all(os.path.exists(os.path.join(folder, n)) for n in names) else None
+    def note_save(self) -> None:
+        self._saved_step = self._loop.step
+        self._files.discard(self._saved_step, [self._loop.rank])
 
-    def discard(self, step: int, ranks: Iterable[int]) -> None:
-        """Removes what an earlier attempt has left for that step."""
-        for name in (name for rank in ranks for name in snapshot_files(rank)):
-            with suppress(OSError), self._probe.own_writes():
-                os.unlink(os.path.join(self._folder_of(step), name))
-
-    def write(
-        self, step: int, parts: dict[int, RankPart], table: TensorTable, is_needed: bool, room: int
-    ) -> bool:
-        """Leaves `room` bytes free on the disk. Returns whether it has written."""
-        parts = {rank: _without_checkpoint(part, table) for rank, part in parts.items()}
-        size = sum(map(tensors.size_of, table.tensors.values()))
-        folder = self._folder_of(step)
-        with suppress(OSError), self._probe.own_writes():
-            os.makedirs(folder, 0o700, exist_ok=True)
-            self._remove_old(size)
-            if size <= _MOST_BYTES and shutil.disk_usage(folder).free > room + 4 * size:
-                if is_needed:
-                    open(os.path.join(folder, _NEEDED), "w").close()
-                write_parts(folder, parts, table)
-                return True
+    def write_if_saved(self, level: Level) -> bool:
+        """Is called at a head."""
+        step = self._saved_step
+        self._saved_step = None
+        if step is None or step != self._loop.step:
+            return False
+        with suppress(CannotSnapshot):
+            self.look(level)
+            if self.is_needed or self._loop.world_size > 1:  # another rank may need it
+                table = TensorTable()
+                parts = self._writer.part_of_this_head(RandomState.now(self._probe.gpu), table)
+                return self._write(step, parts, table)
         return False
 
-    def _remove_old(self, size: int) -> None:
-        most = max(2, min(_MOST_KEPT, _MOST_KEPT_BYTES // (size + 1)))
-        with suppress(OSError):  # another rank does the same
-            folders = sorted(os.scandir(self._folder), key=lambda each: each.stat().st_mtime_ns)
-            for old in folders[:-most]:
-                shutil.rmtree(old, ignore_errors=True)
+    def write_last_head(self, request: SaveRequest, level: Level | None, can_look: bool) -> bool:
+        """Is called after a failure, with the level that is still running, if any."""
+        loop = self._loop
+        step = self.step_of_last_head if request.end.is_over else loop.step
+        self._files.discard(step, range(loop.world_size) if request.random_by_rank else [loop.rank])
+        with suppress(CannotSnapshot, RuntimeError):
+            if can_look and level:
+                self.look(level)
+            if can_look and request.end.is_over:
+                table = TensorTable()
+                return self._write(step, self._writer.parts(request, table), table)
+        return False
 
-
-def _without_checkpoint(part: RankPart, table: TensorTable) -> RankPart:
-    nodes = []
-    for node in part.nodes:
-        described = node.data.get("tensor", {}) if type(node.data) is dict else {}
-        is_weight = bool(described) and node.kind == "value" and _is_weights_path(node)
-        if is_weight or any(map(is_optimizer_state, node.path)):
-            table.tensors.pop(described.get("name", ""), None)
-        else:
-            nodes.append(node)
-        if is_weight and "parameter" in described:
-            nodes.append(StateNode(node.path, "requires_grad", node.origin, "trained" in described))
-    return part._replace(nodes=nodes)
-
-
-def _is_weights_path(node: StateNode) -> bool:
-    is_models = node.path[0] == "model" and node.path[-2] == "_parameters"
-    is_optimizers = node.path[-4:-3] + node.path[-2:-1] == ("param_groups", "params")
-    return is_models or is_optimizers or node.path[-2] in ZERO_3_SHARDS
+    def _write(self, step: int, parts: dict[int, RankPart], table: TensorTable) -> bool:
+        room = 3 * self._loop.size()  # for the job's own saves
+        can_restore = all(map(self._state.can_restore, parts.values()))
+        return can_restore and self._files.write(step, parts, table, self.is_needed, room)

@@ -8,26 +8,22 @@ from typing import Any
 from .... import capabilities as can
 from .... import device
 from ....frames import variables_of
-from ....protocol import LOOP_HAS_ENDED, FollowsSnapshot, Reply, TakesSnapshots, changed_aspects
-from ....rescue.random_states import RandomState
+from ....protocol import LOOP_HAS_ENDED, FollowsSnapshot, Reply, TakesSnapshots
 from ....rescue.rescuer import Rescuer
 from ...training_loop import CannotRescue, FollowedLoop, SaveRequest, WrittenSave
-from ..files import RankPart
 from ..heads import LoopHeads, Observers
 from ..job_state import JobState
 from ..last_head.rank_file import RankFile
 from ..resume import SnapshotResume
 from ..running import Level
 from ..state.members import set_member
-from ..state.tensors import TensorTable
 from ..state.values import CannotSnapshot
-from ..state.walk import Path, shown
+from ..state.walk import Path
 from ..writer import SnapshotWriter, check_supported, estimated_size
-from .extra_state import ExtraStates
+from .extra_files import ExtraStateFiles
+from .extra_state import ExtraStateWriter, resume_with_extra_state
 from .functions import follow_loops
 from .state import FrameworkState, LoadedPaths
-
-_MOVE_THE_POSITION = frozenset({"batch", "data", "nodes", "settings"})
 
 
 class FrameworkSnapshots(LoopHeads):
@@ -44,16 +40,13 @@ class FrameworkSnapshots(LoopHeads):
         self._loaded: set[Path] = set()
         self._loop: FollowedLoop | None = None
         self._rescuer: Rescuer | None = None
-        self._extra = ExtraStates(self._probe, 0)
-        self._is_ready = False
-        self._size = 0
+        self._files = ExtraStateFiles(self._probe, 0)
+        self._extra: ExtraStateWriter | None = None
+        self._is_ready = False  # for timed snapshots, as the supervisor was last told
+        self._size = 0  # of one
         self._is_at_head = False
-        self._saved_step: int | None = None  # if the framework has saved since the last head
         self._skipped = 0  # batches, by the framework's own resume
-        self._is_extra_needed = False
-        self._forgets = ""  # something that changes the training, and that its checkpoints lack
-        self._waits_for_epoch = False  # the framework's own resume has begun this one
-        self._step_of_last_head = 0  # as the framework counts
+        self._waits_for_epoch = False  # since that resume has begun this one
 
     # What the driver calls.
 
@@ -98,11 +91,11 @@ class FrameworkSnapshots(LoopHeads):
         self._loop = loop
         self._rescuer = rescuer
         rescuer.snapshots = self
-        self._extra = ExtraStates(self._probe, training.training or 0)
-        self._resume = self._timed if is_timed else self._extra_state(loop)
-        self._timed = None if is_timed else self._timed
-        self._is_extra_needed = self._resume is not None
-        self._forgets = ""
+        self._files = ExtraStateFiles(self._probe, training.training or 0)
+        if is_timed:
+            self._resume, self._timed = self._timed, None
+        else:
+            self._resume = resume_with_extra_state(self._probe, loop, self._files, self._positions)
         self._waits_for_epoch = bool(loop.step and not (self._resume or loop.can_count_skipped))
         self._updates = self._probe.updates
         self._running.turn_on()
@@ -111,22 +104,10 @@ class FrameworkSnapshots(LoopHeads):
             self._resuming(loop.rewind)
         return self._resume is not None
 
-    def _extra_state(self, loop: FollowedLoop) -> SnapshotResume | None:
-        """The script may have found that checkpoint by itself, as for a finished fold."""
-        folder = self._extra.needed_at(loop.step, loop.world_size) if loop.step else None
-        if folder is None or loop.has_stateful_loader:
-            return None
-        resume = SnapshotResume(self._probe, folder, self._positions, is_extra=True)
-        with suppress(CannotSnapshot):
-            changed = changed_aspects(resume.part.remedies, self._probe.orders.remedies)
-            return resume if _MOVE_THE_POSITION.isdisjoint(changed) else None
-        return None
-
     def note_save(self) -> None:
-        """Notes that the framework is saving a checkpoint of the job's own."""
-        if loop := self._loop:
-            self._extra.discard(loop.step, [loop.rank])
-            self._saved_step = loop.step
+        """Notes that the framework is saving a checkpoint."""
+        if self._extra and self.has_next_head:
+            self._extra.note_save()
 
     def count_draws(self, iterator: Any, count: int) -> None:
         """Counts draws from the training's iterator. The first call comes before the first draw."""
@@ -160,28 +141,17 @@ class FrameworkSnapshots(LoopHeads):
 
         Returns what that checkpoint is known to lack, if there is no extra state.
         """
+        if not (self._extra and self._rescuer):
+            return ""
         if request.is_at_once:
-            is_written = self._write_extra_of_last_head(request)
+            # A look would wait behind a stuck collective.
+            can_look = not self._waits_for_epoch and device.is_idle(self._rescuer.boundary.gpus)
+            level = next(reversed(self._running.levels), None)
+            is_written = self._extra.write_last_head(request, level, can_look)
         else:
             self.note_save()
-            is_written = self._write_due_extra()
-        return "" if is_written else self._forgets
-
-    def _write_extra_of_last_head(self, request: SaveRequest) -> bool:
-        loop = self._loop
-        if not (loop and self._writer and self._rescuer):
-            return False
-        step = self._step_of_last_head if request.end.is_over else loop.step
-        self._extra.discard(step, range(loop.world_size) if request.random_by_rank else [loop.rank])
-        # A look would wait behind a stuck collective.
-        if self._waits_for_epoch or not device.is_idle(self._rescuer.boundary.gpus):
-            return False
-        with suppress(CannotSnapshot, RuntimeError):
-            self._check_needed(self._running.levels[-1:])
-            table = TensorTable()
-            is_at_head = request.end.is_over
-            return is_at_head and self._write_extra(step, self._writer.parts(request, table), table)
-        return False
+            is_written = self._write_extra_if_saved()
+        return "" if is_written else self._extra.forgets
 
     # Heads.
 
@@ -197,6 +167,8 @@ class FrameworkSnapshots(LoopHeads):
         check_supported(slots)
         self._size = estimated_size(slots)
         self._writer = SnapshotWriter(self._observers, self._running, state, lambda: loop.model)
+        self._extra = ExtraStateWriter(self._probe, loop, self._files, state, self._writer)
+        self._extra.is_needed = self._resume is not None
         if self._rescuer and loop.world_size > 1 and loop.is_replicated():
             self._writer.last_head.file = RankFile(self._rescuer.random.path)
         return state
@@ -206,13 +178,13 @@ class FrameworkSnapshots(LoopHeads):
         super().entered(level)
 
     def _at_head(self, level: Level) -> None:
-        if self._steps.has_pending or not (self._writer and self._loop):
+        if self._steps.has_pending or not (self._writer and self._loop and self._extra):
             return self._write_due(is_at_head=False)
         is_outer = level is self._running.levels[0]
         self._waits_for_epoch &= not (is_outer and level.draws.count)
         self._set_ready(not self._waits_for_epoch)
         if self._updates != self._probe.updates or (is_outer and level.draws.count):
-            self._step_of_last_head = self._loop.step
+            self._extra.step_of_last_head = self._loop.step
             self._keep_head(self._writer, level)
         return self._write_due(is_at_head=True)
 
@@ -220,36 +192,13 @@ class FrameworkSnapshots(LoopHeads):
         self._is_at_head = is_at_head
         if self._rescuer:
             self._rescuer.write_if_due()
-        self._write_due_extra()
+        self._write_extra_if_saved()
         self._is_at_head = False
 
-    def _write_due_extra(self) -> bool:
-        step = self._saved_step
-        if step is None or not (self._is_at_head and self._loop and self._writer):
-            return False
-        self._saved_step = None
-        if step == self._loop.step and not self._waits_for_epoch:
-            with suppress(CannotSnapshot):
-                self._check_needed(self._running.levels[-1:])
-                table = TensorTable()
-                parts = self._writer.part_of_this_head(RandomState.now(self._probe.gpu), table)
-                return self._write_extra(step, parts, table)
+    def _write_extra_if_saved(self) -> bool:
+        if self._extra and self._is_at_head and not self._waits_for_epoch:
+            return self._extra.write_if_saved(self._running.levels[-1])
         return False
-
-    def _write_extra(self, step: int, parts: dict[int, RankPart], table: TensorTable) -> bool:
-        assert self._loop and isinstance(self._state, FrameworkState)
-        room = 3 * self._loop.size()
-        can_restore = all(map(self._state.can_restore, parts.values()))
-        return can_restore and self._extra.write(step, parts, table, self._is_extra_needed, room)
-
-    def _check_needed(self, levels: list[Level]) -> None:
-        state = self._state
-        if levels and isinstance(state, FrameworkState) and self._loop and not self._forgets:
-            slots = state.forgotten(levels[0])
-            # A number may only be for the log. The replay finds those that matter.
-            grave = (shown(slot.path) for slot in slots if slot.kind in ("tensor", "generator"))
-            self._forgets = next(grave, "its place in a stream" if self._loop.forgets_data else "")
-            self._is_extra_needed |= bool(slots or self._forgets)
 
     def left(self, level: Level, error: BaseException | None) -> None:
         is_outer = level is self._running.levels[0]
@@ -258,8 +207,8 @@ class FrameworkSnapshots(LoopHeads):
             self._at_head(level)
         elif error is None:
             self._write_due(is_at_head=False)
-        if error is not None or is_outer:
-            self._check_needed([level])
+        if self._extra and (error is not None or is_outer):
+            self._extra.look(level)  # for a rescue that comes once its frames are gone
         super().left(level, error)
         if is_outer and self._writer:
             self._writer.gradients.end()
@@ -284,4 +233,4 @@ class FrameworkSnapshots(LoopHeads):
             self._rescuer.snapshots = None
         if obstacle:
             self._probe.link.send(TakesSnapshots(False, obstacle=obstacle))
-        self._loop = self._rescuer = self._writer = self._state = self._saved_step = None
+        self._loop = self._rescuer = self._writer = self._state = self._extra = None
