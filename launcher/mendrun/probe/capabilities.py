@@ -77,6 +77,7 @@ SKIPPED_SAMPLES = Capability("Naming skipped samples", "Only the step is named."
 UNUSED_PARAMETERS = Capability("Setting find_unused_parameters", _NO_REMEDY)
 FULL_LOAD = Capability("Loading the job's own objects", "`weights_only` may refuse a resume.")
 SHUTDOWN = Capability("Waiting for saves", "torchrun may kill a worker that saves after a signal.")
+NODE_ORDER = Capability("Keeping the nodes' order", "Nodes on one host may swap their ranks.")
 STANDBY = Capability("The standby", "Each restart imports its libraries again.")
 WANDB = Capability("Continuing W&B runs", "Each attempt starts a run of its own.")
 MLFLOW = Capability("Continuing MLflow runs", "Each attempt starts a run of its own.")

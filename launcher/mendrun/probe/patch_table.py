@@ -280,6 +280,9 @@ FSDP_PRECISIONS = [
 NEW_FLAT_SHARD = _Rows(TORCH, "distributed.fsdp._flat_param").wrapped(
     "FlatParamHandle.__init__", can.SKIP_STEPS
 )
+DESCRIBE_NODE = _Rows(TORCH, "distributed.elastic.rendezvous.dynamic_rendezvous").wrapped(
+    "_NodeDescGenerator.generate", can.NODE_ORDER
+)
 CLOSE_WORKERS = _Rows(TORCH, "distributed.elastic.multiprocessing.api").wrapped(
     "PContext.close", can.SHUTDOWN
 )

@@ -716,6 +716,7 @@ class Orders(NamedTuple):
     drops_nonfinite: bool = False  # even with none left, since another node's ranks may vote
     rescue_signals: tuple[int, ...] | None = None  # those to put off; None if rescue is off
     snapshots: bool = False  # hand-written loops are followed
+    node_order: int = 0  # for a launcher: stands for its pid among the nodes of its host
     framework_rescues: bool = True  # or else the program is known not to load its checkpoints
 
 

@@ -26,6 +26,7 @@ from .options.defaults import Defaults
 from .options.parsers import Parsers
 from .patches.experiment_trackers import MlflowRuns, WandbRuns
 from .patches.listings import hide_kept_checkpoints
+from .patches.node_order import keep_node_order
 from .patches.padding import Padding
 from .patches.shutdown import wait_for_saves
 from .protocol import Exiting, Orders, Park
@@ -107,6 +108,7 @@ def _observe(probe: Probe, models: Models) -> Snapshots:
         observer(probe)
     Commands(probe, Stacks(probe))
     wait_for_saves(probe)
+    keep_node_order(probe)
     hide_kept_checkpoints()
     answer_before_interrupts(probe)
     DeepSpeedHooks(probe, steps)

@@ -1,5 +1,6 @@
 """Makes the Plan of the attempt that is about to begin."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -47,6 +48,7 @@ def next_plan(
         record_imports=policy.standby,
         rescue_signals=rescue_signals,
         snapshots=may_follow and rescue_signals is not None,
+        node_order=os.getpid() if cluster.rendezvous else 0,
         framework_rescues=loads_checkpoints(policy, job),
         tracker_runs=runs_to_continue(journal, policy),
     )
