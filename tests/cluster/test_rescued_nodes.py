@@ -53,7 +53,10 @@ def test_each_node_keeps_its_ranks_shards_in_memory(trial):
     trial.write("train.py", loops.script(loops.ON_RANKS["fsdp"]))
     wanted = loops.undisturbed_ranks(trial)
     port, env = two_ports(), {"FAULTS": "kill:38:1", "PAUSE": "0.15", "SNAPSHOT_SECONDS": "0.3"}
-    nodes = [Node(trial, n, f"{COLD} {c10d(port)} --local-addr 127.0.0.1 train.py", env=env) for n in (0, 1)]
+    nodes = [
+        Node(trial, n, f"{COLD} {c10d(port)} --local-addr 127.0.0.1 train.py", env=env)
+        for n in (0, 1)
+    ]
     for number, summary in enumerate(finish(nodes, 0, ["crash", None])):
         assert summary["attempts"][1]["resumed_from"].startswith(f"run-{number}/rescue/")
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted

@@ -168,7 +168,7 @@ def test_both_nodes_restart_from_their_standbys(trial):
     finish(nodes, 0, ["crash", None])
     events = [path.read_text() for path in trial.dir.glob("run*/events.jsonl")]
     assert ["standby_released" in text for text in events] == [True, True]
-    assert trial.result["started_at"] == 15
+    assert [node.summary["attempts"][1]["first_step"] for node in nodes] == [18, 18]
 
 
 @pytest.mark.long

@@ -23,7 +23,7 @@ def test_a_job_that_draws_from_philox_ends_as_the_undisturbed_one(trial):
     process.send_signal(signal.SIGTERM)
     trial.finish(process, 143)
     (trial.dir / "wait").unlink()
-    trial.run("exec python train.py")
+    first_step = trial.run("exec python train.py")["attempts"][-1]["first_step"]
     continued = trial.result
     trial.run("train.py", launcher=["python"])
-    assert continued["first_step"] > 7 and continued["weights"] == trial.result["weights"]
+    assert first_step > 7 and continued["weights"] == trial.result["weights"]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import NO_SNAPSHOTS
+
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
 HEAD = """
@@ -52,11 +54,11 @@ print("weights", [each.tolist() for each in net.parameters()])
 ALL_OF_THEM = "net[0].requires_grad_(False); net[1].p = 0.3; "
 
 
-def resumed(trial, loop, change):
+def resumed(trial, loop, change, options=NO_SNAPSHOTS):
     """Returns the last attempt, and whether it has ended with the undisturbed run's weights."""
     trial.write("train.py", HEAD + loop.replace("CHANGE", change))
     expected = trial.undisturbed().stdout.splitlines()[-1]
-    attempts = trial.run("exec python train.py")["attempts"]
+    attempts = trial.run(f"exec {options} python train.py")["attempts"]
     assert trial.has("fault") and expected.startswith("weights")
     return attempts[-1], expected in trial.stdout
 
@@ -76,6 +78,20 @@ def test_a_change_on_one_step_is_lost_and_told(trial, loop, change, words):
     attempt, is_same = resumed(trial, loop, f"if step == 5: {change}")
     assert not is_same and attempt["exact"] is False
     assert words in attempt["difference"]
+
+
+@pytest.mark.parametrize(
+    ("loop", "change"),
+    [
+        (TRAINER, "args.max_grad_norm = 0.05"),
+        (LIGHTNING, "net[0].requires_grad_(False)"),
+        (LIGHTNING, "trainer.gradient_clip_val = 0.05"),
+    ],
+    ids=["clipping", "freezing", "Lightning's clipping"],
+)
+def test_the_extra_state_has_a_change_on_one_step(trial, loop, change):
+    attempt, is_same = resumed(trial, loop, f"if step == 5: {change}", options="")
+    assert is_same and attempt["exact"]
 
 
 @pytest.mark.parametrize(

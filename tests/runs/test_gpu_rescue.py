@@ -69,7 +69,7 @@ class TestOneProcess:
         summary = self.terminate_when_stuck(trial, "stall:forward:6:0")
         assert "out/checkpoint-5" in summary["explanation"]
         waits = (trial.dir / "waits.log").read_text().splitlines()
-        assert {int(line.split()[0]) for line in waits}.isdisjoint({2, 3, 4, 5})
+        assert {int(line.split()[0]) for line in waits}.isdisjoint({4, 5})  # after the first looks
         command = f"exec python {SCRIPT} trainer stall:forward:6:0 --device stand-in"
         assert trial.run(command, 0, [None, None])["attempts"][1]["exact"]
         assert trial.read("out/result.json") == undisturbed(trial, f"python {SCRIPT} trainer ")

@@ -169,5 +169,5 @@ def test_trainer_on_a_pretrained_model(trial):
     trial.write("ft.json", json.dumps({"output_dir": "out", "torch_dtype": "float16"}))
     summary = trial.run("exec python finetune_distilgpt2.py ft.json", 0, ["nonfinite", None])
     result = trial.read("out/result.json")
-    assert summary["attempts"][1]["resume"] == "full" and result["steps_trained"] < 12
+    assert summary["attempts"][1]["resume"] == "full" and summary["attempts"][1]["first_step"] > 1
     assert result["dtype"] == "torch.bfloat16" and result["loss_after"] < result["loss_before"]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import NO_SNAPSHOTS
+
 pytestmark = pytest.mark.trains
 
 SCRIPT = """
@@ -42,7 +44,7 @@ SCRIPT = """
 def test_only_its_own_private_members_count(trial, weight, is_exact):
     trial.write("train.py", SCRIPT.replace("WEIGHT", weight))
     expected = trial.undisturbed().stdout.splitlines()[-1]
-    summary = trial.run("exec python train.py", 0, ["crash", None])
+    summary = trial.run(f"exec {NO_SNAPSHOTS} python train.py", 0, ["crash", None])
     last = summary["attempts"][1]
     assert (expected in trial.stdout) is is_exact
     assert last["exact"] is is_exact, last["difference"]

@@ -432,6 +432,8 @@ def _known_differences(job: Job, save: Save, has_optimizer: bool) -> Iterator[Di
         yield Difference("state", "the random state of a lost rank is gone")
     if rescue and rescue.has_own_statistics:
         yield Difference("state", "BatchNorm's statistics have another rank's batch for that step")
+    if rescue and rescue.forgets:
+        yield Difference("state", f"it lacks {rescue.forgets}")
     if rescue and rescue.loses_work:
         yield Difference("state", f"{rescue.leaves_out} that was due at that step is left out")
 

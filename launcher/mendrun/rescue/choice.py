@@ -1,5 +1,6 @@
 """Says whether a job may resume from a rescue, and which rescues are still needed."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 
 from mendrun.checkpoints.save import Save, merit
@@ -53,10 +54,10 @@ def objection(save: Save, result: AttemptResult, attempt_started: float) -> str:
 
 
 def avoidable_loss(save: Save, others: Sequence[Save], max_lost_work: float) -> str:
-    """Say what a rescue lacks, if one of the `others`, or step 0, would redo little instead."""
+    """Say what a rescue lacks, if one of the `others` would redo little instead."""
     assert save.rescue
     earlier = (each.work for each in others if each.model == save.model and each.step < save.step)
-    is_cheap = save.work - max(earlier, default=0.0) <= max_lost_work
+    is_cheap = save.work - max(earlier, default=-math.inf) <= max_lost_work
     return f"it lacks {save.rescue.forgets}" if save.rescue.forgets and is_cheap else ""
 
 

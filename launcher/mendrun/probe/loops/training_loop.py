@@ -180,6 +180,7 @@ class FollowedLoop(FrameworkLoop):
     kept: Collection[
         str
     ]  # the trainer's members, and the classes, whose state its checkpoints have
+    own_names: Collection[str] = ()  # that the framework's class uses, and no subclass has added
     variables_of_first_start: Mapping[str, Any] = {}  # in the frame of its outer loop
     can_count_skipped = False  # it can tell how many batches its own resume has passed over
     is_check_due = False  # before its loop, as Lightning's sanity check

@@ -60,9 +60,9 @@ class Rescuer:
         self.snapshots: LoopSnapshots | None = None
         self._due: tuple[AskOffer, WriteRescue] | None = None  # at the loop's next head
         self.boundary = StepBoundary(probe, loop, trail)
-        self.random = RandomStateFile(
-            probe.link.folder, loop.rank, next(iter(self.boundary.gpus), None)
-        )
+        gpu = next(iter(self.boundary.gpus), None)
+        with probe.own_writes():
+            self.random = RandomStateFile(probe.link.folder, loop.rank, gpu)
         self.random.waits = loop.world_size == 1 and bool(loop.snapshots_of)
         self._changed = threading.Condition()  # guards the next five
         self._step_ends = 0

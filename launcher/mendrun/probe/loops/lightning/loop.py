@@ -19,7 +19,7 @@ _EXITING_HANDLERS = ("_sigterm_notifier_fn", "_sigterm_handler_fn")
 _MEMBERS = {
     "Trainer": (
         "fit_loop", "_accelerator_connector", "_logger_connector", "should_stop", "callbacks",
-        "datamodule",
+        "datamodule", "gradient_clip_val", "accumulate_grad_batches",
     ),
     "_AcceleratorConnector": ("strategy",),
     "Strategy": ("_model", "_optimizers", "lr_scheduler_configs", "_precision_plugin"),

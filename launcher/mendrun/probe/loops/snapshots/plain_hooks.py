@@ -129,7 +129,8 @@ class PlainLoopHooks(LoopHeads):
         self._probe.events.batch_loaded.listen(self._note_batch)
         self._trail.losses_under_way = self._steps.losses_under_way
         if loop.world_size > 1 and loop.is_replicated():
-            loop.writer.last_head.file = RankFile(self._rescuer.random.path)
+            with self._probe.own_writes():
+                loop.writer.last_head.file = RankFile(self._rescuer.random.path)
         return None
 
     def _note_batch(self, _: Any, batch: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import os
 import shutil
 import sys
@@ -27,10 +28,8 @@ _MEMBERS = {
     "TrainerCallback": None,
 }
 _KEPT = {
-    "model_wrapped", "deepspeed", "optimizer", "lr_scheduler", "accelerator", "TrainingArguments",
-    "TrainerState", "TrainerControl", "EarlyStoppingCallback", "current_flos", "_tr_loss",
-    "current_gradient_accumulation_steps", "_total_loss_scalar", "_globalstep_last_logged",
-    "_eval_dataloaders", "_signature_columns",
+    "model_wrapped", "deepspeed", "optimizer", "lr_scheduler", "accelerator", "TrainerState",
+    "TrainerControl", "EarlyStoppingCallback", "_tr_loss", "_eval_dataloaders",
 }  # fmt: skip
 _SKIPPED = "steps_trained_in_current_epoch"
 _FIRST_START = {"resume_from_checkpoint": None, _SKIPPED: 0}
@@ -51,6 +50,9 @@ class TrainerLoop(FollowedLoop):
         self._probe = probe
         self._step = -1
         self.can_count_skipped = hasattr(trainer, "get_batch_samples")
+        members = vars(sys.modules["transformers.trainer"].Trainer).values()
+        codes = (inspect.unwrap(each).__code__ for each in members if inspect.isfunction(each))
+        self.own_names = {name for code in codes for name in code.co_names}
 
     def methods_with_loops(self) -> list[tuple[Any, int]]:
         named = [(getattr(type(self.trainer), name, None), n) for name, n in _METHODS.items()]

@@ -69,8 +69,14 @@ class ExtraStateFiles:
 
 
 def _without_checkpoint(part: RankPart, table: TensorTable) -> RankPart:
+    places = [each._replace(head_nodes=_others(each.head_nodes, table)) for each in part.places]
+    return part._replace(places=places, nodes=_others(part.nodes, table))
+
+
+def _others(all_nodes: list[StateNode], table: TensorTable) -> list[StateNode]:
+    """Leaves out the weights and the optimizer's state, and takes their tensors off the table."""
     nodes = []
-    for node in part.nodes:
+    for node in all_nodes:
         described = node.data.get("tensor", {}) if type(node.data) is dict else {}
         is_weight = bool(described) and node.kind == "value" and _is_weights_path(node)
         if is_weight or any(map(is_optimizer_state, node.path)):
@@ -79,7 +85,7 @@ def _without_checkpoint(part: RankPart, table: TensorTable) -> RankPart:
             nodes.append(node)
         if is_weight and "parameter" in described:
             nodes.append(StateNode(node.path, "requires_grad", node.origin, "trained" in described))
-    return part._replace(nodes=nodes)
+    return nodes
 
 
 def _is_weights_path(node: StateNode) -> bool:

@@ -14,7 +14,7 @@ from ..resume import SnapshotResume
 from ..running import Level
 from ..state.tensors import TensorTable
 from ..state.values import CannotSnapshot
-from ..state.walk import shown
+from ..state.walk import Slot, shown
 from ..writer import SnapshotWriter
 from .extra_files import ExtraStateFiles
 from .state import FrameworkState
@@ -61,7 +61,7 @@ class ExtraStateWriter:
             return
         slots = self._state.forgotten(level)
         # A number may only be for the log. The replay finds those that matter.
-        grave = (shown(slot.path) for slot in slots if slot.kind in ("tensor", "generator"))
+        grave = (shown(slot.path) for slot in slots if _is_grave(slot))
         self.forgets = next(grave, "its place in a stream" if self._loop.forgets_data else "")
         self.is_needed |= bool(slots or self.forgets)
 
@@ -100,3 +100,9 @@ class ExtraStateWriter:
         room = 3 * self._loop.size()  # for the job's own saves
         can_restore = all(map(self._state.can_restore, parts.values()))
         return can_restore and self._files.write(step, parts, table, self.is_needed, room)
+
+
+def _is_grave(slot: Slot) -> bool:
+    """A tensor in a module of the job's that is not its script is most often a cache."""
+    is_far = str(slot.path[0]).startswith("module ") and slot.path[0] != "module __main__"
+    return slot.kind == "generator" or (slot.kind == "tensor" and not is_far)

@@ -170,7 +170,8 @@ class FrameworkSnapshots(LoopHeads):
         self._extra = ExtraStateWriter(self._probe, loop, self._files, state, self._writer)
         self._extra.is_needed = self._resume is not None
         if self._rescuer and loop.world_size > 1 and loop.is_replicated():
-            self._writer.last_head.file = RankFile(self._rescuer.random.path)
+            with self._probe.own_writes():
+                self._writer.last_head.file = RankFile(self._rescuer.random.path)
         return state
 
     def entered(self, level: Level) -> None:

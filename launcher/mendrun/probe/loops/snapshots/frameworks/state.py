@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 from ....context import Probe
@@ -9,7 +10,7 @@ from ....frames import is_library, outwards
 from ...training_loop import FollowedLoop
 from ..data.positions import Positions
 from ..files import RankPart
-from ..job_state import JobState
+from ..job_state import FROZEN, JobState
 from ..running import Level
 from ..state.capture import is_clock_reading
 from ..state.members import Members, is_optimizer_state
@@ -64,6 +65,19 @@ class FrameworkState(JobState):
         frames = outwards(level.frame)
         return [each for each in frames if self._is_jobs(each) or is_rewritten(each.f_code)]
 
+    def slots(
+        self, level: Level, left_out: Container[Path] = (), earlier: Any = None
+    ) -> list[Slot]:
+        """Leaves out the objects that it makes for an epoch, such as a loader that skips."""
+        frames = {name for name, each in self.roots(level).items() if _is_loop_frame(each)}
+        return [
+            slot
+            for slot in super().slots(level, left_out, earlier)
+            if slot.path[0] not in frames
+            or slot.path[:2] in self.start.signatures
+            or (len(slot.path) == 2 and slot.kind in ("value", "tensor", "iterator"))
+        ]
+
     def note_package(self, level: Level) -> None:
         """The framework's modules are not the job's."""
 
@@ -73,9 +87,14 @@ class FrameworkState(JobState):
         slots = [slot for slot in self.slots(level) if slot.path[0] not in frames]
         kept = _kept_paths(slots, self._loop)
         start = self.start.signatures
+        weights = (slot for slot in slots if slot.kind == "tensor" and "_parameters" in slot.path)
+        frozen = {node.path for node in self.set_up if node.kind == FROZEN}
+        switched = [
+            s for s in weights if s.value.requires_grad == (s.path in frozen) and s.path in start
+        ]
         slots = [slot for slot in slots if slot.kind not in _NO_STATE and slot.path not in kept]
         now = signatures(slots)
-        return [slot for slot in slots if start.get(slot.path) != now[slot.path]]
+        return [*(slot for slot in slots if start.get(slot.path) != now[slot.path]), *switched]
 
     def can_restore(self, part: RankPart) -> bool:
         """A library's object that an earlier epoch has put in place cannot be made again."""
@@ -98,7 +117,8 @@ def _kept_paths(slots: list[Slot], loop: FollowedLoop) -> set[Path]:
         key = slot.path[-1]
         names = {key, type(slot.value).__name__} if slot.path[0] == "trainer" else set()
         is_torchs = key in _KEPT or is_optimizer_state(key)
-        if is_torchs or slot.path[:-1] in kept or not names.isdisjoint(loop.kept):
+        is_count = slot.path[:-1] == ("trainer",) and slot.kind == "value" and key in loop.own_names
+        if is_torchs or is_count or slot.path[:-1] in kept or not names.isdisjoint(loop.kept):
             kept.add(slot.path)
     return kept
 
