@@ -223,3 +223,15 @@ def test_a_resume_does_not_load_all_the_batches_that_it_drops(trial, workers):
     trial.write("train.py", trial.inputs["train.py"].decode().replace("range(4):", "range(1):"))
     assert starts(run_and_compare(trial, "raise:39")) == [38]
     assert not trial.has("again-20") and trial.has("again-38")
+
+
+def test_an_error_that_a_snapshot_has_brought_on_is_not_blamed_on_the_script(trial):
+    """The snapshot has the switch, and not the file."""
+    write(
+        trial,
+        setup="is_open, log = False, None",
+        before="log, is_open = log if is_open else open(os.devnull, 'w'), True; log.write('.')",
+    )
+    summary = run_and_compare(trial, "term:25")
+    assert summary["attempts"][-1]["first_step"] == 1
+    assert "could not resume from the rescue" in trial.stderr

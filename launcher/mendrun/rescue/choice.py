@@ -127,13 +127,19 @@ def shortcomings(save: Save) -> Iterator[str]:
         )
 
 
-def could_not_load(resume: Resume | None, diagnosis: Diagnosis, has_loop_begun: bool) -> bool:
-    """Say whether a rescue failed its proof, or the script raised before its loop began."""
+def could_not_load(
+    resume: Resume | None, diagnosis: Diagnosis, has_loop_begun: bool, is_new_error: bool = False
+) -> bool:
+    """Say whether a rescue failed its proof, or the script raised before its loop began.
+
+    A snapshot is also to blame for a new error in the first step after it.
+    """
     if resume is None or resume.way is not ResumeWay.BY_PROBE or diagnosis.echo:
         return False
     if BETTER_SAVE in diagnosis.details:
         return False
-    return RESUME_FAILED in diagnosis.details or (diagnosis.cause in _RAISED and not has_loop_begun)
+    is_early = not has_loop_begun or (resume.is_snapshot and is_new_error)
+    return RESUME_FAILED in diagnosis.details or (diagnosis.cause in _RAISED and is_early)
 
 
 def could_not_follow(

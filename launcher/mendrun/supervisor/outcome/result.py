@@ -93,7 +93,9 @@ class EndedAttempt:
             diagnosis = replace(diagnosis, echo=True)  # it was stopped for another node's sake
         else:
             diagnosis = self._looked_into(diagnosis, evidence)
+        followed = attempt.rescue.node.ranks.followed
         has_loop_begun = attempt.rescue.node.ranks.has_begun or result.trained
+        is_new_error = self._is_new_error(diagnosis)
         has_fallen_at_start = not (result.trained or attempt.dispatcher.alarm)
         proof = attempt.monitor.check.proof
         has_better_save = proof.may_have_better_save(diagnosis, has_fallen_at_start)
@@ -103,18 +105,16 @@ class EndedAttempt:
             bad_steps=self._from_bad_steps(evidence),
             failed_at=next((each.time for each in evidence.endings if each.time), time.time()),
             patterns=matched_patterns(attempt, evidence, self.log_patterns),
-            rescue_failed=could_not_load(self.job.resume, diagnosis, has_loop_begun),
-            snapshot_failed=self._has_snapshot_failed(diagnosis),
+            rescue_failed=could_not_load(self.job.resume, diagnosis, has_loop_begun, is_new_error),
+            snapshot_failed=could_not_follow(followed, diagnosis, is_new_error),
             refuses_save=bool(self.job.resume) and has_better_save,
             faulty_nodes=(self.cluster.name,) if is_faulty else (),
         )
 
-    def _has_snapshot_failed(self, diagnosis: Diagnosis) -> bool:
-        before = next(iter(self.journal.summary.attempts[-2:-1]), None)
-        is_new_error = (
-            not self._has_trained and before is not None and before.cause != diagnosis.cause
-        )
-        return could_not_follow(self.attempt.rescue.node.ranks.followed, diagnosis, is_new_error)
+    def _is_new_error(self, diagnosis: Diagnosis) -> bool:
+        """Say whether it came before any step, and is not what ended the attempt before."""
+        causes = [attempt.cause for attempt in self.journal.summary.attempts[-2:-1]]
+        return not self._has_trained and causes not in ([], [diagnosis.cause])
 
     def _looked_into(self, diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
         """Correct a diagnosis by the files that the job read, and by what mendrun had done."""

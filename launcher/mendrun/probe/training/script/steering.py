@@ -118,7 +118,7 @@ def _files_around(name: str, stack: CallStack, owners: Mapping[str, type]) -> It
     yield from {c.co_filename for c, _ in stack.places if c.co_name == name.partition(":")[0]}
     for module in modules:
         file = getattr(sys.modules.get(module), "__file__", None)
-        if file and not module.startswith("torch.nn"):
+        if file and not module.startswith(("torch.nn", "deepspeed.")):
             yield file
 
 

@@ -32,8 +32,7 @@ _ONLY = {
         "skipped_steps", "gas_boundary_ctr",
     ),
     "DeepSpeedOptimizer": (
-        "optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter",
-        "has_executed_step", *ZERO_3_SHARDS,
+        "optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter", *ZERO_3_SHARDS,
     ),
     "DistributedDataParallel": _IN_MODULES,
     "FullyShardedDataParallel": _IN_MODULES,
