@@ -88,7 +88,8 @@ def raised(runner: Runner) -> Verdict | None:
         return None  # it has none of torch's optimizers
     if run.exit_code:
         return Verdict(False, _ending(run))
-    redone = KILL_AFTER + 1 - (run.summary["attempts"][-1]["first_step"] or 1)
+    first, *_, last = run.summary["attempts"]
+    redone = first["last_step"] + 1 - (last["first_step"] or 1)
     verdict = _by_exactness(program, run, expected, f"{redone} steps redone")
     return Verdict(verdict.right and (redone <= 1 or not program.resumes_exactly), verdict.text)
 

@@ -52,7 +52,7 @@ def test_a_request_to_one_node_has_both_save_and_stop(trial):
 def test_each_node_keeps_its_ranks_shards_in_memory(trial):
     trial.write("train.py", loops.script(loops.ON_RANKS["fsdp"]))
     wanted = loops.undisturbed_ranks(trial)
-    port, env = two_ports(), {"FAULTS": "kill:38:1", "PAUSE": "0.15", "SNAPSHOT_SECONDS": "0.3"}
+    port, env = two_ports(), {"FAULTS": "kill:38:1", **loops.TIMED}
     nodes = [
         Node(trial, n, f"{COLD} {c10d(port)} --local-addr 127.0.0.1 train.py", env=env)
         for n in (0, 1)

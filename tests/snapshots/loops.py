@@ -12,8 +12,11 @@ from harness import TWO_RANKS
 _AGAIN = "{when: {cause: [user_error, preempted]}, try: [{restart: true, repeat: true}]}"
 OPTIONS = f"--mend-set standby=false --mend-set 'rules.again={_AGAIN}'"
 
+TIMED = {"SNAPSHOT_SECONDS": "0.1", "SLOW_UNTIL_SNAPSHOT": "1"}
+
 HEAD = """
-import collections, copy, hashlib, itertools, json, math, os, random, signal, sys, time, types
+import collections, copy, glob, hashlib, itertools, json, math, os, random, signal, sys, time
+import types
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -37,6 +40,9 @@ def fault():
             os.kill(os.getpid(), signal.SIGTERM if kind == "term" else signal.SIGKILL)
             time.sleep(0.5)
     time.sleep(float(os.environ.get("PAUSE", 0)))
+    if "SLOW_UNTIL_SNAPSHOT" in os.environ:
+        events = "".join(open(path).read() for path in glob.glob("run*/events.jsonl"))
+        time.sleep(0 if 'snapshot", "step"' in events else 0.5)
 
 def finish(*models, **more):
     tensors = [t for m in models for t in (m.state_dict().values() if hasattr(m, "eval") else m)]

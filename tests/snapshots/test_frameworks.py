@@ -7,10 +7,9 @@ import pytest
 from harness import ONE_PROCESS, TWO_RANKS
 from rescues import starts
 from snapshots.frameworks import PLAIN_TRAINER, framework_script
-from snapshots.loops import OPTIONS, script, struck, undisturbed_ranks
+from snapshots.loops import OPTIONS, TIMED, script, struck, undisturbed_ranks
 
 pytestmark = pytest.mark.trains
-TIMED = {"SNAPSHOT_SECONDS": "0.1", "PAUSE": "0.05"}
 FRAMEWORKS = ["trainer", "lightning"]
 
 
@@ -18,7 +17,9 @@ def run_alone(trial, framework, faults, options="", **env):
     trial.write("train.py", framework_script(framework))
     summary = trial.run(f"{OPTIONS} {options} {ONE_PROCESS}", env={**env, "FAULTS": faults})
     assert struck(trial) == len(faults.split(",")), trial.stderr
-    wanted = trial.undisturbed(env={**env, "PAUSE": "0"}).read("result-0.json")
+    wanted = trial.undisturbed(
+        env={"DATA": env.get("DATA", "rows"), "SAVES": env.get("SAVES", "0")}
+    ).read("result-0.json")
     assert trial.read("result-0.json") == wanted, trial.stderr
     assert all(each["exact"] is not False for each in summary["attempts"]), trial.stderr
     return summary

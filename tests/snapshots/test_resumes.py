@@ -45,7 +45,7 @@ def test_a_survivor_writes_a_dead_rank_s_part_with_its_own_variables(trial):
 def test_a_dead_rank_s_shard_comes_from_a_timed_snapshot(trial, engine):
     trial.write("train.py", script(ON_RANKS[engine]))
     wanted = undisturbed_ranks(trial)
-    faults = {"FAULTS": "kill:35:1", "PAUSE": "0.1"}
+    faults = {"FAULTS": "kill:35:1", "SLOW_UNTIL_SNAPSHOT": "1"}
     summary = trial.run(f"{OPTIONS} --mend-set rescue.every=200ms {TWO_RANKS} train.py", env=faults)
     # No step was recorded after a snapshot of step 34, so no replay can prove that one.
     start = starts(summary)[0]
