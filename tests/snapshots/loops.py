@@ -41,8 +41,9 @@ def fault():
             time.sleep(0.5)
     time.sleep(float(os.environ.get("PAUSE", 0)))
     if "SLOW_UNTIL_SNAPSHOT" in os.environ:
-        events = "".join(open(path).read() for path in glob.glob("run*/events.jsonl"))
-        time.sleep(0 if 'snapshot", "step"' in events else 0.5)
+        events = open(min(glob.glob("run*/events.jsonl"))).read()
+        of_attempt = events.rpartition('"event": "attempt"')[2]
+        time.sleep(0 if 'snapshot", "step"' in of_attempt else 0.5)
 
 def finish(*models, **more):
     tensors = [t for m in models for t in (m.state_dict().values() if hasattr(m, "eval") else m)]
