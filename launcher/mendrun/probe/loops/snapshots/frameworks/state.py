@@ -100,8 +100,10 @@ class FrameworkState(JobState):
         """A library's object that an earlier epoch has put in place cannot be made again."""
         objects = (n for place in part.places for n in place.head_nodes if n.kind == "object")
         for path, _, origin, (name, shapes) in objects:
-            is_replaced = origin != "start" and path in self.start.signatures
-            if is_replaced and not (shapes or self.members.is_own(name.partition(":")[0])):
+            is_missed = origin != "start" and (
+                path in self.start.signatures or type(path[-1]) is int
+            )
+            if is_missed and not (shapes or self.members.is_own(name.partition(":")[0])):
                 return False
         return True
 
