@@ -59,8 +59,8 @@ def test_a_rank_kill(trial, hosts, seed, per_rank):
     trial.script(before=f'if step == {step} and os.environ["NODE"] == "{node}" and once(): die()')
     for summary in finish(start(trial, hosts, rendezvous), 0, ["crash", None]):
         assert summary["attempts"][0]["rank"] == node and summary["attempts"][1]["resume"] == "full"
-    # The other node may be stopped in the middle of the save that precedes the step.
-    assert trial.result["started_at"] in (last_save_before(step), last_save_before(step - 1))
+    # With no snapshot, the other node may be stopped in the middle of the save before the step.
+    assert last_save_before(step - 1) < summary["attempts"][1]["first_step"] <= step
     assert trial.has("fault") and trial.result["step"] == STEPS
 
 

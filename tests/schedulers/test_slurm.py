@@ -157,8 +157,8 @@ def test_a_job_with_no_handler_dies_of_the_warning_and_resumes(slurm, tmp_path):
     wait_for(lambda: "step 42 " in text_of(tmp_path / "log"), "training")
     slurm.run("scancel", "--signal=USR1", job)
     assert finish(slurm, job, restarts=1)["JobState"] == "COMPLETED"
-    assert json.loads((tmp_path / "out/result.json").read_text())["resumed_from"] >= 40
-    assert [attempt["cause"] for attempt in summary_of(tmp_path, job)["attempts"]] == [None, None]
+    first, second = summary_of(tmp_path, job)["attempts"]
+    assert (first["cause"], second["cause"]) == (None, None) and second["first_step"] > 40
 
 
 @pytest.mark.trains
