@@ -31,8 +31,10 @@ if args.engine == "fsdp":
     for each in (model, ballast):
         fully_shard(each, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
 else:
+    model[0].ballast = ballast.requires_grad_(False)  # so that DDP waits for no gradient of it
     model = nn.parallel.DistributedDataParallel(model)
-weights = [*model.parameters(), *ballast.parameters()]
+    ballast.requires_grad_(True)
+weights = list(dict.fromkeys([*model.parameters(), *ballast.parameters()]))
 optimizer = torch.optim.Adam(weights)
 
 
