@@ -131,6 +131,11 @@ def test_saves_in_memory_come_sooner_once_the_run_has_failed_often():
     assert memory_interval(2, 1e6, failures=1) == best_interval(2, 1e6, failures=1)
 
 
+def test_a_failure_that_cost_no_steps_brings_no_more_saves_in_memory():
+    assert Schedule(None).count_failures([0, 40, 1]) == 1
+    assert Schedule("auto").count_failures([0, 40, 1]) == 3
+
+
 def test_why_a_run_makes_no_rescues():
     assert why_off(policy(), Remedies(), observe=False) == ""
     assert "observes" in why_off(policy(), Remedies(), observe=True)

@@ -1,6 +1,7 @@
 """Says when a timed save is due."""
 
 import math
+from collections.abc import Iterable
 from typing import Literal
 
 SHORTEST_SECONDS = 30.0
@@ -45,6 +46,10 @@ class Schedule:
 
     def note_cost(self, seconds: float) -> None:
         self._save_seconds = seconds
+
+    def count_failures(self, steps_lost: Iterable[int]) -> int:
+        """In memory, count only those that cost steps: more saves gain nothing at the others."""
+        return sum(self._every is not None or lost > 1 for lost in steps_lost)
 
     def elapsed_interval(self, now: float, run_seconds: float, failures: int) -> float | None:
         """Return the interval if it has passed, and else None."""

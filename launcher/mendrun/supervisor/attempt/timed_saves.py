@@ -95,7 +95,7 @@ class TimedSaves:
     def _elapsed_interval(self, now: float) -> float | None:
         attempts = self._journal.summary.attempts
         run_seconds = sum((a.ended or time.time()) - a.started for a in attempts if a.started)
-        failures = sum(bool(attempt.cause) for attempt in attempts)
+        failures = self._schedule.count_failures(a.steps_lost for a in attempts if a.cause)
         return self._schedule.elapsed_interval(now, run_seconds, failures)
 
     def _get_memory(self) -> None:
