@@ -123,6 +123,15 @@ def test_under_a_tracer_nothing_is_rewritten(probe):
     probe.run(script(body), FOLLOWED)
 
 
+def test_a_loader_takes_its_argument_by_name_too(probe):
+    probe.trial.write("helper.py", HELPER)
+    body = """
+    from importlib.machinery import SourceFileLoader
+    assert SourceFileLoader("helper", "helper.py").get_code(fullname="helper").co_names
+    """
+    probe.run(script(body), FOLLOWED)
+
+
 def test_an_object_that_cannot_be_looked_into_costs_only_the_snapshots(probe):
     body = """
     class Odd(torch.Tensor):

@@ -95,13 +95,13 @@ class RewritingLoader:
 def _changing(change: Hook, original: Hook) -> Hook:
     """Wraps a function that gets code. `change` is given its result, and then its arguments."""
 
-    def get_code(*args: Any) -> Any:
+    def get_code(*args: Any, **named: Any) -> Any:
         try:
-            found = original(*args)
+            found = original(*args, **named)
         except BaseException as error:  # a SyntaxError is shown as it always is
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        return change(found, *args)
+        return change(found, *args, *named.values())
 
     return get_code
 
