@@ -40,18 +40,30 @@ def user_frames() -> list[Any]:
     return [frame for frame in frames if not is_library(frame.f_code.co_filename)][::-1]
 
 
+class FrameVariables:
+    """Reads one frame's variables again and again. Each use of `f_code` raises an audit event."""
+
+    def __init__(self, frame: Any) -> None:
+        code = frame.f_code
+        self._frame = frame
+        self._is_cached = sys.version_info < (3, 13) and code.co_flags & _IS_FUNCTION
+        self._may_clear = self._is_cached and (
+            _USES_LOCALS.isdisjoint(code.co_names) or not _uses_locals(code)
+        )
+
+    def read(self) -> dict[str, Any]:
+        """Copies them. Before Python 3.13, `f_locals` would keep tensors alive."""
+        if self._is_cached and self._frame.f_trace:  # a debugger's changes would be undone
+            return {}
+        variables = self._frame.f_locals
+        found = {**variables}
+        if self._may_clear:
+            variables.clear()
+        return found
+
+
 def variables_of(frame: Any) -> dict[str, Any]:
-    """Copies a frame's variables. Before Python 3.13, `f_locals` would keep tensors alive."""
-    if sys.version_info >= (3, 13) or not frame.f_code.co_flags & _IS_FUNCTION:
-        return dict(frame.f_locals)
-    if frame.f_trace:  # a debugger's changes would be undone
-        return {}
-    variables = frame.f_locals
-    found = dict(variables)
-    code = frame.f_code
-    if _USES_LOCALS.isdisjoint(code.co_names) or not _uses_locals(code):
-        variables.clear()
-    return found
+    return FrameVariables(frame).read()
 
 
 @functools.lru_cache(maxsize=256)

@@ -130,18 +130,19 @@ class RandomStateFile:
         )
         self._bits: Any = None  # numpy's bit generator, which the script may replace at any time
         self._numpy_memory: Any = None
-        self._python_seen = self._numpy_seen = self._python_state = self._numpy_state = b""
+        self._python_seen = self._numpy_seen = bytearray()  # that compares with no copy
+        self._python_state = self._numpy_state = b""
         self._written: tuple[Any, ...] = ()
         self._unwritten: tuple[Any, ...] = ()
         self.waits = False  # for `flush`, since no other rank could use the file
 
     def keep(self, step: int, slot: int | None = None) -> None:
-        if (memory := self._python_memory.raw) != self._python_seen:
-            self._read_python(memory)
+        if self._python_seen != self._python_memory:
+            self._read_python()
         if (bits := self._numpy.mtrand._rand._bit_generator) is not self._bits:
             self._follow_numpy(bits)
-        if not (memory := self._numpy_memory.raw) or memory != self._numpy_seen:
-            self._read_numpy(memory)
+        if not self._numpy_seen or self._numpy_seen != self._numpy_memory:
+            self._read_numpy()
         cpu = self._generator.get_state()
         cuda = None if self._gpu is None else device.random_state(self._gpu)
         self._unwritten = (step, slot, self._python_state, self._numpy_state, cpu, cuda)
@@ -180,19 +181,21 @@ class RandomStateFile:
         size = _MT19937_BYTES if type(bits) is self._numpy.MT19937 else 0
         self._bits = bits
         self._numpy_memory = _memory(bits.ctypes.state_address, size)
-        self._numpy_seen = b""
+        self._numpy_seen = bytearray()
 
     # A cached normal number is used up without a change to that memory.
 
-    def _read_python(self, memory: bytes) -> None:
+    def _read_python(self) -> None:
+        memory = bytearray(self._python_memory)
         state = random.getstate()
         self._python_state = marshal.dumps(state)
-        self._python_seen = memory if state[2] is None else b""
+        self._python_seen = memory if state[2] is None else bytearray()
 
-    def _read_numpy(self, memory: bytes) -> None:
+    def _read_numpy(self) -> None:
+        memory = bytearray(self._numpy_memory)
         state = _numpy_now()
         self._numpy_state = marshal.dumps(state)
-        self._numpy_seen = b"" if isinstance(state, str) or state[3] else memory
+        self._numpy_seen = bytearray() if isinstance(state, str) or state[3] else memory
 
     def __del__(self) -> None:
         with suppress(AttributeError, OSError, TypeError):

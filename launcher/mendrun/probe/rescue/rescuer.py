@@ -64,7 +64,8 @@ class Rescuer:
         with probe.own_writes():
             self.random = RandomStateFile(probe.link.folder, loop.rank, gpu)
         self.random.waits = loop.world_size == 1 and bool(loop.snapshots_of)
-        self._changed = threading.Condition()  # guards the next five
+        self._lock = threading.RLock()  # guards the next five; it is quicker to take than this:
+        self._changed = threading.Condition(self._lock)
         self._step_ends = 0
         self._asked: AskOffer | None = None  # the rescue that is under way
         self._order: WriteRescue | None = None
@@ -122,12 +123,11 @@ class Rescuer:
 
     def after_step(self, is_epoch_end: bool = False) -> None:
         """Notes that the framework has done all that belongs to a step, or to a part of one."""
-        if not (self._is_running and (self.boundary.has_updated or is_epoch_end)):
-            return
-        if self.boundary.has_updated or self.boundary.last.step:
+        boundary = self.boundary
+        if self._is_running and (boundary.has_updated or (is_epoch_end and boundary.last.step)):
             self.random.keep(self._probe.step)
-            self.boundary.after_step()
-            with self._changed:
+            boundary.after_step()
+            with self._lock:
                 self._step_ends += 1
                 asked = self._asked
             if asked is not None and not asked.at_once:

@@ -49,14 +49,16 @@ class StepBoundary:
         # The training thread takes it for a moment on each step, and a rescue for all its length.
         self._gate = threading.Lock()
         self._forward_hook: Any = None  # while a rescue has the gate
-        self.last = StepEnd(0, loop.position())
+        self._last = (0, loop.position())  # a StepEnd would take longer to make at each step
         self.has_updated = False  # since `last`
         self.gpus = device.gpus_of(list(loop.model.parameters()))
         self._events: list[Any] = []
         self._is_replicated = loop.is_replicated()
         is_sampled = self._is_replicated and not loop.snapshots_of  # that has samples of its own
         self._sample = WeightSample(loop.model.modules() if is_sampled else ())
-        self._statistics = BufferCopies(running_statistics(loop.model))
+        statistics = running_statistics(loop.model)
+        self._statistics = BufferCopies(statistics)
+        self._follows_tensors = bool(is_sampled or statistics or self.gpus)
         self._has_own_statistics = loop.rank != 0 and differ_by_rank(loop.model)
         self._synced: list[Any] | None = None  # the events after rank 0's came, since `last`
         self._copies = HostCopies(self.gpus)
@@ -73,6 +75,10 @@ class StepBoundary:
             self._unhook = probe.patcher.wrap(table.SYNC_BUFFERS, after=self._after_sync)
         if has_nccl:
             probe.events.leaves_group.listen(self._note_abort)
+
+    @property
+    def last(self) -> StepEnd:
+        return StepEnd(*self._last)
 
     def _after_sync(self, call: Call, _: None) -> None:
         """Keeps rank 0's statistics, which DDP sends as a step begins and the job goes on with."""
@@ -98,7 +104,8 @@ class StepBoundary:
         """Notes an update's start, in any thread: one inside backward runs in autograd's."""
         if self.has_updated or threading.get_ident() == self._rescue_thread:
             return
-        self.wait_for_queued_update()
+        if self._ahead:
+            self._ahead.wait()
         with self._gate:
             if self._ahead:
                 finished = FinishedStep(self.last, self._events, self._synced, self._places)
@@ -112,10 +119,11 @@ class StepBoundary:
 
     def after_step(self) -> None:
         with self._gate:
-            self._statistics.take()
-            self._synced = None
-            self.after_update()
-            self.last = StepEnd(self._probe.step, self._loop.position())
+            if self._follows_tensors:
+                self._statistics.take()
+                self._synced = None
+                self.after_update()
+            self._last = (self._probe.step, self._loop.position())
             self.has_updated = False
             if self._tensors:
                 self._places = self._tensors.now()
@@ -168,7 +176,8 @@ class StepBoundary:
         self._stood_at = self._training_stack()
         self._undone = update
         self._probe.events.writing.listen(self._wait_for_thaw)
-        self.last, self._events, self._synced, self._places = update.step
+        end, self._events, self._synced, self._places = update.step
+        self._last = (end.step, end.position)
         self.has_updated = False
         update.host.restore()
 

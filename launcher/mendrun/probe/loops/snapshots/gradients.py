@@ -30,7 +30,7 @@ class LastingGradients:
         self._optimized = optimized
         self._heads = 0
         self._cleared: set[int] = set()  # ids of those that a pass was seen to clear in time
-        self._lasting: set[int] = set()
+        self.lasting: set[int] = set()
         self._open: list[Any] = []  # they had a gradient at the last head, and may have it still
         self._cleared_in_pass: set[int] = set()
         self._is_watching = False
@@ -44,11 +44,7 @@ class LastingGradients:
     @property
     def may_have_changed(self) -> bool:
         """Tells whether the pass under way may have added to a gradient that the last head had."""
-        return bool(self._lasting or self._open)
-
-    @property
-    def do_last(self) -> bool:
-        return bool(self._lasting)
+        return bool(self.lasting or self._open)
 
     def at_head(self) -> None:
         if self._is_watching:
@@ -56,7 +52,7 @@ class LastingGradients:
             self.end()
         self._heads += 1
         if self._heads <= _FIRST_HEADS or self._heads % _HEADS_APART == 0:
-            unknown = (each for each in self._weights() if id(each) not in self._lasting)
+            unknown = (each for each in self._weights() if id(each) not in self.lasting)
             self._open = list(filter(self.must_be_saved, unknown))
             if self._open:
                 self._is_watching = True
@@ -64,7 +60,7 @@ class LastingGradients:
 
     def end(self) -> None:
         """Lets go of the weights. What has not been seen to be cleared is taken to last."""
-        self._lasting.update(map(id, self._open))
+        self.lasting.update(map(id, self._open))
         self._is_watching = False
         self._listeners.stop()
         self._open = []
@@ -81,5 +77,5 @@ class LastingGradients:
     def _after_update(self, optimizer: Any) -> None:
         own = set(map(id, parameters_of(optimizer)))
         self._cleared |= own & self._cleared_in_pass
-        self._lasting |= own.intersection(map(id, self._open))
+        self.lasting |= own.intersection(map(id, self._open))
         self._open = [each for each in self._open if id(each) not in own]

@@ -22,6 +22,8 @@ class OpenFiles:
                 self._files[id(slot.value)] = weakref.ref(slot.value)
 
     def flush(self) -> None:
+        if not self._files:
+            return
         for key, file in list(self._files.items()):
             try:
                 file().flush()  # type: ignore[union-attr]

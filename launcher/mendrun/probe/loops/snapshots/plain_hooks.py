@@ -39,7 +39,7 @@ class PlainLoopHooks(LoopHeads):
         self._outside: list[Level] = []  # the loops of folds or trials around that
         self._limit = ""  # as the supervisor was last told
         self._obstacle = ""
-        codes = [RunningLoops.get.__code__, RunningLoops.before_draw.__code__]
+        codes = [RunningLoops.get.__code__, RunningLoops.at_head.__code__]
         probe.patcher.use(table.SKIP_CODE, lambda skip_code: list(map(skip_code, codes)))
         probe.events.loop_replaced.listen(self._leave_to_framework)
         probe.events.stepped.listen(self._check_followed)
@@ -77,10 +77,6 @@ class PlainLoopHooks(LoopHeads):
         has_loaded = is_loaded or self._probe.has_read_resume_point
         return JobState(self._probe, self._positions, top, has_loaded, Members())
 
-    def _at_head(self, level: Level) -> None:
-        if self._updates != self._probe.updates and not self._steps.has_pending:
-            self._end_step(level)
-
     def _arrived(self) -> None:
         self._begin_training(None)
 
@@ -91,7 +87,9 @@ class PlainLoopHooks(LoopHeads):
             self._writer.gradients.end()
             self._rescuer.after_loop(error)
 
-    def _end_step(self, level: Level) -> None:
+    def _at_head(self, level: Level) -> None:
+        if self._updates == self._probe.updates or self._steps.has_pending:
+            return  # no step ends here
         model = self._models.current
         if self._owner is None and model is self._model and level in self._outside:
             return  # its training is over
@@ -101,7 +99,8 @@ class PlainLoopHooks(LoopHeads):
         if not (self._rescuer and self._writer) or model is not self._model:
             return  # such as a linear probe, which is trained in the middle of a pass
         self._trail.first_loaded = None
-        self._rescuer.boundary.before_update()  # which a job without an optimizer never calls
+        if not self._rescuer.boundary.has_updated:  # as in a job without an optimizer
+            self._rescuer.boundary.before_update()
         self._keep_head(self._writer, level)
         self._rescuer.after_step()
         if self._limit != self._writer.mid_step_obstacle:

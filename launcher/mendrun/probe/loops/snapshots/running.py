@@ -116,12 +116,16 @@ class RunningLoops:
             if compiler is not None and set_eval_frame:
                 set_eval_frame(compiler)
 
-    def before_draw(self, level: Level, iterator: Any) -> Any:
+    def at_head(self, level: Level, iterator: Any) -> Any:
+        """Runs before each draw of a `for` loop, and before each test of a `while` loop."""
         if self._thread:
             set_eval_frame = self._hooks.set_eval_frame
             compiler = set_eval_frame and set_eval_frame(None)
             try:
-                self._head(level, iterator)
+                level.updates_at_head = self._probe.updates
+                level.visits.clear()
+                self._listener.at_head(level, iterator)
+                level.draws.count += 1
             except Exception as error:
                 self._fail(error)
             finally:
@@ -143,7 +147,7 @@ class RunningLoops:
         elif moment in ("for", "while"):
             return self._enter(name, line, value, frame, moment == "for")
         elif level and level.frame is frame and level.site.name == name:
-            self._head(level, None) if moment == "head" else self._leave(level)
+            self.at_head(level, None) if moment == "head" else self._leave(level)
         return value
 
     def _enter(self, name: str, line: int, items: Any, frame: Any, is_for: bool) -> Any:
@@ -165,7 +169,7 @@ class RunningLoops:
         self.positions.by_line[frame.f_code, line] = level.draws
         # All of this is compiled code, so that no frame of mendrun's lies under the job's iterator.
         same_iterator = chain.from_iterable(map(repeat, map(iter, [items])))
-        return map(next, map(self.before_draw, repeat(level), same_iterator))
+        return map(next, map(self.at_head, repeat(level), same_iterator))
 
     def _may_follow(self, site: Site) -> bool:
         """A resume runs again the code that leads to a loop, so that code must not train."""
@@ -177,12 +181,6 @@ class RunningLoops:
             return not self._probe.updates and site.idle_visits < _MOST_IDLE_TOP_VISITS
         has_trained = self._probe.updates != self.levels[-1].updates_at_head
         return not (has_trained or self._steps.has_pending or site.idle_visits >= _MOST_IDLE_VISITS)
-
-    def _head(self, level: Level, iterator: Any) -> None:
-        level.updates_at_head = self._probe.updates
-        level.visits.clear()
-        self._listener.at_head(level, iterator)
-        level.draws.count += 1
 
     def _leave(self, level: Level) -> None:
         site = level.site

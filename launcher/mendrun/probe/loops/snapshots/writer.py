@@ -60,7 +60,7 @@ class SnapshotWriter:
     @property
     def mid_step_obstacle(self) -> str:
         """Says why no snapshot can be made at a failure, if that is known."""
-        return _LASTING if self.gradients.do_last else self.last_head.lasting_problem
+        return _LASTING if self.gradients.lasting else self.last_head.lasting_problem
 
     def write(self, request: SaveRequest) -> WrittenSave:
         folder = os.path.join(request.folder, SNAPSHOT_NAME)

@@ -121,6 +121,8 @@ class LoaderPasses:
 
     def open_passes(self) -> list[Any]:
         """Gives each one's count, and the random states before its last batches, for marshal."""
+        if not self._for_training:
+            return []
         return [
             (iterator._num_yielded + own.skipped, tuple(own.before_batches))
             for reference, own in self._for_training

@@ -60,19 +60,20 @@ class LastHead:
 
     def note(self, levels: list[Level], step: int) -> None:
         level = levels[-1]
+        position = level.draws.count, self._positions.passes.open_passes()
         record = None
         self._heads += 1
         is_due = self._heads >= _HEADS_PER_SURVEY and self._state.has_time
         is_same = self._survey and self._survey.level is level
         if self._watch and is_same and not is_due and self._changes == self._positions.changes:
-            record = self._watch.record(step, self._position(level))
+            record = self._watch.record(step, position)
         if record is not None:
             self._in_vain = 0
         elif self._has_given_up or self._is_resting:
             self._drop(self.problem or _NO_TIME)
         else:
             self._in_vain = min(self._in_vain + 1, _MOST_IN_VAIN + 9)
-            record = self._survey_again(levels, step)
+            record = self._survey_again(levels, step, position)
         self._record = record
         if record and self.file and not record.table.tensors:
             self.file.keep_record(step, record.data)
@@ -82,7 +83,7 @@ class LastHead:
         """Surveys that the very next head outdates come ever more rarely."""
         return self._in_vain > _MOST_IN_VAIN and self._heads < 2 ** (self._in_vain - _MOST_IN_VAIN)
 
-    def _survey_again(self, levels: list[Level], step: int) -> Record | None:
+    def _survey_again(self, levels: list[Level], step: int, position: Any) -> Record | None:
         self._drop(_NO_TIME)
         self._heads = 0
         if not self._state.has_time:
@@ -103,10 +104,7 @@ class LastHead:
         self.is_learning = True
         self._changes = self._positions.changes
         self.problem = self.lasting_problem = ""
-        return self._watch.record(step, self._position(levels[-1]))
-
-    def _position(self, level: Level) -> tuple[int, list[Any]]:
-        return level.draws.count, self._positions.passes.open_passes()
+        return self._watch.record(step, position)
 
     def before_update(self) -> None:
         if not (self.is_learning and self._survey and self._watch):
@@ -184,8 +182,7 @@ class LastHead:
         (count, passes), plain, encoded = copies
         *outer, place = layout.places
         nodes = [self._with_name(node) if _is_large(node) else node for node in layout.nodes]
-        values = [*(value for holder in plain for value in holder), *encoded]
-        nodes += filter(None, map(_node_of, layout.watched, values))
+        nodes += filter(None, map(_node_of, layout.watched, [*plain, *encoded]))
         draws = {**place.draws, "count": count, **encoded_passes(passes)}
         return [*outer, place._replace(draws=draws)], nodes
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable
-from operator import is_, itemgetter
+from operator import is_
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-from ....frames import variables_of
+from ....frames import FrameVariables
 from ..state import tensors
 from ..state.members import dict_of, generator_state
 from ..state.tensors import TensorTable
@@ -20,14 +20,15 @@ MOST_CLONED_BYTES = 2**20
 _MOST_APPENDED = 256
 
 
-class Record(NamedTuple):
+class Record:
     """Has the copies of one head. Only `data` can outlive the process."""
 
-    step: int
-    data: bytes
-    table: TensorTable  # of the tensors that are too large for `data`, or on a GPU
-    versions: list[tuple[Any, int]]  # of those in the table that are not copies
-    samples: list[Any]
+    def __init__(self) -> None:
+        self.step = 0
+        self.data = b""
+        self.table = TensorTable()  # of the tensors that are too large for `data`, or on a GPU
+        self.versions: list[tuple[Any, int]] = []  # of those in the table that are not copies
+        self.samples: list[Any] = []
 
 
 class Holder:
@@ -37,6 +38,7 @@ class Holder:
         is_frame = type(holder) is FrameType
         self.id = id(holder)
         self.frame = holder if is_frame else None
+        self.variables = FrameVariables(holder) if is_frame else None
         self.members: Any = None if is_frame else members_dict(holder)
         self.plain: list[Slot] = []  # marshal copies these
         self.encoded: list[Slot] = []
@@ -44,31 +46,24 @@ class Holder:
         self._types: list[type] = []
 
     def prepare(self) -> None:
-        self._types = list(map(type, self.now().values()))
-        self.get_plain = _getter(self.plain)
-        self._get_fixed = _getter(self.fixed)
+        members = self.variables.read() if self.variables else self.members
+        self._types = list(map(type, members.values()))
+        self.plain_keys = [slot.path[-1] for slot in self.plain]
         self.objects = {slot.path[-1]: slot.value for slot in self.fixed}
         self.plain = self.fixed = []
         self.encoded = [slot._replace(value=None, holder=None) for slot in self.encoded]
 
-    def now(self) -> Any:
-        return variables_of(self.frame) if self.frame else self.members
-
     def is_as_surveyed(self, members: Any) -> bool:
-        if list(map(type, members.values())) != self._types:
+        if [*map(type, members.values())] != self._types:
             return False
-        return not self.objects or all(map(is_, self._get_fixed(members), self.objects.values()))
+        objects = self.objects
+        return not objects or all(map(is_, map(members.get, objects), objects.values()))
 
 
 def members_dict(holder: Any) -> Any:
     """Returns the dict that has a holder's members, or None if there is no such dict."""
     members = holder if isinstance(holder, dict) else dict_of(holder)
     return members if isinstance(members, dict) else None
-
-
-def _getter(slots: list[Slot]) -> Callable[[Any], Any]:
-    keys = [slot.path[-1] for slot in slots]
-    return itemgetter(*keys) if keys[1:] else lambda members: [members[key] for key in keys]
 
 
 class Sampled:
@@ -88,7 +83,7 @@ class Sampled:
         self._view = tensors.view_of_first_values(value)
         is_plain = self._view is not None and not hasattr(value, "_local_tensor")
         self._address = value.data_ptr() if is_plain else 0
-        return tensors.first_values(value) if self._view is None else self._view.raw
+        return tensors.copy_of_first_values(value) if self._view is None else self._view.raw
 
 
 class Watch:
@@ -100,8 +95,7 @@ class Watch:
         self._holders = holders
         self._sampled = [Sampled(slot, holders) for slot in sampled]
         self._count_of = count_of
-        self._table = TensorTable()
-        self._versions: list[tuple[Any, int]] = []
+        self._record = Record()
         self._lengths = {
             s.path: len(s.value) for h in holders for s in h.encoded if s.kind == "long"
         }
@@ -110,25 +104,30 @@ class Watch:
 
     def record(self, step: int, head: Any) -> Record | None:
         """Returns None if the job's objects are no longer laid out as they were surveyed."""
-        if self._table.tensors:  # the last record has that one
-            self._table = TensorTable()
-            self._versions = []
-        plain = []
+        if self._record.table.tensors:
+            self._record = Record()
+        record = self._record  # a new one at each head would take longer
+        plain: list[Any] = []
         encoded = []
+        samples = []
         seen = {}
+        members: Any
         try:
             for holder in self._holders:
-                seen[holder] = members = holder.now()
+                members = holder.variables.read() if holder.variables else holder.members
+                seen[holder] = members
                 if not (holder.is_as_surveyed(members) or self._follow_replaced(holder, members)):
                     return None
-                plain.append(holder.get_plain(members))
+                plain += map(members.__getitem__, holder.plain_keys)
                 for slot in holder.encoded:
                     encoded.append(self._encoded(slot, members[slot.path[-1]]))
             data = marshal.dumps((head, plain, encoded), 2)
-            samples = [each.first_values(seen) for each in self._sampled]
+            for each in self._sampled:
+                samples.append(each.first_values(seen))
         except (CannotSnapshot, LookupError, ValueError, AttributeError):
             return None
-        return Record(step, data, self._table, self._versions, samples)
+        record.step, record.data, record.samples = step, data, samples
+        return record
 
     def _follow_replaced(self, holder: Holder, members: Any) -> bool:
         """Accepts a new list or dict of the same tensors, as some jobs make of an EMA each step."""
@@ -162,14 +161,15 @@ class Watch:
         size = tensors.size_of(value)
         if size <= MOST_INLINE_BYTES and (is_array(value) or value.is_cpu):
             return tensors.inline(value)
-        described = self._table.put(value)
+        table = self._record.table
+        described = table.put(value)
         name = described["name"]
         if is_array(value):
-            self._table.tensors[name] = value.copy()
+            table.tensors[name] = value.copy()
         elif size <= MOST_CLONED_BYTES:
-            self._table.tensors[name] = self._table.tensors[name].clone()
+            table.tensors[name] = table.tensors[name].clone()
         else:
-            self._versions.append((self._table.tensors[name], value._version))
+            self._record.versions.append((table.tensors[name], value._version))
         return described
 
 

@@ -101,10 +101,14 @@ def as_bytes(part: Any) -> bytes:
 
 def first_values(value: Any) -> Any:
     """Copies a few of its values without waiting for a GPU. `are_equal` compares two of these."""
+    view = view_of_first_values(value)
+    return copy_of_first_values(value) if view is None else view.raw
+
+
+def copy_of_first_values(value: Any) -> Any:
+    """Is for one that has no `view_of_first_values`."""
     if is_array(value):
         return value.flat[:8].tobytes()
-    if (view := view_of_first_values(value)) is not None:
-        return view.raw
     part = getattr(value, "_local_tensor", value)
     return sys.modules["torch"].atleast_1d(part.detach())[(0,) * (part.dim() - 1)][:16].clone()
 
