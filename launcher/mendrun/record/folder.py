@@ -61,7 +61,7 @@ class RunFolder:
         return self.path.parent if re.fullmatch(r"node-\d+", self.path.name) else self.path
 
     def of_all_nodes(self) -> list["RunFolder"]:
-        return list(map(RunFolder, (self.root, *self.root.glob("node-[0-9]*"))))
+        return node_folders(self.root)
 
     @property
     def summary(self) -> Path:
@@ -276,11 +276,16 @@ def open_run_folder(
     return folder, False
 
 
+def node_folders(root: Path) -> list[RunFolder]:
+    """List the top of a run folder, and then the other nodes' folders by their numbers."""
+    others = sorted(root.glob("node-[0-9]*"), key=lambda path: (len(path.name), path.name))
+    return list(map(RunFolder, (root, *others)))
+
+
 def _places_in(root: Path, job: str, node: str | None) -> Iterator[RunFolder]:
     """Offer a node's own folder from before, or else any: nodes may or may not share `root`."""
     if node is not None:
-        existing = map(RunFolder, [root, *sorted(root.glob("node-[0-9]*"))])
-        yield from (folder for folder in existing if owner_of(folder) == node)
+        yield from (folder for folder in node_folders(root) if owner_of(folder) == node)
     # A rank comes back and wants its state. A host may have been replaced by this one.
     has_rank = node is not None and node.isdecimal()
     numbers = count(int(node) if node and has_rank else 1)

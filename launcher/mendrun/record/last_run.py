@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mendrun.errors import UsageError
 from mendrun.record import files
-from mendrun.record.folder import DEFAULT_ROOT, RunFolder, is_live, owner_of
+from mendrun.record.folder import DEFAULT_ROOT, RunFolder, is_live, node_folders, owner_of
 
 
 def open_last_run(chosen: Path | None, script: str, job: str, node: str | None) -> RunFolder:
@@ -15,7 +15,7 @@ def open_last_run(chosen: Path | None, script: str, job: str, node: str | None) 
     Of a script that was run with several sets of arguments, a run with these comes first.
     """
     roots = [chosen] if chosen else [path for path in DEFAULT_ROOT.glob("*") if path.is_dir()]
-    folders = [RunFolder(path) for root in roots for path in (root, *root.glob("node-[0-9]*"))]
+    folders = [folder for root in roots for folder in node_folders(root)]
     runs = [each for each in folders if owner_of(each) == node and _is_of(each, script, job)]
     runs = [each for each in runs if not is_live(each.path)]
     runs = [each for each in runs if each.read_summary().get("job") == job] or runs

@@ -30,7 +30,6 @@ from mendrun.remedies.table import apply_rung
 from mendrun.remedies.types import Machine
 
 _INVESTIGATED = "the failure did not come back, so the investigation is over"
-SAME_COMMAND_GOES_ON = "The same command goes on from here."
 
 
 def decide(
@@ -65,8 +64,7 @@ def decide(
 
 
 def interruption(number: int) -> Stop:
-    text = f"Ended by {signal.Signals(number).name}. {SAME_COMMAND_GOES_ON}"
-    return Stop("interrupted", exits.of_status(-number), text)
+    return Stop("interrupted", exits.of_status(-number), f"Ended by {signal.Signals(number).name}.")
 
 
 def is_numeric(result: AttemptResult) -> bool:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mendrun.errors import UsageError
 from mendrun.record.files import is_summary
-from mendrun.record.folder import DEFAULT_ROOT, RunFolder, is_live, owner_of
+from mendrun.record.folder import DEFAULT_ROOT, RunFolder, is_live, node_folders, owner_of
 from mendrun.record.journal import Event
 from mendrun.record.summary import NO_PART, Summary
 
@@ -49,7 +49,7 @@ def read_run(given: Path | None) -> list[NodeRecord]:
     """Each node's record, in order. A folder of runs stands for the newest of them."""
     run = find_run(given, "report")
     try:
-        nodes = [read_node(folder) for folder in _node_folders(run)]
+        nodes = [read_node(folder) for folder in _recorded_nodes(run)]
         # A spare, or a node that was replaced, has seen only a part of the run.
         return sorted(nodes, key=_reach, reverse=True)
     except OSError as error:
@@ -64,7 +64,7 @@ def _reach(node: NodeRecord) -> tuple[int, int]:
 def find_run(given: Path | None, command: str) -> Path:
     top = given or DEFAULT_ROOT
     try:
-        run = top if RunFolder(top).summary.is_file() or _node_folders(top) else _newest_run(top)
+        run = top if RunFolder(top).summary.is_file() or _recorded_nodes(top) else _newest_run(top)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename or top}: {error.strerror}") from None
     if run is None:
@@ -74,14 +74,14 @@ def find_run(given: Path | None, command: str) -> Path:
 
 def first_node(run: Path) -> RunFolder:
     top = RunFolder(run)
-    return top if top.summary.is_file() else next(iter(_node_folders(run)), top)
+    return top if top.summary.is_file() else next(iter(_recorded_nodes(run)), top)
 
 
-def _node_folders(run: Path) -> list[RunFolder]:
-    nodes = sorted(run.glob("node-[0-9]*"), key=lambda path: (len(path.name), path.name))
+def _recorded_nodes(run: Path) -> list[RunFolder]:
+    top, *nodes = node_folders(run)
     # The job may have folders of these names, with summaries of its own.
-    others = [f for f in map(RunFolder, nodes) if f.events.exists() or is_summary(f.summary)]
-    return [folder for folder in (RunFolder(run), *others) if folder.summary.is_file()]
+    others = [f for f in nodes if f.events.exists() or is_summary(f.summary)]
+    return [folder for folder in (top, *others) if folder.summary.is_file()]
 
 
 def _newest_run(top: Path) -> Path | None:
@@ -89,7 +89,7 @@ def _newest_run(top: Path) -> Path | None:
     written = [
         (folder.summary.stat().st_mtime, run)
         for run in runs
-        for folder in _node_folders(run)
+        for folder in _recorded_nodes(run)
         if folder.events.exists()  # other tools write a summary.json too
     ]
     return max(written)[1] if written else None

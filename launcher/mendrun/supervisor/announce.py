@@ -196,6 +196,13 @@ def observed_end(result: AttemptResult, decision: Decision) -> Stop:
     return Stop("stopped", exits.of_status(result.exit_status or 0), would, notes=decision.notes)
 
 
+def _last_words(stop: Stop) -> str:
+    if stop.outcome != "interrupted" or stop.is_this_node_only:
+        return stop.explanation
+    first, newline, rest = stop.explanation.partition("\n")
+    return f"{first} The same command goes on from here.{newline}{rest}"
+
+
 def finish(journal: Journal, stop: Stop) -> None:
     summary = journal.summary
     code = stop.code
@@ -203,13 +210,14 @@ def finish(journal: Journal, stop: Stop) -> None:
     summary.exit_code = code
     # Added only now, since a Stop travels between nodes and these lines may hold variables.
     differences = summary.attempts[-1].since_it_worked if summary.attempts else []
-    summary.explanation = "\n".join([stop.explanation, *differences])
+    text = _last_words(stop)
+    summary.explanation = "\n".join([text, *differences])
     summary.cause = stop.cause or summary.cause
     summary.verified = stop.verified
     summary.resumable = stop.is_resumable
-    journal.event("end", outcome=stop.outcome, exit_code=code, explanation=stop.explanation)
+    journal.event("end", outcome=stop.outcome, exit_code=code, explanation=text)
     journal.save()
     if stop.outcome != "succeeded" or len(summary.attempts) > 1:
         said = summary.attempts[-1].explanation if summary.attempts else ""
-        rest = stop.explanation.removeprefix(said).strip()
+        rest = text.removeprefix(said).strip()
         journal.say(f"{rest}\nExit {code}. See: mendrun report {display_path(journal.folder.path)}")

@@ -40,8 +40,7 @@ def may_launch_early(job: Job, services: Services) -> bool:
     rendezvous = services.cluster.rendezvous
     if rendezvous is None or rendezvous.is_elastic or rendezvous.is_port_taken():
         return False
-    is_spare = (rendezvous.rank or 0) >= rendezvous.most
-    return not is_spare and before_launch.starts_as_given(job, services)
+    return not job.launch.has_spare_rank and before_launch.starts_as_given(job, services)
 
 
 def may_be_spare(job: Job, services: Services) -> bool:

@@ -18,7 +18,6 @@ from mendrun.policy.units import duration_text
 from mendrun.record.folder import RunFolder
 from mendrun.record.node_ranks import last_holder
 from mendrun.record.requests import open_requests
-from mendrun.recovery.decide import SAME_COMMAND_GOES_ON
 from mendrun.recovery.state import RunState
 from mendrun.recovery.types import Stop
 from mendrun.supervisor.services import Services
@@ -54,8 +53,7 @@ def waits_unused(services: Services) -> bool:
 
 
 def leave(stop: Stop) -> Stop:
-    own = stop.explanation.replace(f" {SAME_COMMAND_GOES_ON}", "")
-    text = f"{own}\nThe other nodes go on without this one."
+    text = f"{stop.explanation}\nThe other nodes go on without this one."
     return replace(stop, explanation=text, is_this_node_only=True)
 
 

@@ -142,7 +142,7 @@ def _open_record(
     try:
         folder, is_unfinished = _open_folder(request, digest, node)
     except OSError as error:
-        folder = _spare_folder()
+        folder = _temporary_folder()
         is_unfinished = False
         problem = f"The run folder cannot be written ({error}), so the record is in {folder.path}."
     unfinished = _read_unfinished(folder) if is_unfinished and not request.observe else None
@@ -170,9 +170,7 @@ def _open_folder(request: RunRequest, digest: str, node: str | None) -> tuple[Ru
     except UsageError:
         if not request.policy.rescue.dir:  # or else the run may be there
             raise
-    launch = request.job.launch
-    is_spare = (launch.node_rank or 0) >= launch.nnodes[1] > 1
-    return open_run_folder(request.folder, digest, node, is_spare)
+    return open_run_folder(request.folder, digest, node, request.job.launch.has_spare_rank)
 
 
 def _node_name(launch: Launch, rendezvous: Rendezvous | None, task: Task | None) -> str | None:
@@ -183,7 +181,7 @@ def _node_name(launch: Launch, rendezvous: Rendezvous | None, task: Task | None)
     return socket.gethostname() if rank is None else str(rank)
 
 
-def _spare_folder() -> RunFolder:
+def _temporary_folder() -> RunFolder:
     with suppress(OSError):
         return open_run_folder(Path(tempfile.mkdtemp(prefix="mendrun-")), "", None)[0]
     return RunFolder(Path(os.devnull))  # nothing can be written anywhere, and the job still runs

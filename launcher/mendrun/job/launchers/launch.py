@@ -101,6 +101,11 @@ class Launch:
         return self._topology.nnodes
 
     @property
+    def has_spare_rank(self) -> bool:
+        """Say whether the command gives this node a rank beyond the job's nodes."""
+        return (self.node_rank or 0) >= self.nnodes[1] > 1
+
+    @property
     def local_ranks(self) -> int | None:
         """Workers on this node; None where the launcher counts devices, or it is unknown."""
         return self._topology.local_ranks
