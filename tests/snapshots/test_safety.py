@@ -279,6 +279,20 @@ def test_what_functions_and_open_files_hold_is_kept_and_lost_code_is_noticed(tri
     assert start or "a pass that a resume skips had given it the" in trial.stderr
 
 
+def test_a_frozen_copy_in_the_optimizer_may_move_before_the_first_update(trial):
+    """MoCo does so with its key encoder."""
+    setup = (
+        "key = copy.deepcopy(model).requires_grad_(False);"
+        " optimizer.add_param_group({'params': key.parameters()})"
+    )
+    before = (
+        "[k.data.lerp_(q.data, 0.1) for k, q in zip(key.parameters(), model.parameters())];"
+        " x = x + key(x)"
+    )
+    write(trial, setup=setup, before=before, more="key")
+    assert run_and_compare(trial, "term:25")["attempts"][-1]["first_step"] == 26
+
+
 def test_a_batch_inside_a_generator_inside_an_iterator_is_no_obstacle(trial):
     body = """
         def batches():

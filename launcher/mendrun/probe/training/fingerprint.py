@@ -21,33 +21,49 @@ _LEADING_VALUES = 4
 
 def fingerprints(records: list[OptimizerRecord]) -> tuple[Fingerprint, ...]:
     """Takes the fingerprints of those optimizers that are alive, and whose weights can be read."""
-    found = (_fingerprint(record.number, record.optimizer()) for record in records)
+    optimizers = [(record.number, record.optimizer()) for record in records]
+    found = (
+        _fingerprint(number, optimizer, weights)
+        for number, optimizer in optimizers
+        for weights in _weight_sets(optimizer)
+    )
     return tuple(fingerprint for fingerprint in found if fingerprint is not None)
 
 
+def _weight_sets(optimizer: Any) -> list[list[Any]]:
+    """Gives the trained weights alone too. A step may move the frozen ones before its update."""
+    weights = parameters_of(optimizer)
+    trained = [each for each in weights if each.requires_grad]
+    return [weights, trained] if 0 < len(trained) < len(weights) else [weights]
+
+
 def shapes_of(optimizer: Any) -> str:
-    return digest([tuple(parameter.shape) for parameter in parameters_of(optimizer)])
+    return _digest_of_shapes(parameters_of(optimizer))
 
 
-def _fingerprint(number: int, optimizer: Any) -> Fingerprint | None:
-    tensors = device.readable(parameters_of(optimizer))
+def _digest_of_shapes(weights: list[Any]) -> str:
+    return digest([tuple(each.shape) for each in weights])
+
+
+def _fingerprint(number: int, optimizer: Any, weights: list[Any]) -> Fingerprint | None:
+    tensors = device.readable(weights)
     if not tensors or device.is_capturing():
         return None
     sampled = spread(tensors, _SAMPLED_TENSORS)
     each = max(1, _VALUES // len(sampled))
     values = [_row(t)[:: max(1, len(_row(t)) // each)][:each] for t in sampled]
-    first = device.readable(parameters_of(optimizer)[:_LEADING_TENSORS])
+    first = device.readable(weights[:_LEADING_TENSORS])
     leading = [t[(0,) * (t.dim() - 1)][:_LEADING_VALUES] for t in first]
     return Fingerprint(
         number,
-        shapes_of(optimizer),
+        _digest_of_shapes(weights),
         digest([str(tensor.dtype) for tensor in tensors]),
         digest(device.read([sum_of_bits(tensor) for tensor in tensors], "int64")),
         tuple(device.read(values, "float64")),
         tuple(device.read(leading, "float64")),
         any(map(_is_filled, getattr(optimizer, "state", {}).values())),
         updates_of(optimizer),
-        layout_of(parameters_of(optimizer)),
+        layout_of(weights),
     )
 
 
