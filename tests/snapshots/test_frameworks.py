@@ -49,6 +49,40 @@ def test_a_survivor_writes_a_dead_rank_s_extra_state(trial, framework):
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
+_HISTORY = """
+    from transformers import Trainer, TrainerCallback, TrainingArguments
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = net(nn.BatchNorm1d(8))
+        def forward(self, x):
+            fault()
+            return {"loss": error(self.layers, x)}
+    history = []
+    class Noting(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            history.append(state.global_step)
+    args = TrainingArguments(
+        "out", use_cpu=True, report_to="none", max_steps=20, per_device_train_batch_size=4,
+        save_steps=5, ddp_backend="gloo", ddp_broadcast_buffers=False,
+    )
+    model = Model()
+    Trainer(model, args, train_dataset=[{"x": x} for x in ROWS], callbacks=[Noting()]).train()
+    finish(model, history=history)
+    leave_group()
+"""
+
+
+@pytest.mark.long
+def test_a_rescue_that_lacks_a_list_is_passed_over(trial):
+    """A survivor cannot write the extra state of a rank with statistics of its own."""
+    trial.write("train.py", script(_HISTORY))
+    wanted = undisturbed_ranks(trial)
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env={"FAULTS": "kill:13:1"})
+    assert "it lacks `history`" in trial.stderr and starts(summary) == [10]
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_timed_snapshot_runs_none_of_the_job_s_save_code(trial, framework):
     summary = run_alone(trial, framework, "kill:28,kill:39", **TIMED)

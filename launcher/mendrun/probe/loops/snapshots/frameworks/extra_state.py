@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from contextlib import suppress
 
 from ....context import Probe
@@ -103,6 +104,7 @@ class ExtraStateWriter:
 
 
 def _is_grave(slot: Slot) -> bool:
-    """A tensor in a module of the job's that is not its script is most often a cache."""
+    """What is in a module of the job's that is not its script is most often a cache."""
     is_far = str(slot.path[0]).startswith("module ") and slot.path[0] != "module __main__"
-    return slot.kind == "generator" or (slot.kind == "tensor" and not is_far)
+    is_history = isinstance(slot.value, (list, deque))  # no replay shows that it is cut short
+    return slot.kind == "generator" or ((slot.kind == "tensor" or is_history) and not is_far)
