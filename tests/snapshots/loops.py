@@ -75,6 +75,31 @@ ROWS = torch.randn(40, 4)
 """
 
 ALONE = {
+    "named tuples, packed arrays, slots and a nonlocal counter": """
+        import array
+        Transition = collections.namedtuple("Transition", "state loss")
+        class Meter:
+            __slots__ = ("total",)
+        def main():
+            model, meter, count = net(), Meter(), 0
+            optimizer = torch.optim.Adam(model.parameters(), 0.05)
+            memory, many, losses, meter.total = [], [], array.array("d"), 0.0
+            def tick():
+                nonlocal count
+                count += 1
+            for epoch in range(4):
+                for x in DataLoader(ROWS, 4, shuffle=True):
+                    loss = error(model, random.choice(memory).state if memory else x)
+                    fault()
+                    loss.backward(), optimizer.step(), optimizer.zero_grad(), tick()
+                    losses.append(loss.item())
+                    meter.total += loss.item()
+                memory.append(Transition(x, loss.item()))
+                many += [Transition(epoch, n) for n in range(70)]
+            states = [each.state for each in many]
+            finish(model, losses=list(losses), total=meter.total, count=count, states=states)
+        main()
+    """,
     "epochs, a shuffled loader, meters and the best model": """
         class Meter:
             def __init__(self):

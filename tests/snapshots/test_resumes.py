@@ -130,6 +130,34 @@ def test_a_survivor_s_large_tensor_stands_only_for_an_equal_one(
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
+_COMPRESSED = """
+    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
+    dist.init_process_group("gloo")
+    model = net(nn.Linear(8, 8))
+    ddp = nn.parallel.DistributedDataParallel(model)
+    ddp.register_comm_hook(power.PowerSGDState(None, start_powerSGD_iter=3), power.powerSGD_hook)
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    best = {}
+    for epoch in range(4):
+        for x in ROWS[RANK::2].split(4):
+            loss = error(ddp, x)
+            fault()
+            loss.backward(), optimizer.step(), optimizer.zero_grad()
+        best = best or copy.deepcopy(model.state_dict())
+    finish(model, best.values())
+    leave_group()
+"""
+
+
+@pytest.mark.parametrize(("faults", "start"), [("term:8:0", 8), ("kill:8:1", 7)])
+def test_a_communication_hook_keeps_its_state(trial, faults, start):
+    trial.write("train.py", script(_COMPRESSED))
+    wanted = undisturbed_ranks(trial)
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env={"FAULTS": faults})
+    assert struck(trial) == 1 and starts(summary) == [start]
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
 @pytest.mark.parametrize("by_runpy", [False, True])
 def test_an_installed_script_is_resumed_however_it_is_run(trial, by_runpy):
     """torchtune runs its recipes in both ways."""

@@ -1,8 +1,9 @@
 """Has a resumed job sum its gradients in the order in which the undisturbed one would.
 
 After its first step, DDP lays its buckets out anew, by the order in which the gradients came. On
-three ranks or more, the layout decides how a sum is rounded. So a resumed job's DDP is led through
-that step with no gradients, as it is made.
+three ranks or more, the layout decides how a sum is rounded, and a hook such as PowerSGD's keeps
+its state by bucket. So a resumed job's DDP is led through that step with no gradients, as it is
+made.
 """
 
 from __future__ import annotations
@@ -48,6 +49,8 @@ class DdpBuckets:
         self._looks += 1
         for each in list(self._unreported):
             ddp = each()
+            if ddp is not None and ddp.process_group.size() < 3 and not ddp._comm_hooks:
+                ddp = None  # its layout does not matter
             text = ddp._get_ddp_logging_data().get(_READY_ORDER) if ddp is not None else ""
             order = tuple(map(int, text.split(","))) if text else ()
             if order and _is_rebuilt(ddp) and sorted(order) == list(range(len(_weights(ddp)))):
@@ -59,9 +62,9 @@ class DdpBuckets:
 
 
 def _is_rebuilt(ddp: Any) -> bool:
-    """Tells whether it is an ordinary DDP, whose layout changes and matters."""
+    """Tells whether it is an ordinary DDP, whose layout changes."""
     special = ("static_graph", "find_unused_parameters", "mixed_precision", "_use_python_reducer")
-    if ddp.process_group.size() < 3 or any(getattr(ddp, name, None) for name in special):
+    if any(getattr(ddp, name, None) for name in special):
         return False
     is_sparse = any(getattr(each, "sparse", None) is True for each in ddp.module.modules())
     return not (is_sparse or getattr(ddp, "_delay_all_reduce_params", None))

@@ -13,7 +13,7 @@ from ..job_state import JobState
 from ..running import Level
 from ..state import tensors
 from ..state.capture import StateChanges, StateNode
-from ..state.members import is_optimizer_state
+from ..state.members import is_optimizer_state, slots_of
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import SCALARS, CannotSnapshot, encode
 from ..state.walk import Path, Slot, is_summed, long_signature, shown, signatures
@@ -242,7 +242,9 @@ def _can_be_watched(slot: Slot, root: Any) -> bool:
     """An outer frame cannot change while the loop runs."""
     if type(slot.holder) is FrameType:
         return slot.holder is root
-    return slot.path[-1] in (members_dict(slot.holder) or ()) and slot.path[-1] != "training"
+    members = members_dict(slot.holder)
+    names = slots_of(slot.holder) if members is None else members
+    return slot.path[-1] in names and slot.path[-1] != "training"
 
 
 def _named_by_path(value: Any) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable
+from functools import partial
 from operator import is_
 from types import FrameType
 from typing import Any
 
 from ....frames import FrameVariables
 from ..state import tensors
-from ..state.members import dict_of, generator_state
+from ..state.members import dict_of, generator_state, slots_of
 from ..state.tensors import TensorTable
 from ..state.values import CannotSnapshot, encode, is_array, is_tensor
 from ..state.walk import Slot
@@ -38,15 +39,18 @@ class Holder:
         is_frame = type(holder) is FrameType
         self.id = id(holder)
         self.frame = holder if is_frame else None
-        self.variables = FrameVariables(holder) if is_frame else None
         self.members: Any = None if is_frame else members_dict(holder)
+        # Is for one that has no dict of its members.
+        self.read: Callable[[], Any] = (
+            FrameVariables(holder).read if is_frame else partial(slots_of, holder)
+        )
         self.plain: list[Slot] = []  # marshal copies these
         self.encoded: list[Slot] = []
         self.fixed: list[Slot] = []  # objects whose members are watched or surveyed
         self._types: list[type] = []
 
     def prepare(self) -> None:
-        members = self.variables.read() if self.variables else self.members
+        members = self.read() if self.members is None else self.members
         self._types = list(map(type, members.values()))
         self.plain_keys = [slot.path[-1] for slot in self.plain]
         self.objects = {slot.path[-1]: slot.value for slot in self.fixed}
@@ -111,11 +115,9 @@ class Watch:
         encoded = []
         samples = []
         seen = {}
-        members: Any
         try:
             for holder in self._holders:
-                members = holder.variables.read() if holder.variables else holder.members
-                seen[holder] = members
+                seen[holder] = members = holder.read() if holder.members is None else holder.members
                 if not (holder.is_as_surveyed(members) or self._follow_replaced(holder, members)):
                     return None
                 plain += map(members.__getitem__, holder.plain_keys)

@@ -13,7 +13,15 @@ from typing import Any, Literal, NamedTuple
 
 from . import tensors
 from .members import generator_state
-from .values import SCALARS, CannotSnapshot, class_name, dict_kind, encode, is_scalar
+from .values import (
+    SCALARS,
+    CannotSnapshot,
+    class_name,
+    dict_kind,
+    encode,
+    is_named_tuple,
+    is_scalar,
+)
 from .walk import Path, Slot, is_always_saved, is_summed, shown, signatures
 
 Origin = Literal[
@@ -178,8 +186,11 @@ def _shape_of(container: Any) -> Any:
     if isinstance(container, dict):
         keys = [key for key in dict.keys(container) if type(key) in (str, int)]
         return {"kind": dict_kind(container), "keys": keys}
-    kind = type(container).__name__
-    return {"kind": kind, "length": len(container), "most": getattr(container, "maxlen", None)}
+    kind = type(container)
+    if is_named_tuple(kind):
+        return {"kind": kind.__name__, "length": len(container), "class": class_name(kind)}
+    most = getattr(container, "maxlen", None)
+    return {"kind": kind.__name__, "length": len(container), "most": most}
 
 
 def weight_shapes(value: Any) -> str:

@@ -34,7 +34,7 @@ _ONLY = {
     "DeepSpeedOptimizer": (
         "optimizer", "loss_scaler", "loss_scale_config", "cur_scale", "cur_iter", *ZERO_3_SHARDS,
     ),
-    "DistributedDataParallel": _IN_MODULES,
+    "DistributedDataParallel": (*_IN_MODULES, "_comm_hooks"),
     "FullyShardedDataParallel": _IN_MODULES,
     "OptimizedModule": _IN_MODULES,
     "GradScaler": ("_scale", "_growth_tracker"),
@@ -49,6 +49,7 @@ _ONLY = {
 _OF_THIS_PROCESS = ("_metric_attributes", "_current_fx_name")  # in a LightningModule
 _WHOLE = {
     "Namespace", "SimpleNamespace", "Sampler", "Dataset", "LossScalerBase", "LossScaleConfig",
+    "PowerSGDState", "PostLocalSGDState", "ModelAverager",
 }  # fmt: skip
 
 
@@ -120,13 +121,11 @@ class Members:
         if kind is FunctionType:
             cells = zip(value.__code__.co_freevars, value.__closure__ or ())  # noqa: B905
             return {**state_of_function(value), **dict(cells)}
-        if kind is CellType:
-            return {"cell_contents": value.cell_contents} if _is_filled(value) else {}
         return self._of_object(value)
 
     def _of_object(self, value: Any) -> Mapping[Key, Any]:
         kind = type(value)
-        found = _named({**_slots_of(value), **(dict_of(value) or {})})
+        found = _named({**slots_of(value), **(dict_of(value) or {})})
         only = self._names_in(kind) if self.is_looked_into(value) else None
         if only:
             kept: dict[Key, Any] = {name: found[name] for name in only if name in found}
@@ -179,7 +178,7 @@ def set_member(holder: Any, key: Key, value: Any) -> None:
         type.__setattr__(holder, str(key), value)
     elif is_optimizer_state(key):
         holder.state[_weights_of(holder)[int(str(key)[len(_OPTIMIZER_STATE) :])]] = value
-    elif kind is CellType or key in _slot_names(kind):  # type: ignore[arg-type]
+    elif key in _slot_names(kind):  # type: ignore[arg-type]
         object.__setattr__(holder, str(key), value)
     else:
         dict_of(holder)[key] = value
@@ -227,26 +226,21 @@ def _weights_of(optimizer: Any) -> list[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _slot_names(kind: Any) -> list[str]:
+    if kind is CellType:
+        return ["cell_contents"]
     bases = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
     return [name for base in bases for name in base if type(base[name]) is MemberDescriptorType]
 
 
-def _slots_of(value: Any) -> dict[str, Any]:
+def slots_of(value: Any) -> dict[str, Any]:
+    """Gives the members that are in no dict: those of `__slots__`, or a closure's variable."""
     found = {}
     for name in _slot_names(type(value)):  # type: ignore[arg-type]
         try:
             found[name] = object.__getattribute__(value, name)
-        except AttributeError:
+        except (AttributeError, ValueError):  # it is not set
             continue
     return found
-
-
-def _is_filled(cell: Any) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
 
 
 def generator_state(value: Any) -> Any:

@@ -18,7 +18,18 @@ from . import tensors
 from .capture import StateMark, StateNode, weight_shapes
 from .code import code_of
 from .members import Members, generator_for, is_optimizer_state, set_generator_state, set_member
-from .values import CannotSnapshot, class_name, decode, empty_dict, find_class, is_array, is_tensor
+from .values import (
+    PACKED,
+    CannotSnapshot,
+    class_name,
+    decode,
+    dict_kind,
+    empty_dict,
+    find_class,
+    is_array,
+    is_tensor,
+    named_tuple,
+)
 from .walk import Path, Slot, Walk, is_constant, shown
 
 MISSING: Any = object()
@@ -82,6 +93,8 @@ class Restorer:
                         raise CannotSnapshot(
                             f"{shown(node.path)} cannot be restored: {why}"
                         ) from None
+        for node in (each for each in nodes if each.kind == "container" and "keys" in each.data):
+            _put_in_order(self.find(node.path), node.data["keys"])
 
     def is_in_generator(self, path: Path) -> bool:
         return any(type(self.find(path[:end])) is GeneratorType for end in range(2, len(path)))
@@ -148,6 +161,9 @@ class Restorer:
             return None if is_equal else self.replace(node.path, value)
         if not self.is_same_object(node, live):
             return self.replace(node.path, value)
+        if type(live) in PACKED:
+            live[:] = value
+            return None
         live.clear()
         live.update(value) if isinstance(live, (dict, set)) else live.extend(value)
         return None
@@ -180,7 +196,10 @@ class Restorer:
         if node.data["kind"] == "tuple" and not (is_alike and len(live) == length):
             self.replace(node.path, (None,) * length)
         elif not is_alike:
-            self._leave_out(live, f"a {node.data['kind']}")
+            try:
+                self.replace(node.path, named_tuple(node.data["class"], [None] * length))
+            except (KeyError, CannotSnapshot):  # another kind of tuple, or a function's own class
+                self._leave_out(live, f"a {node.data['kind']}")
 
     def _put_object(self, node: StateNode, live: Any) -> None:
         name, shapes = node.data
@@ -261,6 +280,14 @@ class Restorer:
             return is_sharded and tensors.sharding_of(each) == sharding
 
         return weight if is_like(weight) else self._like(is_like, "sharded tensor")
+
+
+def _put_in_order(live: Any, keys: list[Any]) -> None:
+    """A dict's new items have come in the order of their nodes."""
+    is_plain = isinstance(live, dict) and dict_kind(live)
+    if is_plain and list(live) != keys and live.keys() == set(keys):
+        for key in keys:
+            live[key] = live.pop(key)
 
 
 def _empty(shape: dict[str, Any]) -> Any:

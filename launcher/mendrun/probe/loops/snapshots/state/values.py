@@ -10,12 +10,14 @@ import collections
 import enum
 import os
 import sys
+from array import array
 from collections.abc import Callable
 from typing import Any
 
 from ...training_loop import CannotRescue
 
 SCALARS = frozenset({int, float, bool, str, type(None)})
+PACKED = (array, bytearray)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MOST_DEPTH = 32
 
@@ -45,6 +47,16 @@ def is_scalar(value: Any) -> bool:
     return is_path or kind in (bytes, range, torch.dtype) or issubclass(kind, (enum.Enum, *numbers))
 
 
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_make")
+
+
+def named_tuple(name: str, items: Any) -> Any:
+    if not is_named_tuple(kind := find_class(name)):
+        raise CannotSnapshot(f"{kind.__name__} is no longer a named tuple")
+    return tuple.__new__(kind, items)
+
+
 def encode(value: Any, put: Callable[[Any], Any], depth: int = 0) -> Any:
     """`put` takes each tensor or array, and returns what stands for it. Raises CannotSnapshot."""
     kind = type(value)
@@ -54,6 +66,8 @@ def encode(value: Any, put: Callable[[Any], Any], depth: int = 0) -> Any:
         return {"tensor": put(value)}
     if is_scalar(value):
         return _encode_scalar(value)
+    if kind in PACKED:
+        return {"packed": [getattr(value, "typecode", None), as_text(value)]}
     if depth > _MOST_DEPTH:
         raise CannotSnapshot("it is nested too deep")
 
@@ -68,6 +82,8 @@ def encode(value: Any, put: Callable[[Any], Any], depth: int = 0) -> Any:
         return {"deque": [each(value), value.maxlen]}
     if kind in (tuple, set, frozenset, sys.modules["torch"].Size):
         return {"tuple" if isinstance(value, tuple) else kind.__name__: each(value)}
+    if is_named_tuple(kind):
+        return {"named": [class_name(kind), each(value)]}
     if isinstance(value, dict) and (empty := dict_kind(value)):
         return {"dict": [each(value), each(value.values()), empty]}
     raise CannotSnapshot(f"it holds a {kind.__name__}")
@@ -102,6 +118,10 @@ def decode(data: Any, get: Callable[[Any], Any]) -> Any:
         return _COLLECTIONS[kind](decode(inner, get))
     if kind == "deque":
         return collections.deque(decode(inner[0], get), inner[1])
+    if kind == "named":
+        return named_tuple(inner[0], decode(inner[1], get))
+    if kind == "packed":
+        return array(inner[0], from_text(inner[1])) if inner[0] else bytearray(from_text(inner[1]))
     if kind == "dict":
         made = empty_dict(inner[2])
         for key, item in zip(decode(inner[0], get), decode(inner[1], get)):  # noqa: B905

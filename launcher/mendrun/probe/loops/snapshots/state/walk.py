@@ -14,7 +14,16 @@ from typing import Any, Literal, NamedTuple
 from ....training.script.variables import generator_state as digest_of_generator
 from . import tensors
 from .members import SEQUENCES, Key, Members, generator_state, is_optimizer_state
-from .values import SCALARS, CannotSnapshot, class_name, dict_kind, is_array, is_scalar, is_tensor
+from .values import (
+    PACKED,
+    SCALARS,
+    CannotSnapshot,
+    class_name,
+    dict_kind,
+    is_array,
+    is_scalar,
+    is_tensor,
+)
 
 Path = tuple[Key, ...]  # a root's name, and then one key for each step inwards
 Kind = Literal[
@@ -157,6 +166,8 @@ def kind_of(value: Any, members: Members) -> Kind:
         return "other" if is_zero_3s or tensors.local(value) is None else "tensor"
     if issubclass(kind, _CONTAINERS):
         return _kind_of_container(value)
+    if kind in PACKED:
+        return "value" if len(value) <= _MOST_IN_VALUE else "long"
     if is_array(value):
         return "tensor" if value.flags.writeable else "other"
     if is_scalar(value):
@@ -196,7 +207,7 @@ def _room_left(value: Any, room: int) -> int:
 
 
 def is_constant(value: Any) -> bool:
-    return not isinstance(value, (list, dict, set, collections.deque))
+    return not isinstance(value, (list, dict, set, collections.deque, *PACKED))
 
 
 def _base_of(container: Any) -> Any:
@@ -238,6 +249,9 @@ def signature(slot: Slot) -> str:
 
 
 def long_signature(container: Any) -> str:
+    if type(container) in PACKED:
+        every = len(container) // _MOST_DIGESTED_ITEMS | 1
+        return f"{len(container)} {crc32(container[::every])}"
     length = _length(container)
     is_flat = type(next(_items(container), None)) in SCALARS and length <= _MOST_DIGESTED_ITEMS
     every = 1 if is_flat else length // _SAMPLED_ITEMS | 1
