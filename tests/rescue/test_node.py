@@ -7,10 +7,12 @@ import pytest
 
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.probe.protocol import (
+    LOOP_HAS_ENDED,
     AskOffer,
     BeganRescue,
     EndRescue,
     GotSignal,
+    LoopEnded,
     Offered,
     Rescuable,
     WaitsToEnd,
@@ -163,6 +165,20 @@ def test_ctrl_c_asks_for_no_rescue():
     node = Node()
     node.end(ending_signal=signal.SIGINT)
     assert not (node.commands or node.rules.is_active)
+
+
+def test_a_save_is_dropped_if_a_node_s_loops_are_gone_before_it_writes():
+    leader = Leader()
+    first, second = (Node([rank], leader=leader) for rank in (0, 1))
+    first.ask_for("save")
+    second.wait()
+    first.offer(0)
+    first.say(0, LoopEnded(is_gone=True))
+    second.offer(1)
+    first.wait(), second.wait()
+    second.write(1)
+    first.wait(), second.wait()
+    assert (first.rules.order.stage, first.rules.order.problem) == ("dropped", LOOP_HAS_ENDED)
 
 
 def test_a_node_that_leaves_abandons_its_rescue_and_is_away():

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mendrun.checkpoints.save import Save
-from mendrun.probe.protocol import AskOffer, EndRescue, WriteRescue
+from mendrun.probe.protocol import LOOP_HAS_ENDED, AskOffer, EndRescue, WriteRescue
 from mendrun.rescue.messages import NOTHING_NEW, Offer, RescueOrder
 from mendrun.rescue.ranks import RankLoop, RescueRanks, first_problem
 from mendrun.rescue.work import RescueWork, Written
@@ -109,6 +109,8 @@ class RescueStages:
     def _write(self, order: RescueOrder) -> StageResult | None:
         if self._writers is None:
             self._writers = self._start_writers(order)
+        if order.writer is None and not self._writers:
+            return StageResult(LOOP_HAS_ENDED)
         writing = [rank for rank in self._writers.values() if rank.rescued is None]
         if dead := [rank for rank in writing if rank not in self._ranks.living.values()]:
             return StageResult(f"rank {dead[0].loop.rank} died while it saved")
