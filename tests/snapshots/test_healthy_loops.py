@@ -132,6 +132,18 @@ def test_a_loader_takes_its_argument_by_name_too(probe):
     probe.run(script(body), FOLLOWED)
 
 
+def test_large_bytes_are_not_copied(probe):
+    body = """
+    import tracemalloc
+    train(net(), 0)
+    files = [b"x" * 2**25 for _ in range(2)]
+    tracemalloc.start()
+    train(net())
+    assert tracemalloc.get_traced_memory()[1] < 2**25
+    """
+    assert probe.run(script(TRAIN + body), FOLLOWED).one(Rescuable).snapshots_of
+
+
 def test_an_object_that_cannot_be_looked_into_costs_only_the_snapshots(probe):
     body = """
     class Odd(torch.Tensor):

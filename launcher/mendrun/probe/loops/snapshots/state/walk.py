@@ -40,6 +40,7 @@ Kind = Literal[
 ]
 _MOST_SLOTS = 300_000
 _MOST_IN_VALUE = 256
+_MOST_VALUE_BYTES = 2**20
 _MOST_KEYS = 64
 _MOST_TENSOR_KEYS = 16_384
 _MOST_SUMMED_BYTES = 2**26
@@ -168,6 +169,8 @@ def kind_of(value: Any, members: Members) -> Kind:
         return _kind_of_container(value)
     if kind in PACKED:
         return "value" if len(value) <= _MOST_IN_VALUE else "long"
+    if _is_long_bytes(value):
+        return "long"
     if is_array(value):
         return "tensor" if value.flags.writeable else "other"
     if is_scalar(value):
@@ -201,9 +204,14 @@ def _room_left(value: Any, room: int) -> int:
     room -= len(value) + 1
     items = [*value, *value.values()] if isinstance(value, dict) else value
     for item in () if SCALARS.issuperset(map(type, items)) else items:
-        if room >= 0 and not is_scalar(item):
+        if room >= 0 and (_is_long_bytes(item) or not is_scalar(item)):
             room = _room_left(item, room)
     return room
+
+
+def _is_long_bytes(value: Any) -> bool:
+    """A look would copy a value several times, and the job may have no memory for that."""
+    return type(value) is bytes and len(value) > _MOST_VALUE_BYTES
 
 
 def is_constant(value: Any) -> bool:
@@ -249,7 +257,7 @@ def signature(slot: Slot) -> str:
 
 
 def long_signature(container: Any) -> str:
-    if type(container) in PACKED:
+    if type(container) in (bytes, *PACKED):
         every = len(container) // _MOST_DIGESTED_ITEMS | 1
         return f"{len(container)} {crc32(container[::every])}"
     length = _length(container)
