@@ -92,9 +92,10 @@ def test_a_timed_snapshot_runs_none_of_the_job_s_save_code(trial, framework):
 
 def test_a_timed_snapshot_knows_the_batches_that_trainer_s_own_resume_passed_over(trial):
     trial.write("train.py", script(PLAIN_TRAINER))
-    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={**TIMED, "FAULTS": "raise:6,kill:38"})
+    # It raises before the first timed snapshot, or one of the same step might stand for the rescue.
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={**TIMED, "FAULTS": "raise:2,kill:38"})
     first, second = (each["resumed_from"] for each in summary["attempts"][1:])
-    assert first.endswith("checkpoint-5") and second.endswith("snapshot"), trial.stderr
+    assert first.endswith("checkpoint-1") and second.endswith("snapshot"), trial.stderr
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
 
 
