@@ -363,7 +363,7 @@ def _no_optimizer() -> None:
 
 
 def _has_closure(args: Any, kwargs: Any) -> bool:
-    return bool(kwargs.get("closure")) or (len(args) > 1 and any(map(callable, args[1:])))
+    return bool(kwargs.get("closure") or any(map(callable, args[1:])))
 
 
 def _is_dummy(optimizer: Any) -> bool:
