@@ -64,6 +64,15 @@ class NodeInProcess(MultiNode):
         return Cable(self.rendezvous, deliver)
 
 
+class SlowNode(MultiNode):
+    """Its helper takes three times `lost_after` to import torch."""
+
+    def _connect(self, _, deliver):
+        cable = Cable(self.rendezvous, deliver)
+        cable.start = threading.Timer(3 * self.rendezvous.lost_after, cable.start).start
+        return cable
+
+
 class Job:
     def __init__(self):
         self.port, self.nodes = two_ports(), []
@@ -203,6 +212,19 @@ def test_another_job_s_store_is_left_alone(job):
 
 def test_a_job_that_runs_without_the_other_mendruns_is_not_ended(job):
     node = job.add(leads=False, lost_after=1)
+    node.tell(running=True)
+    assert node.arrivals(JoinRequest) is None and node.is_cut_off and not node.halted
+
+
+def test_nodes_still_meet_if_the_job_trains_before_their_helpers_are_up(job):
+    node = job.add(1, 1, lost_after=1, kind=SlowNode)
+    node.tell(running=True)
+    assert node.arrivals(JoinRequest) and not node.is_cut_off
+
+
+def test_a_helper_that_never_comes_up_does_not_hold_a_running_job(job, monkeypatch):
+    monkeypatch.setattr("mendrun.cluster.store.StoreClient.start", lambda _: None)
+    node = job.add(lost_after=1, join_timeout=1)
     node.tell(running=True)
     assert node.arrivals(JoinRequest) is None and node.is_cut_off and not node.halted
 

@@ -43,7 +43,7 @@ def spares(trial):
 
 def wait_for_spare(trial, nodes):
     nodes[0].wait_until(lambda: trial.has("paused-0") and trial.has("paused-1"))
-    wait_for(lambda: [spare["problem"] for spare in spares(trial) or ()] == [None])
+    nodes[0].wait_until(lambda: [spare["problem"] for spare in spares(trial) or ()] == [None])
 
 
 def exit_codes(nodes):

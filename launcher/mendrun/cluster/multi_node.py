@@ -95,6 +95,7 @@ class MultiNode(Cluster):
         self._waiting_since = 0.0
         self._port_in_use_since: float | None = None
         self._running_since: float | None = None
+        self._connected_at = rendezvous.join_timeout  # at the latest; it has torch to import first
         self._published = ""
         self._changed = threading.Condition()
         self._inbox: SimpleQueue[StoreNews | _Wakeup] = SimpleQueue()
@@ -336,6 +337,8 @@ class MultiNode(Cluster):
         return batch
 
     def _on_news(self, news: StoreNews | _Wakeup) -> None:
+        if not isinstance(news, _Wakeup):
+            self._connected_at = min(self._connected_at, self._clock)
         match news:
             case BecameLeader():
                 self._lead()
@@ -442,7 +445,7 @@ class MultiNode(Cluster):
                 self._refuse(RendezvousError(text, exits.USAGE))
         elif self._running_since is not None and not self._problem:
             # The job trains, so all its nodes are there. A missing mendrun is no reason to end it.
-            if now - self._running_since > rendezvous.lost_after:
+            if now - max(self._running_since, self._connected_at) > rendezvous.lost_after:
                 self.go_alone()
         elif now - self._waiting_since > rendezvous.join_timeout:
             self._refuse(admission.timeout(self._state, rendezvous, self._has_met))
