@@ -2,13 +2,14 @@
 
 import json
 import os
+import random
 import shlex
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from textwrap import dedent, indent
 
@@ -145,10 +146,14 @@ def script(**parts):
     return "\n".join(lines) + "\n"
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def free_port(count=1):
+    """The first of so many. They lie below the ports that the kernel gives to any connection."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 29_000)
+        with suppress(OSError), ExitStack() as stack:
+            for each in range(port, port + count):
+                stack.enter_context(socket.create_server(("127.0.0.1", each)))
+            return port
 
 
 def wait_for(condition, seconds=180):

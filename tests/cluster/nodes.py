@@ -3,7 +3,6 @@
 import json
 import shlex
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 
@@ -39,10 +38,7 @@ def raw_data(step, node):
 
 def two_ports():
     """A free port, with a free one after it."""
-    while True:
-        port = free_port()
-        with suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", port + 1)):
-            return port
+    return free_port(2)
 
 
 def static(port, rank, nodes=2, host="127.0.0.1"):
@@ -82,7 +78,8 @@ class Node:
         return [event for event in map(json.loads, lines) if event["event"] == kind]
 
     def wait_until(self, condition):
-        wait_for(lambda: condition() or self.process.poll() is not None)
+        with suppress(AssertionError):  # the output says more than the time limit does
+            wait_for(lambda: condition() or self.process.poll() is not None)
         assert condition(), self.output[-6000:]
 
     def reach(self, step):

@@ -2,14 +2,15 @@
 
 import os
 import shutil
-import socket
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+
+from harness import free_port
 
 REPOSITORY = Path(__file__).parents[2]
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
@@ -66,11 +67,8 @@ def describe_process(pid):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in servers]
+    first = free_port(count)
+    return list(range(first, first + count))
 
 
 def kill_tree(process):
