@@ -100,6 +100,23 @@ ALONE = {
             finish(model, losses=list(losses), total=meter.total, count=count, states=states)
         main()
     """,
+    "a corpus that each epoch replaces, and a long log as text": """
+        model, corpus, log = net(), "abcdefg" * 2**18, "-" * 2**17
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        splits, documents = {"train": corpus[1:], "raw": corpus.encode()}, corpus.split("d")[:300]
+        for epoch in range(4):
+            for x in DataLoader(ROWS, 4, shuffle=True):
+                at = random.randrange(300)
+                letters = corpus[at] + splits["train"][at] + documents[at]
+                loss = error(model, x * (sum(letters.encode()) + splits["raw"][at]) / 900)
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+                log += f"{loss.item()} "
+            corpus = corpus[::-1].replace("abc"[epoch % 3], "z")
+            splits["train"], splits["raw"] = corpus[2:], corpus[3:].encode()
+            documents = [each[1:] + str(epoch) for each in documents]
+        finish(model, log=log.strip("-"))
+    """,
     "epochs, a shuffled loader, meters and the best model": """
         class Meter:
             def __init__(self):

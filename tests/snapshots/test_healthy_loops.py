@@ -132,14 +132,18 @@ def test_a_loader_takes_its_argument_by_name_too(probe):
     probe.run(script(body), FOLLOWED)
 
 
-def test_large_bytes_are_not_copied(probe):
+def test_a_corpus_is_not_copied(probe):
     body = """
     import tracemalloc
     train(net(), 0)
+    text = "x" * 2**25
     files = [b"x" * 2**25 for _ in range(2)]
+    splits = {"train": text[1:], "name": "corpus"}
+    documents = [f"{n:1024}" for n in range(2**15)]
+    images = [bytes([n]) * 2**18 for n in range(128)]
     tracemalloc.start()
     train(net())
-    assert tracemalloc.get_traced_memory()[1] < 2**25
+    assert tracemalloc.get_traced_memory()[1] < 2**24, tracemalloc.get_traced_memory()
     """
     assert probe.run(script(TRAIN + body), FOLLOWED).one(Rescuable).snapshots_of
 

@@ -15,11 +15,12 @@ from ..state import tensors
 from ..state.capture import StateChanges, StateNode
 from ..state.members import is_optimizer_state, slots_of
 from ..state.tensors import TensorTable, WeakTensor
-from ..state.values import SCALARS, CannotSnapshot, encode
+from ..state.values import SCALARS, CannotSnapshot, encode, is_long_text
 from ..state.walk import Path, Slot, is_summed, long_signature, shown, signatures
 from .watch import MOST_CLONED_BYTES, Holder, members_dict
 
 _MOST_UNCHANGED = 300  # that are copied at each head in case they change
+_MOST_UNCHANGED_SIZE = 2**13  # of one, as text
 _MOST_TEXT = 200
 _TINY_BYTES = 512
 _MOST_SAMPLED = 24
@@ -90,8 +91,11 @@ class Survey:
             if not _can_be_watched(slot, root) or _is_inside(slot.path, wholes):
                 continue
             is_changed = slot.path in self._changed
+            if is_long_text(slot.value) and (not is_changed or len(slot.value) > MOST_CLONED_BYTES):
+                continue
             is_plain = slot.kind == "value" and _is_plain(slot.value)
-            is_wanted = is_changed or (room > 0 and _may_change(slot, near))
+            is_short = len(self.signatures[slot.path]) <= _MOST_UNCHANGED_SIZE
+            is_wanted = is_changed or (room > 0 and is_short and _may_change(slot, near))
             if slot.path in copied or (is_changed and not is_plain and self._is_small(slot)):
                 holders.setdefault(id(slot.holder), Holder(slot.holder)).encoded.append(slot)
             elif is_plain and is_wanted:

@@ -156,7 +156,7 @@ class StateChanges(NamedTuple):
             return "object", [class_name(type(value)), weight_shapes(value)]
         if slot.kind == "long" and (order := self._order_of(slot)):
             return "order", order
-        if slot.kind == "long" and len(value) > _MOST_ENCODED:
+        if (slot.kind == "long" or type(value) is bytes) and len(value) > _MOST_ENCODED:
             raise CannotSnapshot(f"has over {_MOST_ENCODED:,} items")
         return "value", encode(value, put)
 

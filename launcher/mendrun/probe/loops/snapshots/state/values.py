@@ -17,9 +17,11 @@ from typing import Any
 from ...training_loop import CannotRescue
 
 SCALARS = frozenset({int, float, bool, str, type(None)})
+TEXTS = frozenset({str, bytes})
 PACKED = (array, bytearray)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MOST_DEPTH = 32
+_MOST_COPIED_TEXT = 2**16
 
 
 class CannotSnapshot(CannotRescue):
@@ -45,6 +47,11 @@ def is_scalar(value: Any) -> bool:
     numbers = (numpy.number, numpy.bool_) if numpy else ()
     is_path = kind.__module__.startswith("pathlib") and issubclass(kind, os.PathLike)
     return is_path or kind in (bytes, range, torch.dtype) or issubclass(kind, (enum.Enum, *numbers))
+
+
+def is_long_text(value: Any) -> bool:
+    """Such as a corpus. The job may have neither the memory nor the time for copies of it."""
+    return type(value) in TEXTS and len(value) > _MOST_COPIED_TEXT
 
 
 def is_named_tuple(kind: type) -> bool:

@@ -17,10 +17,12 @@ from .members import SEQUENCES, Key, Members, generator_state, is_optimizer_stat
 from .values import (
     PACKED,
     SCALARS,
+    TEXTS,
     CannotSnapshot,
     class_name,
     dict_kind,
     is_array,
+    is_long_text,
     is_scalar,
     is_tensor,
 )
@@ -40,12 +42,12 @@ Kind = Literal[
 ]
 _MOST_SLOTS = 300_000
 _MOST_IN_VALUE = 256
-_MOST_VALUE_BYTES = 2**20
 _MOST_KEYS = 64
 _MOST_TENSOR_KEYS = 16_384
 _MOST_SUMMED_BYTES = 2**26
 _SAMPLED_ITEMS = 256
 _MOST_DIGESTED_ITEMS = 200_000
+_NUMBERS = SCALARS - TEXTS
 _CONTAINERS = (dict, set, frozenset, *SEQUENCES)
 
 
@@ -169,8 +171,6 @@ def kind_of(value: Any, members: Members) -> Kind:
         return _kind_of_container(value)
     if kind in PACKED:
         return "value" if len(value) <= _MOST_IN_VALUE else "long"
-    if _is_long_bytes(value):
-        return "long"
     if is_array(value):
         return "tensor" if value.flags.writeable else "other"
     if is_scalar(value):
@@ -203,15 +203,10 @@ def _room_left(value: Any, room: int) -> int:
         return -1
     room -= len(value) + 1
     items = [*value, *value.values()] if isinstance(value, dict) else value
-    for item in () if SCALARS.issuperset(map(type, items)) else items:
-        if room >= 0 and (_is_long_bytes(item) or not is_scalar(item)):
+    for item in () if _NUMBERS.issuperset(map(type, items)) else items:
+        if room >= 0 and (is_long_text(item) or not is_scalar(item)):
             room = _room_left(item, room)
     return room
-
-
-def _is_long_bytes(value: Any) -> bool:
-    """A look would copy a value several times, and the job may have no memory for that."""
-    return type(value) is bytes and len(value) > _MOST_VALUE_BYTES
 
 
 def is_constant(value: Any) -> bool:
@@ -243,7 +238,7 @@ def signatures(slots: list[Slot], with_tensors: bool = True) -> dict[Path, str]:
 def signature(slot: Slot) -> str:
     value = slot.value
     if slot.kind == "value":
-        return repr(value)
+        return f"text {hash(value)}" if is_long_text(value) else repr(value)
     if slot.kind == "long":
         return long_signature(value)
     if slot.kind == "generator":
@@ -257,7 +252,7 @@ def signature(slot: Slot) -> str:
 
 
 def long_signature(container: Any) -> str:
-    if type(container) in (bytes, *PACKED):
+    if type(container) in PACKED:
         every = len(container) // _MOST_DIGESTED_ITEMS | 1
         return f"{len(container)} {crc32(container[::every])}"
     length = _length(container)
@@ -265,6 +260,8 @@ def long_signature(container: Any) -> str:
     every = 1 if is_flat else length // _SAMPLED_ITEMS | 1
     is_list = type(container) in (list, tuple)
     items = container[::every] if is_list else list(islice(_items(container), 0, None, every))
+    if not TEXTS.isdisjoint(map(type, items)):  # marshal would copy them, and a hash is cached
+        items = [hash(each) if type(each) in TEXTS else each for each in items]
     try:
         data = marshal.dumps(items, 2)
     except ValueError:
