@@ -15,6 +15,7 @@ from mendrun.probe.protocol import (
     LoopEnded,
     Offered,
     Rescuable,
+    Rescued,
     WaitsToEnd,
     WriteRescue,
 )
@@ -179,6 +180,14 @@ def test_a_save_is_dropped_if_a_node_s_loops_are_gone_before_it_writes():
     second.write(1)
     first.wait(), second.wait()
     assert (first.rules.order.stage, first.rules.order.problem) == ("dropped", LOOP_HAS_ENDED)
+
+
+def test_a_save_stands_if_the_loop_ends_right_after_it():
+    node = writing_on_request()
+    node.write(0)
+    node.say(0, Rescued(1, problem=LOOP_HAS_ENDED))
+    node.write(1)
+    assert node.rules.newest and not node.rules.order.problem
 
 
 def test_a_node_that_leaves_abandons_its_rescue_and_is_away():

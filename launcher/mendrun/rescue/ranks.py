@@ -71,7 +71,8 @@ class RescueRanks:
                 rank.offered = message
             case protocol.BeganRescue(self.number) if rank:
                 rank.has_begun = True
-            case Rescued(self.number) if rank:
+            # A rank that has saved answers again if its loop ends before the order is over.
+            case Rescued(self.number) if rank and not rank.rescued:
                 rank.rescued = message
 
     @property
