@@ -35,7 +35,11 @@ def test_two_ranks_with_fp16_as_the_default(trial):
     assert (second["resumed_from"], second["resume"]) == ("out/ckpt_20.pt", "full")
     assert summary["verified"] and summary["numerics_changed"]
     assert result["resumed_from"] == 20 and result["weights_finite"] and result["final_loss"] < 0.1
-    assert "ckpt_25.pt" in [path.name for path in trial.dir.glob("run/set-aside/*/*")]
+    # Rank 1's alarm may or may not end the attempt before rank 0 has saved the NaN of step 25.
+    verdicts = [e for e in trial.events("checkpoint") if e["path"].endswith("ckpt_25.pt")]
+    assert (verdicts[-1]["attempt"], verdicts[-1]["state"]) == (2, "sound")
+    set_aside = [path.name for path in trial.dir.glob("run/set-aside/*/*")]
+    assert "ckpt_25.pt" in set_aside or verdicts[0]["attempt"] == 2
 
 
 @pytest.mark.long
