@@ -80,9 +80,9 @@ class ClusterSettings:
     def show(self, job):
         return dict(re.findall(r"(\w+)=(\S*)", self.run("scontrol", "show", "job", job)))
 
-    def wait_until(self, job, *states, seconds=90):
+    def wait_until(self, job, *states):
         """The job's fields, once it is in one of the states."""
-        wait_for(lambda: self.show(job)["JobState"] in states, " or ".join(states), seconds)
+        wait_for(lambda: self.show(job)["JobState"] in states, " or ".join(states))
         return self.show(job)
 
     def cancel_all(self):

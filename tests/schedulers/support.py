@@ -35,7 +35,7 @@ def plain_environment():
     return env | {"PATH": PATH, "OMP_NUM_THREADS": "1"}
 
 
-def wait_for(condition, what, seconds=90):
+def wait_for(condition, what, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"

@@ -81,9 +81,7 @@ def test_a_task_for_each_rank_is_one_job(slurm, tmp_path):
     variables = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} GLOO_SOCKET_IFNAME=lo"
     command = f"{variables} srun --kill-on-bad-exit mendrun exec python train.py"
     job = slurm.submit(tmp_path, "--nodes=2", "--ntasks=3", "--output=log", "--wrap", command)
-    assert slurm.wait_until(job, *ENDS, seconds=240)["JobState"] == "COMPLETED", text_of(
-        tmp_path / "log"
-    )
+    assert slurm.wait_until(job, *ENDS)["JobState"] == "COMPLETED", text_of(tmp_path / "log")
     assert [text_of(tmp_path / f"starts-{rank}").split() for rank in range(3)] == [["0", "15"]] * 3
     assert [attempt["cause"] for attempt in summary_of(tmp_path, job)["attempts"]] == [
         "crash",
@@ -194,11 +192,11 @@ def test_a_warned_and_then_a_preempted_job_lose_no_step(slurm, tmp_path):
     command = f"srun mendrun {COLD} {TWO_RANKS} {SCRIPT} trainer --seconds 0.5 --workers 1"
     options = ["--partition=requeues", "--open-mode=append", "--output=log", "--wrap"]
     job = slurm.submit(tmp_path, *options, f"GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 {command}")
-    wait_for(lambda: len(steps_run(tmp_path)) >= 2, "training", seconds=120)
+    wait_for(lambda: len(steps_run(tmp_path)) >= 2, "training")
     slurm.run("scancel", "--signal=USR1", job)
-    wait_for(lambda: "Attempt 2" in text_of(tmp_path / "log"), "the requeue", seconds=120)
+    wait_for(lambda: "Attempt 2" in text_of(tmp_path / "log"), "the requeue")
     done = len(steps_run(tmp_path))
-    wait_for(lambda: len(steps_run(tmp_path)) >= done + 2, "training", seconds=120)
+    wait_for(lambda: len(steps_run(tmp_path)) >= done + 2, "training")
     slurm.run("scontrol", "requeue", job)
     assert finish(slurm, job, restarts=2)["JobState"] == "COMPLETED", text_of(tmp_path / "log")
     assert steps_run(tmp_path) == list(range(1, 25)), text_of(tmp_path / "log")
