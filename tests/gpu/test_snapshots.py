@@ -4,7 +4,7 @@ import pytest
 
 from harness import ONE_PROCESS
 from rescues import starts
-from snapshots.loops import OPTIONS, script
+from snapshots.loops import LATE_COPIES, OPTIONS, WIDE, script
 
 pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.trains]
 
@@ -27,6 +27,11 @@ LOOP = """
                 kept.data.lerp_(weight.data, 0.1)
     finish(model.cpu(), average.cpu(), total=total.item())
 """
+# What each step does first, while a snapshot of its head may be on its way.
+OPENINGS = {
+    "capture": "with torch.cuda.graph(torch.cuda.CUDAGraph()): _ = total + 1; time.sleep(0.3)",
+    "offload": "model[3].weight.data = model[3].weight.data.cpu().clone().cuda()",
+}
 
 
 def test_an_exception_and_a_signal_cost_no_step(trial, is_stand_in):
@@ -40,17 +45,22 @@ def test_an_exception_and_a_signal_cost_no_step(trial, is_stand_in):
     assert trial.read("result-0.json") == undisturbed
 
 
-def test_a_timed_snapshot_comes_through_pinned_memory(trial, is_stand_in):
+@pytest.mark.parametrize("opening", OPENINGS)
+def test_a_timed_snapshot_comes_through_pinned_memory(trial, is_stand_in, opening):
     """The large buffer takes several pieces. The pause lets a snapshot fall due."""
     large = "    model.register_buffer('large', torch.randn(20_000_000).cuda())\n    for epoch"
     pause = """fault()
-            time.sleep(31 * (calls == 9 and "FAULTS" in os.environ) + (calls in (10, 11, 12)))
+            time.sleep(31 * (calls == 9 and "FAULTS" in os.environ) + (10 <= calls < 17))
             model.large.add_(1)"""
-    loop = LOOP.replace("    for epoch", large).replace("fault()", pause)
-    trial.write("train.py", STAND_IN * is_stand_in + script(loop))
+    loop = LOOP.replace("    for epoch", large).replace("fault()", pause).replace("0.05", "1e-5")
+    loop = loop.replace("model = net(nn.BatchNorm1d(8))", WIDE).replace("range(4)", "range(2)")
+    loop = loop.replace("loss = error", f"{OPENINGS[opening]}\n            loss = error")
+    trial.write("train.py", STAND_IN * is_stand_in + LATE_COPIES + script(loop))
     (trial.dir / "site-packages").symlink_to(".")
     trial.run("train.py", launcher=["python"])
     undisturbed = trial.read("result-0.json")
     summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "kill:20"})
-    assert starts(summary) in ([9], [10]) and summary["attempts"][1]["exact"], trial.stderr
+    assert starts(summary)[0] >= 9 and summary["attempts"][1]["exact"] is not False, trial.stderr
     assert trial.read("result-0.json") == undisturbed
+    is_one_void = len(trial.events("timed_save")) > len(trial.events("rescued"))
+    assert (trial.dir / "late-copies.txt").exists() and is_one_void == ("offload" in opening)

@@ -124,11 +124,17 @@ def test_saves_in_memory_take_under_a_hundredth_of_the_time():
     assert schedule.elapsed_interval(1e9, 0, 0) > 5000
 
 
-def test_saves_in_memory_come_sooner_once_the_run_has_failed_often():
-    assert memory_interval(0.04, 300, failures=0) == SHORTEST_SECONDS
-    assert memory_interval(0.04, 2500, failures=2) == 10
-    assert memory_interval(0.2, 300, failures=3) == 25  # a hundredth of the time, and no more
-    assert memory_interval(2, 1e6, failures=1) == best_interval(2, 1e6, failures=1)
+def test_the_first_save_in_memory_comes_late_however_cheap_it_is():
+    assert memory_interval(0.02, 0, failures=0, is_first=True) == SHORTEST_SECONDS
+    assert memory_interval(0.02, 0, failures=0, is_first=False) == 12
+    assert memory_interval(0.02, 10, failures=1, is_first=True) == 5
+
+
+def test_saves_in_memory_follow_the_run_s_own_rate_of_failures():
+    assert memory_interval(0.04, 2500, failures=2, is_first=False) == 10
+    assert memory_interval(0.2, 300, failures=3, is_first=False) == 25  # under 1% of the time
+    assert memory_interval(0.001, 10, failures=3, is_first=False) == 1
+    assert memory_interval(2, 1e6, failures=0, is_first=False) == best_interval(2, 1e6, failures=0)
 
 
 def test_a_failure_that_cost_no_steps_brings_no_more_saves_in_memory():

@@ -13,6 +13,21 @@ _AGAIN = "{when: {cause: [user_error, preempted]}, try: [{restart: true, repeat:
 OPTIONS = f"--mend-set standby=false --mend-set 'rules.again={_AGAIN}'"
 
 TIMED = {"SNAPSHOT_SECONDS": "0.1", "SLOW_UNTIL_SNAPSHOT": "1"}
+# Its state is large enough to be copied in the background, also as two shards.
+WIDE = "model = net(nn.Linear(8, 1800), nn.Linear(1800, 1800), nn.Linear(1800, 8))"
+# Has each such copy begin late, and note its process in late-copies.txt.
+LATE_COPIES = """
+import os, threading, time
+def pwrite(*args, real=os.pwrite):
+    thread = threading.current_thread()
+    if thread is not threading.main_thread() and not hasattr(thread, "is_late"):
+        thread.is_late = True
+        with open("late-copies.txt", "a") as file:
+            print(os.getpid(), file=file)
+        time.sleep(0.2)
+    return real(*args)
+os.pwrite = pwrite
+"""
 
 HEAD = """
 import collections, copy, glob, hashlib, itertools, json, math, os, random, signal, sys, time

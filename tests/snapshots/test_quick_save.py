@@ -2,6 +2,7 @@
 
 import zipfile
 
+import pytest
 import torch
 
 from mendrun.checkpoints.memory_files import MemoryFiles
@@ -26,3 +27,49 @@ def test_a_smaller_one_over_a_larger_loads_and_has_checksums_once_on_disk(tmp_pa
     torch.testing.assert_close(torch.load(path, weights_only=True), saved)
     with zipfile.ZipFile(path) as archive:
         assert archive.testzip() is None
+
+
+@pytest.fixture
+def half_saved(tmp_path):
+    """Gives a large weight, its file, and what is still to be copied to that."""
+    weight = torch.randn(10_000_000)
+    saved = {"model": {"weight": weight, "odd": torch.randn(3)}, "step": torch.tensor(3.0)}
+    path = tmp_path / "rank-0.pt"
+    path.touch()
+    pending = quick_save.save(saved, str(path), saved["model"].values())
+    saved["step"] += 1
+    saved["model"]["odd"].zero_()
+    yield weight, path, pending
+    pending.close()
+
+
+def test_only_what_can_wait_is_copied_later(half_saved):
+    weight, path, pending = half_saved
+    assert not pending.is_intact()
+    pending.copy()
+    assert pending.is_intact()
+    loaded = torch.load(path, weights_only=True)
+    assert torch.equal(loaded["model"]["weight"], weight)
+    assert loaded["step"] == 3 and loaded["model"]["odd"].all()
+
+
+def test_one_bit_that_is_changed_during_the_copy_shows_even_if_it_is_put_back(half_saved):
+    weight, _, pending = half_saved
+    weight.data.view(torch.int32)[-1] ^= 1
+    pending.copy()
+    weight.data.view(torch.int32)[-1] ^= 1
+    assert not pending.is_intact()
+
+
+def test_memory_that_the_job_has_freed_gives_an_error_and_stays_free(half_saved):
+    weight, _, pending = half_saved
+    weight.untyped_storage().resize_(0)
+    with pytest.raises((OSError, RuntimeError)):
+        pending.copy()
+    assert weight.untyped_storage().nbytes() == 0
+
+
+def test_a_small_state_is_copied_at_once(tmp_path):
+    (tmp_path / "rank-0.pt").touch()
+    saved = tensors(1000)
+    assert quick_save.save(saved, str(tmp_path / "rank-0.pt"), saved["model"].values()) is None

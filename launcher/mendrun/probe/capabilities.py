@@ -104,6 +104,9 @@ COMPOSER_RESUME = Capability("Resuming Composer", _NOT_HANDED)
 # Rescue: torch's part of it, and each loop's.
 RESCUE = Capability("Rescue", _OWN_SAVES, needs=STEPS)
 SNAPSHOTS = Capability("Snapshots", _OWN_SAVES, needs=RESCUE)
+BACKGROUND_COPY = Capability(
+    "Copying in the background", "The job pauses for all of a timed snapshot.", needs=SNAPSHOTS
+)
 TRAINER_STEPS = Capability(
     "Rescue", f"{_OWN_SAVES} A resume may pass an early stop.", needs=TRAINER_RESUME
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import sys
@@ -10,7 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 # Copying in batches keeps the cost for each step small when steps are short.
 BATCH_SECONDS = 0.1
@@ -255,28 +256,52 @@ def _copy_later(tensor: Any) -> tuple[Any, Any]:
     return host, record_events([tensor.device])[0]
 
 
-def host_pieces(sources: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """Brings tensors of bytes to the host in pieces. Each comes with its offset in a file.
+class ByteSource(NamedTuple):
+    """A tensor of bytes, and its place in a file."""
 
-    A GPU's go through two pinned buffers on a side stream, so that one piece is copied while the
-    caller writes the last. A piece is good until the next is asked for.
+    offset: int
+    size: int
+    get: Callable[[], Any]
+
+
+class PinnedCopies:
+    """Brings bytes from GPUs to the host, on side streams.
+
+    Any thread may use it. Its copies begin after all that the thread which made it had queued.
     """
-    buffers: list[Any] = []
-    streams: dict[Any, Any] = {}
-    copying: deque[tuple[int, Any, Any]] = deque()
-    for offset, source in sources:
-        if not source.is_cuda:
-            yield offset, source.cpu()
-            continue
-        buffers = buffers or [_pinned_buffer(), _pinned_buffer()]
-        if source.device not in streams:
-            streams[source.device] = _side_stream(source.device)
-        for start in range(0, len(source), PINNED_BYTES):
-            buffers.reverse()
-            piece = source[start : start + PINNED_BYTES]
-            copying.append((offset + start, *_copy_on(streams[source.device], piece, buffers[0])))
-            yield from _arrived(copying, leave=1)
-    yield from _arrived(copying, leave=0)
+
+    def __init__(self, gpus: list[Any]) -> None:
+        self._cuda = sys.modules["torch"].cuda
+        self._buffers = [_pinned_buffer(), _pinned_buffer()] if gpus else []
+        self._streams = {gpu: _side_stream(gpu) for gpu in gpus}
+        for gpu, stream in self._streams.items():
+            stream.wait_stream(self._cuda.current_stream(gpu))
+
+    def record_stream(self, tensor: Any) -> None:
+        """Has the allocator wait for a copy that is under way, if the job frees this tensor."""
+        tensor.record_stream(self._streams[tensor.device])
+
+    def pieces(self, sources: Iterable[ByteSource]) -> Iterator[tuple[int, Any]]:
+        """Gives each piece with its offset. It is good until the next is asked for.
+
+        One is copied while the caller writes the last. No GPU tensor is held meanwhile.
+        """
+        copying: deque[tuple[int, Any, Any]] = deque()
+        for offset, size, get in sources:
+            for start in range(0, size, PINNED_BYTES):
+                copying.append((offset + start, *self._copy(get()[start : start + PINNED_BYTES])))
+                yield from _arrived(copying, leave=1)
+        yield from _arrived(copying, leave=0)
+
+    def _copy(self, piece: Any) -> tuple[Any, Any]:
+        if not piece.is_cuda:
+            return piece.cpu(), None
+        self._buffers.reverse()
+        stream = self._streams[piece.device]
+        # Without the first, a new thread would make a context on GPU 0.
+        with self._cuda.device(piece.device), self._cuda.stream(stream):
+            host = self._buffers[0][: len(piece)].copy_(piece, non_blocking=True)
+            return host, _safe_in_forks(stream.record_event())
 
 
 def _pinned_buffer() -> Any:
@@ -285,24 +310,17 @@ def _pinned_buffer() -> Any:
     return _safe_in_forks(buffer)
 
 
+@functools.cache
 def _side_stream(gpu: Any) -> Any:
-    """Gives one whose work begins after all that this thread has queued."""
-    cuda = sys.modules["torch"].cuda
-    stream = cuda.Stream(gpu, priority=-1)  # NCCL has one of the usual priority
-    stream.wait_stream(cuda.current_stream(gpu))
-    return stream
-
-
-def _copy_on(stream: Any, piece: Any, buffer: Any) -> tuple[Any, Any]:
-    with sys.modules["torch"].cuda.stream(stream):
-        host = buffer[: len(piece)].copy_(piece, non_blocking=True)
-    return host, _safe_in_forks(stream.record_event())
+    """Keeps to one, since torch hands out the same few in turn, and the job has some of them."""
+    return sys.modules["torch"].cuda.Stream(gpu, priority=-1)  # NCCL's has the usual priority
 
 
 def _arrived(copying: deque[tuple[int, Any, Any]], leave: int) -> Iterator[tuple[int, Any]]:
     while len(copying) > leave:
         offset, host, event = copying.popleft()
-        event.synchronize()
+        if event is not None:
+            event.synchronize()
         yield offset, host
 
 

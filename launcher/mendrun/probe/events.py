@@ -28,9 +28,9 @@ class ProbeEvent(Generic[Listener]):
         self._on_error = on_error
         self.listeners: tuple[Listener, ...] = ()
 
-    def listen(self, listener: Listener) -> None:
+    def listen(self, listener: Listener, first: bool = False) -> None:
         if listener not in self.listeners:
-            self.listeners = (*self.listeners, listener)
+            self.listeners = (listener, *self.listeners) if first else (*self.listeners, listener)
 
     def remove(self, listener: Listener) -> None:
         """Removes a listener that is done, since each one on a step costs the job time."""

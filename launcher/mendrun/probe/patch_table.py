@@ -244,6 +244,7 @@ SYNC_BUFFERS = _in.wrapped(f"{_DDP}._sync_buffers", can.RESCUE)
 WORKER_SIGNALS = _in.wrapped(
     "utils.data._utils.signal_handling._set_worker_signal_handlers", can.RESCUE
 )
+CAPTURE_GRAPH = _in.wrapped("cuda.CUDAGraph.capture_begin", can.BACKGROUND_COPY)
 _in.used("_foreach_copy_", can.RESCUE)
 _in.used(f"{_MODULES}.register_module_forward_pre_hook", can.RESCUE)
 _in.fields("nn.Module", "_buffers _parameters _non_persistent_buffers_set", can.RESCUE)

@@ -660,7 +660,7 @@ class Rescued(NamedTuple):
     step: int = 0
     files: tuple[str, ...] = ()  # the paths that this rank wrote
     fingerprints: tuple[Fingerprint, ...] = ()
-    seconds: float = 0.0
+    seconds: float = 0.0  # that it took from the job
     leaves_out: str = ""  # work of that step that a resumed run will not do
     is_step_over: bool = True  # or else its callbacks had not all returned
     without_random: tuple[int, ...] = ()  # the ranks whose random state was lost
@@ -983,6 +983,7 @@ MOVE_THE_POSITION = {
     "settings": "arguments",
 }
 LOOP_HAS_ENDED = "its training loop has ended"
+CHANGED_MEANWHILE = "its state changed while it was copied"
 SNAPSHOT_NAME = "snapshot"  # of its folder
 SNAPSHOT_VERSION = 1
 MOST_RANK_FILE_BYTES = 2**23  # of a `random_file`

@@ -5,24 +5,36 @@ from collections.abc import Iterable
 from typing import Literal
 
 SHORTEST_SECONDS = 30.0
-_SHORTEST_AFTER_FAILURE = 5.0
+_FIRST_AFTER_FAILURE = 5.0
+_SHORTEST_IN_MEMORY = 1.0
 _PAUSES_APART = 125  # so that saves which nobody asked for take under 1% of the job's time
 _ASSUMED_SECONDS = 3600.0  # between two failures, until the run has shown more
 
 
 def best_interval(save_seconds: float, run_seconds: float, failures: int) -> float:
-    """Return Young's interval, at which saving and redone work together cost least."""
     between_failures = (run_seconds + _ASSUMED_SECONDS) / (failures + 1)
-    return max(SHORTEST_SECONDS, math.sqrt(2 * save_seconds * between_failures))
+    return max(SHORTEST_SECONDS, _youngs_interval(save_seconds, between_failures))
 
 
-def memory_interval(save_seconds: float, run_seconds: float, failures: int) -> float:
-    """Return the interval of saves in memory. Once the run has failed, its own rate counts."""
-    seconds = best_interval(save_seconds, run_seconds, failures)
-    if failures:
-        observed = math.sqrt(2 * save_seconds * run_seconds / failures)
-        seconds = min(seconds, max(_SHORTEST_AFTER_FAILURE, observed))
-    return max(seconds, _PAUSES_APART * save_seconds)
+def memory_interval(
+    save_seconds: float, run_seconds: float, failures: int, is_first: bool
+) -> float:
+    """Return the interval of saves in memory. Once the run has failed, its own rate counts.
+
+    The first comes late, so that a short job never pays for one.
+    """
+    between_failures = run_seconds / failures if failures else run_seconds + _ASSUMED_SECONDS
+    first = _FIRST_AFTER_FAILURE if failures else SHORTEST_SECONDS
+    return max(
+        first if is_first else _SHORTEST_IN_MEMORY,
+        _youngs_interval(save_seconds, between_failures),
+        _PAUSES_APART * save_seconds,
+    )
+
+
+def _youngs_interval(save_seconds: float, between_failures: float) -> float:
+    """Return the interval at which saving and redone work together cost least."""
+    return math.sqrt(2 * save_seconds * between_failures)
 
 
 class Schedule:
@@ -35,6 +47,7 @@ class Schedule:
         self._every = every
         self._saved_at: float | None = None
         self._save_seconds = 0.0
+        self.has_saved = False  # in this run, so that the cost is no guess
 
     def start(self, now: float) -> None:
         """Start the clock, if no save has yet."""
@@ -44,8 +57,9 @@ class Schedule:
     def restart(self, now: float) -> None:
         self._saved_at = now
 
-    def note_cost(self, seconds: float) -> None:
+    def note_cost(self, seconds: float, is_guess: bool = False) -> None:
         self._save_seconds = seconds
+        self.has_saved = not is_guess
 
     def count_failures(self, steps_lost: Iterable[int]) -> int:
         """In memory, count only those that cost steps: more saves gain nothing at the others."""
@@ -56,7 +70,7 @@ class Schedule:
         if self._saved_at is None:
             return None
         if self._every is None:
-            seconds = memory_interval(self._save_seconds, run_seconds, failures)
+            seconds = memory_interval(self._save_seconds, run_seconds, failures, not self.has_saved)
         elif self._every == "auto":
             seconds = best_interval(self._save_seconds, run_seconds, failures)
         else:

@@ -83,6 +83,9 @@ def _install_amp():
 
 
 class CUDAGraph(list):
+    def capture_begin(self):
+        gpu.graph = self
+
     def replay(self):
         with torch._C._DisableTorchDispatch(), torch.no_grad():
             for job in self:
@@ -91,7 +94,7 @@ class CUDAGraph(list):
 
 @contextmanager
 def _capture(graph):
-    gpu.graph = graph
+    graph.capture_begin()
     try:
         yield
     finally:
@@ -114,6 +117,7 @@ def _install_tensors():
     tensor.cuda = lambda self, *_: self if is_on_gpu(self) else put_on_gpu(self.clone())
     tensor.cpu = lambda self: _to_host(self, sys._getframe(1))
     tensor.to = _to
+    tensor.record_stream = lambda *_: None
     for name in ("item", "tolist", "numpy", "__bool__", "__int__", "__float__"):
         setattr(tensor, name, _reading(getattr(tensor, name)))
     for name in FACTORIES:

@@ -28,6 +28,7 @@ from ..training.fingerprint import fingerprints
 from ..training.models import Models
 from ..training.trail import TrailRecorder
 from .alone import without_other_ranks
+from .background_copy import BackgroundCopy
 from .random_states import RandomStateFile, RankStates, Slots, read_slots
 from .signals import DeferredSignals
 from .step_boundary import StepBoundary
@@ -74,6 +75,7 @@ class Rescuer:
         self._is_delivery_due = False
         self._frozen: StepEnd | None = None
         self._busy = threading.Lock()  # while a thread of this class's works
+        self._background = BackgroundCopy(probe)
         self._lacks_trail = False  # it has saved at an agreed step, and begun no other since
         self._error: BaseException | None = None
         self._undos: list[Callable[[], None]] = []
@@ -151,11 +153,13 @@ class Rescuer:
         asked, order = self._due
         self._due = None
         self._probe.link.send(protocol.BeganRescue(order.id))
+        self._background.finish()
         with self._busy:
+            began = time.monotonic()
             self._trail.note_write(is_save=True, is_rescue=True)
             self._lacks_trail = True
             self._probe.events.loss.listen(self._note_trail)
-            self._probe.link.send(self._write(order, self.boundary.last))
+            self._background.answer_when_done(self._write(order, self.boundary.last, began))
         # If one rank's write has failed, its next collective would not match the others'.
         # A snapshot has none, and under DDP's `join` another rank may never come to this step.
         if not (order.goes_on and (order.is_snapshot or self.loop.snapshots_of)):
@@ -190,6 +194,7 @@ class Rescuer:
             asked = self._asked
         if not was_running:
             return
+        self._background.finish()
         if asked is not None and not asked.at_once:
             self._probe.link.send(Rescued(asked.id, problem=LOOP_HAS_ENDED))
         self._deliver_signals(has_trail=True)
@@ -237,6 +242,7 @@ class Rescuer:
     def retire(self, *_: Any) -> None:
         if self._busy.locked():
             return  # it is the framework's save code that makes a dummy update
+        self._background.finish()
         self._in_loop.stop()
         self._listeners.stop()
         self._probe.events.updating.remove(self.retire)
@@ -324,7 +330,7 @@ class Rescuer:
         try:
             with self._reading(Rescued(order.id, problem=_STUCK)):
                 self.boundary.put_back_statistics(self._frozen)
-                result = self._write(order, self._frozen, is_at_once=True)
+                result = self._write(order, self._frozen, time.monotonic(), is_at_once=True)
         except (CannotRescue, RuntimeError) as why:
             result = Rescued(order.id, problem=_first_line(why))
         self._probe.link.send(result)
@@ -332,10 +338,12 @@ class Rescuer:
     def _reading(self, refusal: Offered | Rescued) -> AbstractContextManager[None]:
         return self.boundary.reading(self._is_running, lambda: self._probe.link.send(refusal))
 
-    def _write(self, order: WriteRescue, end: StepEnd, is_at_once: bool = False) -> Rescued:
+    def _write(
+        self, order: WriteRescue, end: StepEnd, began: float, is_at_once: bool = False
+    ) -> Rescued:
         probe = self._probe
         loop = self.loop
-        began = time.monotonic()
+        may_copy_later = order.is_snapshot and self._background.is_usable
         model = self._models.current
         probe.rescue_folder = order.folder + os.sep
         probe.rescue_files = set()
@@ -350,6 +358,7 @@ class Rescuer:
                 own_random=self._own_random_states,
                 callbacks=order.callbacks,
                 is_at_once=is_at_once,
+                copy_later=self._background.take if may_copy_later else None,
             )
             with without_other_ranks(loop.world_size if order.is_alone else 1):
                 written = self._write_files(request, order.is_snapshot)

@@ -9,7 +9,7 @@ from mendrun.checkpoints.save import Save
 from mendrun.hardware.memory import available_memory
 from mendrun.policy.schema import Policy
 from mendrun.policy.units import duration_text
-from mendrun.probe.protocol import LOOP_HAS_ENDED, snapshot_files
+from mendrun.probe.protocol import CHANGED_MEANWHILE, LOOP_HAS_ENDED, snapshot_files
 from mendrun.record.journal import Journal
 from mendrun.rescue import memory
 from mendrun.rescue.choice import has_proved_exact
@@ -45,18 +45,22 @@ class TimedSaves:
         self._is_copied = bool(self._every and policy.rescue.dir)  # and the job's own are not
         self._uses_memory = policy.rescue.memory and not self._every
         self._schedule = Schedule(self._every)
-        self._knows_cost = False
+        self._asked_at: float | None = None  # for a snapshot in memory that is under way
 
     def on_concluded(self, save: Save | None) -> None:
-        self._schedule.restart(time.monotonic())
+        """The job trains while one in memory is copied and verified, so that time counts."""
+        asked_at = self._asked_at
+        self._asked_at = None
+        if not self._rescue.order.problem.endswith(CHANGED_MEANWHILE):
+            self._schedule.restart(asked_at or time.monotonic())
         if save and save.rescue:
             self._schedule.note_cost(save.rescue.seconds)
-            self._knows_cost = True
 
     def on_dropped(self, problem: str) -> None:
         order = self._rescue.order
-        if problem.endswith(LOOP_HAS_ENDED) or (order.in_memory and not order.step_end):
-            return  # the ranks were not ready, which passes
+        is_unready = order.in_memory and not order.step_end
+        if is_unready or problem.endswith((LOOP_HAS_ENDED, CHANGED_MEANWHILE)):
+            return  # that passes
         if order.in_memory:
             self._give_up(problem)
         else:
@@ -82,8 +86,8 @@ class TimedSaves:
         if not (loop and ranks.are_training):
             return
         in_memory = self._uses_memory and ranks.take_snapshots
-        if in_memory and not self._knows_cost:
-            self._schedule.note_cost(self._expected_seconds())
+        if in_memory and not self._schedule.has_saved:
+            self._expect_cost()
         if in_memory and self._elapsed_interval(now + _LOOK_AHEAD_SECONDS):
             self._get_memory()
         seconds = self._elapsed_interval(now)
@@ -91,6 +95,7 @@ class TimedSaves:
         if seconds and is_ready and loop.rank == 0:
             self._journal.event("timed_save", every=duration_text(round(seconds)))
             self._rescue.ask_for("save", now, in_memory)
+            self._asked_at = now if in_memory else None
 
     def _elapsed_interval(self, now: float) -> float | None:
         attempts = self._journal.summary.attempts
@@ -107,12 +112,13 @@ class TimedSaves:
                 names = [snapshot_files(rank.loop.rank)[1] for rank in ranks.all.values()]
                 store.memory.make_spares(names, size)
 
-    def _expected_seconds(self) -> float:
+    def _expect_cost(self) -> None:
         """Go by an earlier attempt's snapshot, or else by the size."""
         saves = self._checkpoints.saves.rescues
         known = [save.rescue.seconds for save in saves if save.rescue and save.is_in_memory]
         ranks = self._rescue.ranks
-        return min(known, default=ranks.snapshot_size / len(ranks.all) / _BYTES_A_SECOND)
+        guess = ranks.snapshot_size / len(ranks.all) / _BYTES_A_SECOND
+        self._schedule.note_cost(min(known, default=guess), is_guess=not known)
 
     def _give_up(self, why: str) -> None:
         self._checkpoints.rescues.memory.stop_reuse()

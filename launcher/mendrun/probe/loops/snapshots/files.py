@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from binascii import crc32
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...protocol import SNAPSHOT_VERSION, snapshot_files
@@ -71,8 +72,16 @@ def places_of(
     return places
 
 
-def write_parts(folder: str, parts: dict[int, RankPart], table: TensorTable) -> None:
-    """Writes these ranks' parts, which share one file of tensors."""
+def write_parts(
+    folder: str,
+    parts: dict[int, RankPart],
+    table: TensorTable,
+    copy_later: Callable[[quick_save.PendingCopy], None] | None = None,
+) -> None:
+    """Writes these ranks' parts, which share one file of tensors.
+
+    `copy_later` may be left with those that only an update should change.
+    """
     texts = {
         rank: json.dumps(
             {"version": SNAPSHOT_VERSION, "head": _head(part), **part._asdict()}
@@ -83,7 +92,9 @@ def write_parts(folder: str, parts: dict[int, RankPart], table: TensorTable) -> 
     saved = {"checksums": list(map(crc32, texts.values())), **_by_role(parts[own].nodes, table)}
     tensors_path = os.path.join(folder, snapshot_files(own)[1])
     if os.path.islink(tensors_path) and quick_save.is_possible():  # it leads to a file in memory
-        quick_save.save(saved, tensors_path)
+        pending = quick_save.save(saved, tensors_path, _updated(saved) if copy_later else ())
+        if pending and copy_later:
+            copy_later(pending)
     else:
         with _private(tensors_path) as file:
             sys.modules["torch"].save(saved, file)
@@ -114,6 +125,11 @@ def _by_role(nodes: list[StateNode], table: TensorTable) -> dict[str, Any]:
         elif name in rest and any(map(is_optimizer_state, node.path)):
             state[name] = rest.pop(name)
     return {"model": model, "optimizer": {"param_groups": [], "state": state}, "cache": rest}
+
+
+def _updated(saved: dict[str, Any]) -> list[Any]:
+    weights = [each for name, each in saved["model"].items() if name.endswith(".weight")]
+    return [*weights, *saved["optimizer"]["state"].values()]
 
 
 def _private(path: str) -> Any:

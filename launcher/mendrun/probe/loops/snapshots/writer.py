@@ -67,7 +67,7 @@ class SnapshotWriter:
         table = TensorTable()
         parts = self.parts(request, table)
         os.makedirs(folder, 0o700, exist_ok=True)
-        write_parts(folder, parts, table)
+        write_parts(folder, parts, table, request.copy_later)
         return WrittenSave(SNAPSHOT_NAME)
 
     def parts(self, request: SaveRequest, table: TensorTable) -> dict[int, RankPart]:
