@@ -93,6 +93,23 @@ def test_a_rule_knows_the_exit_code_of_the_rank_that_failed_first(trial):
     assert "The data is bad." in summary["explanation"]
 
 
+def test_a_rank_whose_slow_exit_the_launcher_cuts_short_was_not_preempted(trial):
+    trial.write("job.py", """
+        import os, sys, time
+        class Slow:
+            def __del__(self, mark=os.mkdir, sleep=time.sleep):
+                mark("is-exiting")
+                sleep(600)
+        slow = Slow() if os.environ["RANK"] == "1" else None
+        while not (slow or os.path.exists("is-exiting")):
+            time.sleep(0.05)
+        sys.exit(42)
+    """)  # fmt: skip
+    rule = "rules.fatal={when: {exit_code: [42]}, try: [{stop: The data is bad.}]}"
+    summary = trial.run(f"{COLD} --mend-set '{rule}' {TWO_RANKS} job.py", 93, ["unknown"])
+    assert "The data is bad." in summary["explanation"]
+
+
 def test_a_check_keeps_a_node_from_starting_and_blames_it_after_a_failure(trial):
     trial.script(before="if step == 12 and once('broken'): die()")
     check = """--mend-set 'cluster.check=[sh, -c, "echo GPU 3: FAIL; test ! -e broken"]'"""

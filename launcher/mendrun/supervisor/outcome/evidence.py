@@ -1,5 +1,6 @@
 """Collects all that a failed attempt has shown, for the diagnosis."""
 
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -77,6 +78,7 @@ def _has_risen(before: int | None, now: int | None) -> bool | None:
 def _endings(attempt: Attempt) -> list[Ending]:
     found = []
     exit_status = attempt.exit_status
+    has_exit_code = any((w.status or 0) > 0 and not w.crash for w in attempt.workers.main)
     for worker in attempt.workers.main:
         status = None if worker.was_ended_by_job else worker.status
         status = exit_status if exit_status and worker.os_pid == attempt.tree.root else status
@@ -84,6 +86,8 @@ def _endings(attempt: Attempt) -> list[Ending]:
         text = worker.crash.traceback if worker.crash else worker.leaves_with or rejection
         if text or status or (worker.died_unseen and worker.rank is not None):
             when = min(worker.crashed_at, worker.leaves_at, worker.exited_at, worker.gone_at, 2**40)
+            if has_exit_code and status == -signal.SIGTERM and not text:
+                when = min(worker.gone_at, 2**40)  # the launcher may have cut a slow exit short
             ending = Ending(
                 when,
                 worker.rank,
