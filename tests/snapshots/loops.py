@@ -288,6 +288,17 @@ ALONE = {
             rate /= 2
         finish(model)
     """,
+    "an embedding that each forward pass renormalises in place": """
+        model = nn.Sequential(nn.Embedding(10, 4, max_norm=1), net())
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for step in range(40):
+            loss = (model(torch.randint(10, (4,))) - 1).square().mean()
+            loss.backward()
+            fault()
+            optimizer.step()
+            optimizer.zero_grad()
+        finish(model)
+    """,
     "a GAN with spectral norm": """
         generator = nn.Linear(4, 4)
         critic = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 1))

@@ -95,6 +95,7 @@ class Events:
     optimizer_joined: ProbeEvent[Callable[[OptimizerRecord], object]]  # it has a model now
     training_may_begin: ProbeEvent[Plain]
     loop_replaced: ProbeEvent[Plain]  # a framework's loop begins, so the one before it is history
+    snapshot_restored: ProbeEvent[Plain]
     first_update: ProbeEvent[Plain]  # of the process
     replay_begins: ProbeEvent[Callable[[Model, Reply | None], object]]
     replay_wanted: ProbeEvent[Plain]

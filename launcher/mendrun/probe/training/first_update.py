@@ -27,15 +27,18 @@ class FirstUpdates:
         self._last_read: str | None = None
         self._gave_empty_state = False  # since the last file was read
         self._at_backward: tuple[Fingerprint, ...] = ()
+        self._restored: tuple[Fingerprint, ...] = ()  # unless a file was read since
         self._looks: dict[Model, FirstUpdate] = {}
         self._loaded = LoadedWeights(probe)
         probe.patcher.wrap(table.OPTIMIZER_STATE, after=self._note_state)
         probe.patcher.wrap(table.LOAD_OPTIMIZER_STATE, after=self._note_load)
         probe.events.read.listen(self._note_read)
+        probe.events.snapshot_restored.listen(self._note_restored)
 
     def _note_read(self, path: str) -> None:
         self._last_read = path
         self._gave_empty_state = False
+        self._restored = ()
         if self._probe.orders.resume and not self._probe.updates:
             self._probe.events.backward.listen(self._look_early)
 
@@ -48,6 +51,16 @@ class FirstUpdates:
             record = self._models.record_of(call.args[0])
             record.is_loaded = True
             record.loaded_from = self._last_read
+
+    def _note_restored(self) -> None:
+        """Takes them at a snapshot's head, since a step may clip its weights before its update."""
+        self._restored = fingerprints(list(self._models.records.values()))
+
+    def _with_restored(self, now: tuple[Fingerprint, ...]) -> tuple[Fingerprint, ...]:
+        restored = self._restored
+        self._restored = ()
+        numbers = {each.optimizer for each in now}
+        return (*now, *(each for each in restored if each.optimizer in numbers and each not in now))
 
     def _look_early(self, *_: Any) -> None:
         """Takes the fingerprints now, since a compiled update is seen only after it has run."""
@@ -74,7 +87,7 @@ class FirstUpdates:
             None,
             model.number,
             shapes_of(record.optimizer()),
-            fingerprints=early,
+            fingerprints=self._with_restored(early),
             optimizer_loaded=record.is_loaded,
             loaded_from=record.loaded_from or self._last_read,
             beside_earlier=any(each.model not in (None, model) for each in records),

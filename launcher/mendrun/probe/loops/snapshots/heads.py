@@ -148,6 +148,7 @@ class LoopHeads(ABC):
             state.began_at = resume.part.began_at
             for record in list(self._models.records.values()):
                 record.is_loaded = True
+            self._probe.events.snapshot_restored.fire()
             self._arrived()
             self._note_outer_head(level)  # it is not known yet whether a loop lies inside
 
