@@ -1,5 +1,7 @@
 """A large state is copied while the job trains on, and is still that of one head."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import ONE_PROCESS, TWO_RANKS
@@ -66,6 +68,25 @@ def test_each_rank_copies_its_shard(trial, engine):
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
     copies = (trial.dir / "late-copies.txt").read_text().split()
     assert len(copies) >= 2 * len(trial.events("rescued"))
+
+
+@pytest.mark.trains
+@pytest.mark.long
+def test_a_survivor_saves_to_memory_too_and_that_goes_to_disk_if_the_run_stops(trial):
+    body = ON_RANKS["ddp"].replace("model = net()", WIDE).replace("0.05", "1e-5")
+    fails = "\n    if os.path.exists('struck-kill:30:0') and 'FAULTS' in os.environ: sys.exit(3)"
+    trial.write("train.py", script(fails + body))
+    wanted = undisturbed_ranks(trial)
+    stop = "--mend-set 'rules.stop={when: {exit_code: [3]}, try: [{stop: It is over.}]}'"
+    env = {**TIMED, "FAULTS": "kill:20:1,kill:30:0"}
+    summary = trial.run(f"{OPTIONS} {stop} {TWO_RANKS} train.py", 93, env=env)
+    second = summary["attempts"][1]
+    assert second["first_step"] == 20 and second["exact"], trial.stderr
+    last = Path(trial.events("rescued")[-1]["path"])
+    assert last.is_relative_to(trial.dir / "run") and not any(map(Path.is_symlink, last.iterdir()))
+    summary = trial.run(f"--mend-resume {OPTIONS} {stop} {TWO_RANKS} train.py")
+    assert summary["attempts"][-1]["first_step"] == 30 and "repeats its recorded" in trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
 def test_a_copy_costs_the_job_its_time_only_where_the_cores_are_busy():

@@ -48,9 +48,6 @@ class MemoryFiles:
     def is_filling(self) -> bool:
         return any(map(threading.Thread.is_alive, self._fillers))
 
-    def names_in(self, folder: Path) -> list[str]:
-        return [link.name for link in self._open if link.parent == folder]
-
     @property
     def size(self) -> int:
         return _size_of(self._open.values()) + self.spare_size
@@ -83,6 +80,10 @@ class MemoryFiles:
             shutil.copystat(link, copy)
             copy.replace(link)
             os.close(self._open.pop(link))
+        for link in filter(Path.is_symlink, list(folder.iterdir())):  # ranks that share a file
+            shared = link.resolve()
+            link.unlink()
+            link.hardlink_to(shared)
 
 
 def _new_file(name: str) -> int:

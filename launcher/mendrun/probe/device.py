@@ -289,7 +289,8 @@ class PinnedCopies:
         copying: deque[tuple[int, Any, Any]] = deque()
         for offset, size, get in sources:
             for start in range(0, size, PINNED_BYTES):
-                copying.append((offset + start, *self._copy(get()[start : start + PINNED_BYTES])))
+                end = min(size, start + PINNED_BYTES)
+                copying.append((offset + start, *self._copy(get()[start:end])))
                 yield from _arrived(copying, leave=1)
         yield from _arrived(copying, leave=0)
 

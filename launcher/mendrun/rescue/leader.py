@@ -19,7 +19,7 @@ def next_order(order: RescueOrder, reports: list[RescueReport], new_name: str) -
     is_finished = len(current) == len(present) and all(r.finished == order.stage for r in current)
     mode = max((report.asks_for for report in current), key=URGENCY.__getitem__, default=None)
     if mode and _may_begin(mode, order, is_finished):
-        in_memory = mode == "save" and all(r.in_memory for r in current if r.asks_for)
+        in_memory = all(r.in_memory for r in current if r.asks_for)
         return RescueOrder(order.number + 1, new_name, mode, "offer", in_memory=in_memory)
     if order.is_over:
         return order

@@ -95,8 +95,16 @@ class NodeRescue:
         current = None if self.order.is_over else self.order.mode
         is_more_urgent = URGENCY[mode] > max(URGENCY[self._report.asks_for], URGENCY[current])
         if self.state in _MAY_ASK and is_more_urgent:
+            in_memory |= mode == "now" and self._has_survivor_for_memory()
             self._report = replace(self._report, asks_for=mode, in_memory=in_memory)
             self._start_clock(mode, now)
+
+    def _has_survivor_for_memory(self) -> bool:
+        """A rank's death is followed by a restart, which then need not wait for a disk."""
+        ranks = self.ranks
+        is_snapshot = ranks.loop and ranks.loop.snapshots_of and ranks.is_replicated
+        has_dead = len(ranks.living) < len(ranks.all)
+        return bool(is_snapshot) and has_dead and self._work.can_restart_from_memory()
 
     def on_end(
         self, situation: Situation, is_halted: bool, rescue_signals: Collection[int]

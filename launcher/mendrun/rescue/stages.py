@@ -12,6 +12,7 @@ from mendrun.rescue.work import RescueWork, Written
 _ANSWER_SECONDS = 12.0  # a rank waits for its update and for its GPU, 5 s each at most
 _STRAGGLER_SECONDS = 1.0  # for the others, once one rank has offered the whole state
 _EXCEPTION_SECONDS = 5.0  # for all ranks to come to an exception that one has raised
+DIED_MEANWHILE = "died while it saved"
 _ROOM_FACTOR = 2.5  # for the rescue, and for the job's own next save with some to spare
 
 
@@ -87,19 +88,23 @@ class RescueStages:
 
     def _prepare(self, order: RescueOrder) -> StageResult:
         loop = self._ranks.loop
+        size = self._ranks.snapshot_size
         if loop is None:
             return StageResult()
         try:
             if order.in_memory:
-                if not self._work.has_spare_memory(self._ranks.snapshot_size):
+                if order.mode == "save" and not self._work.has_spare_memory(size):
                     return StageResult("too little memory is spare")
                 ranks = [rank.loop.rank for rank in self._ranks.all.values()]
-                self._folder = self._work.make_folder_in_memory(order.name, ranks)
-                return StageResult()
-            self._folder = self._work.make_folder(Path(loop.folder), order.name)
-            free = self._work.free_bytes(self._folder) if order.mode == "save" else None
-            if free is not None and free < _ROOM_FACTOR * loop.size:
-                return StageResult("the disk is nearly full, and the job's own saves come first")
+                writers = ranks if order.writer is None else [order.writer]
+                self._folder = self._work.make_folder_in_memory(order.name, writers)
+            else:
+                self._folder = self._work.make_folder(Path(loop.folder), order.name)
+                free = self._work.free_bytes(self._folder) if order.mode == "save" else None
+                if free is not None and free < _ROOM_FACTOR * loop.size:
+                    return StageResult(
+                        "the disk is nearly full, and the job's own saves come first"
+                    )
             if order.writer is not None:
                 self._work.copy_random_states(self._folder, list(self._ranks.all))
         except OSError as error:
@@ -113,7 +118,7 @@ class RescueStages:
             return StageResult(LOOP_HAS_ENDED)
         writing = [rank for rank in self._writers.values() if rank.rescued is None]
         if dead := [rank for rank in writing if rank not in self._ranks.living.values()]:
-            return StageResult(f"rank {dead[0].loop.rank} died while it saved")
+            return StageResult(f"rank {dead[0].loop.rank} {DIED_MEANWHILE}")
         problem = self.write_problem
         is_finished = not writing or (problem and order.mode != "save")
         return StageResult(problem) if is_finished else None

@@ -64,6 +64,9 @@ class RescueWork(Protocol):
     def has_spare_memory(self, estimate: int) -> bool:
         """Say whether one more snapshot fits in memory, which may be the first of that size."""
 
+    def can_restart_from_memory(self) -> bool:
+        """Say whether snapshots are kept there, one more fits, and no other machine needs it."""
+
     def make_folder_in_memory(self, name: str, ranks: Sequence[int]) -> Path:
         """Make one whose files for these ranks' snapshot are in memory. Raises OSError."""
 

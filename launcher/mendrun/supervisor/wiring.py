@@ -157,6 +157,7 @@ def _launch(
         checkpoints=checkpoints,
         nodes=nodes,
         remedies=plan.basic_orders.remedies,
+        has_rescue_dir=bool(policy.rescue.dir),
     )
     rescue = RescueDriver(monitor, dispatcher, rescue_work, policy=policy, signals=signals)
     return Attempt(

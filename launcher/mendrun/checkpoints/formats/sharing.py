@@ -17,7 +17,7 @@ class Share:
 
     def __init__(self, others: Collection[Path] = (), remembered: Remembered | None = None) -> None:
         self.others = frozenset(others)
-        self._remembered = remembered
+        self._remembered = {} if remembered is None else remembered
         self._shapes: set[str] = set()
 
     def is_first_of_its_kind(self, path: Path) -> bool:
@@ -27,9 +27,7 @@ class Share:
         return is_first
 
     def once(self, path: Path, read: Callable[[], Verdict]) -> Verdict:
-        """A folder is verified again whenever another node has added to it."""
-        if self._remembered is None:
-            return read()
+        """Ranks may share a file, and a folder is verified again when another node adds to it."""
         status = os.stat(path)
         key = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
         verdict = self._remembered.get(key) or read()

@@ -343,7 +343,7 @@ class Rescuer:
     ) -> Rescued:
         probe = self._probe
         loop = self.loop
-        may_copy_later = order.is_snapshot and self._background.is_usable
+        may_copy_later = order.is_snapshot and order.goes_on and self._background.is_usable
         model = self._models.current
         probe.rescue_folder = order.folder + os.sep
         probe.rescue_files = set()

@@ -45,6 +45,7 @@ class AttemptRescueWork:
         checkpoints: CheckpointManager,
         nodes: Nodes,
         remedies: tuple[str, ...],
+        has_rescue_dir: bool,
     ) -> None:
         self._launched = launched
         self._monitor = monitor
@@ -54,6 +55,7 @@ class AttemptRescueWork:
         self._checkpoints = checkpoints
         self._nodes = nodes
         self._remedies = remedies
+        self._has_rescue_dir = has_rescue_dir
         self._rescues = checkpoints.rescues
         self._paused: list[Worker] = []
         # Each rank's number and file. These are held open, as they go with the last process.
@@ -141,6 +143,11 @@ class AttemptRescueWork:
     def has_spare_memory(self, estimate: int) -> bool:
         return has_spare_memory(self._rescues, estimate)
 
+    def can_restart_from_memory(self) -> bool:
+        is_in_use = any(save.is_in_memory for save in self._checkpoints.saves.rescues)
+        is_for_here = not (self.has_other_nodes or self._has_rescue_dir)
+        return is_in_use and is_for_here and self.has_spare_memory(0)
+
     def free_bytes(self, folder: Path) -> int | None:
         return free_bytes(folder)
 
@@ -181,7 +188,7 @@ class AttemptRescueWork:
         is_shared = self.has_other_nodes and order.writer is None and not order.in_memory
         part = rescue_part(written.folder / first.name, files if is_shared else None)
         if order.in_memory:
-            part.stamp |= stamp_of(part.path, self._rescues.memory.names_in(part.path))
+            part.stamp |= stamp_of(part.path, os.listdir(part.path))
         step = self._monitor.workers.bases.get(first.model, 0) + first.step
         save = Save(
             step=step,

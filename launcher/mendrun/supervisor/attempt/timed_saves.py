@@ -15,8 +15,9 @@ from mendrun.rescue import memory
 from mendrun.rescue.choice import has_proved_exact
 from mendrun.rescue.node import NodeRescue
 from mendrun.rescue.schedule import Schedule
+from mendrun.rescue.stages import DIED_MEANWHILE
 
-_BYTES_A_SECOND = 1e9  # that a first save is taken to write
+_BYTES_A_SECOND = 4e9  # by which the pause for a first snapshot is guessed
 _LOOK_AHEAD_SECONDS = 5.0  # for getting a save's memory
 _SMALL_BYTES = 2**23
 
@@ -61,9 +62,9 @@ class TimedSaves:
         is_unready = order.in_memory and not order.step_end
         if is_unready or problem.endswith((LOOP_HAS_ENDED, CHANGED_MEANWHILE)):
             return  # that passes
-        if order.in_memory:
+        if order.in_memory and not problem.endswith(DIED_MEANWHILE):
             self._give_up(problem)
-        else:
+        elif not order.in_memory:
             self._journal.warn(f"A timed save was not made: {problem}.")
 
     def on_own_save(self) -> None:

@@ -77,10 +77,12 @@ def write_parts(
     parts: dict[int, RankPart],
     table: TensorTable,
     copy_later: Callable[[quick_save.PendingCopy], None] | None = None,
+    may_be_stuck: bool = False,
 ) -> None:
     """Writes these ranks' parts, which share one file of tensors.
 
-    `copy_later` may be left with those that only an update should change.
+    `copy_later` may be left with those that only an update should change. A GPU that
+    `may_be_stuck` in a collective might not give pinned memory.
     """
     texts = {
         rank: json.dumps(
@@ -91,7 +93,8 @@ def write_parts(
     own, *others = parts
     saved = {"checksums": list(map(crc32, texts.values())), **_by_role(parts[own].nodes, table)}
     tensors_path = os.path.join(folder, snapshot_files(own)[1])
-    if os.path.islink(tensors_path) and quick_save.is_possible():  # it leads to a file in memory
+    is_in_memory = os.path.islink(tensors_path)
+    if is_in_memory and quick_save.is_possible() and not may_be_stuck:
         pending = quick_save.save(saved, tensors_path, _updated(saved) if copy_later else ())
         if pending and copy_later:
             copy_later(pending)
@@ -99,7 +102,8 @@ def write_parts(
         with _private(tensors_path) as file:
             sys.modules["torch"].save(saved, file)
     for rank in others:
-        os.link(tensors_path, os.path.join(folder, snapshot_files(rank)[1]))
+        path = os.path.join(folder, snapshot_files(rank)[1])
+        os.symlink(snapshot_files(own)[1], path) if is_in_memory else os.link(tensors_path, path)
     for rank, text in texts.items():
         with _private(os.path.join(folder, snapshot_files(rank)[0])) as file:
             file.write(text)

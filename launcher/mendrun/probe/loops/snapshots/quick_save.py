@@ -66,15 +66,24 @@ def save(saved: dict[str, Any], path: str, can_wait: Iterable[Any] = ()) -> Pend
     """Leaves the tensors in `can_wait` to the PendingCopy, if they are large enough together."""
     # torch numbers the storages in the order in which it meets them.
     contents = {_key(each): _bytes_of(each.untyped_storage()) for each in _tensors_in(saved)}
-    later = {key for key in map(_key, can_wait) if len(contents[key]) % _WORD_BYTES == 0}
+    later = set(map(_key, can_wait))
     if sum(len(contents[key]) for key in later) < FEWEST_PENDING_BYTES:
         later = set()
     copies = device.PinnedCopies(device.gpus_of(list(contents.values())))
     with open(path, "r+b") as file:
-        offsets = dict(zip(contents, _lay_out(saved, file, contents.values())))  # noqa: B905
-        now = [(offsets[key], each) for key, each in contents.items() if key not in later]
-        _fill(file.fileno(), [ByteSource(at, len(t), _strongly(t)) for at, t in now], copies)
-        pending = {offsets[key]: each for key, each in contents.items() if key in later}
+        offsets = _lay_out(saved, file, contents.values())
+        now = []
+        pending = {}
+        for offset, (key, tensor) in zip(offsets, contents.items()):  # noqa: B905
+            size = tensor.numel()
+            waiting = size - size % _WORD_BYTES if key in later else 0  # only words are summed
+            if waiting:
+                pending[offset] = tensor[:waiting]
+            if waiting < size:
+                now.append(
+                    ByteSource(offset + waiting, size - waiting, _strongly(tensor[waiting:]))
+                )
+        _fill(file.fileno(), now, copies)
         return PendingCopy(file, pending, copies) if pending else None
 
 

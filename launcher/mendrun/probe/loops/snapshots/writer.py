@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
+from ... import device
 from ...context import distributed_rank, distributed_world_size
 from ...protocol import SNAPSHOT_NAME, random_file
 from ...rescue.random_states import RandomState
@@ -67,7 +68,8 @@ class SnapshotWriter:
         table = TensorTable()
         parts = self.parts(request, table)
         os.makedirs(folder, 0o700, exist_ok=True)
-        write_parts(folder, parts, table, request.copy_later)
+        may_be_stuck = request.is_at_once and bool(device.gpus_of(self._weights()))
+        write_parts(folder, parts, table, request.copy_later, may_be_stuck)
         return WrittenSave(SNAPSHOT_NAME)
 
     def parts(self, request: SaveRequest, table: TensorTable) -> dict[int, RankPart]:
