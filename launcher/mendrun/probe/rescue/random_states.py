@@ -5,7 +5,6 @@ The file has a slot for each of the last few steps, and two for the start of an 
 
 from __future__ import annotations
 
-import _random
 import ctypes
 import json
 import marshal
@@ -27,6 +26,7 @@ _SLOT_BYTES = 2**14
 _HEAD = struct.Struct("<q4I")  # the step, and the size of each of the four states
 _TAIL = struct.Struct("<q")  # the step again, since a kill can cut a write short
 _MT19937_BYTES = 2500
+_WATCHED_BYTES = 64  # its position, and the words beside that, which each refill or seed changes
 
 
 class RandomState(NamedTuple):
@@ -123,10 +123,9 @@ class RandomStateFile:
         self._numpy: Any = numpy.random
         self._generator = sys.modules["torch"].default_generator
         # The generators' own memory, which shows at next to no cost whether they have been used.
-        start = object.__basicsize__
         self._python_memory = _memory(
-            id(random.random.__self__) + start,  # type: ignore[attr-defined]
-            _random.Random.__basicsize__ - start,
+            id(random.random.__self__) + object.__basicsize__,  # type: ignore[attr-defined]
+            _WATCHED_BYTES,
         )
         self._bits: Any = None  # numpy's bit generator, which the script may replace at any time
         self._numpy_memory: Any = None
@@ -178,9 +177,9 @@ class RandomStateFile:
 
         Only MT19937's memory is known. The others have small states, which are always read.
         """
-        size = _MT19937_BYTES if type(bits) is self._numpy.MT19937 else 0
+        size = _WATCHED_BYTES if type(bits) is self._numpy.MT19937 else 0
         self._bits = bits
-        self._numpy_memory = _memory(bits.ctypes.state_address, size)
+        self._numpy_memory = _memory(bits.ctypes.state_address + _MT19937_BYTES - size, size)
         self._numpy_seen = bytearray()
 
     # A cached normal number is used up without a change to that memory.

@@ -104,7 +104,8 @@ class StepBoundary:
         """Notes an update's start, in any thread: one inside backward runs in autograd's."""
         if self.has_updated or threading.get_ident() == self._rescue_thread:
             return
-        self.wait_for_queued_update()
+        if self._ahead:
+            self._ahead.wait()
         with self._gate:
             if self._ahead:
                 finished = FinishedStep(self.last, self._events, self._synced, self._places)

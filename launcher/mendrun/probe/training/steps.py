@@ -189,7 +189,8 @@ class Steps:
         if not self._saw_backward and _is_dummy(optimizer):
             return
         events = self._events
-        if events.changing_weights.listeners and not _has_closure(args, kwargs):
+        has_closure = (kwargs or len(args) > 1) and _has_closure(args, kwargs)
+        if events.changing_weights.listeners and not has_closure:
             events.changing_weights.fire()
         if not self.managed and (self._lead() is not optimizer or self._probe.link.is_forked):
             self._prepare(optimizer)

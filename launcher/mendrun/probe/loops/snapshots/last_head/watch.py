@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 from collections.abc import Callable
 from functools import partial
-from operator import is_
+from operator import is_, itemgetter
 from types import FrameType
 from typing import Any
 
@@ -47,21 +47,24 @@ class Holder:
         self.plain: list[Slot] = []  # marshal copies these
         self.encoded: list[Slot] = []
         self.fixed: list[Slot] = []  # objects whose members are watched or surveyed
-        self._types: list[type] = []
+        self.types: list[type] = []  # of all members
 
     def prepare(self) -> None:
         members = self.read() if self.members is None else self.members
-        self._types = list(map(type, members.values()))
-        self.plain_keys = [slot.path[-1] for slot in self.plain]
+        self.types = list(map(type, members.values()))
+        self.get_plain = _getter([slot.path[-1] for slot in self.plain])
         self.objects = {slot.path[-1]: slot.value for slot in self.fixed}
+        self.get_objects = _getter(list(self.objects))
+        self.object_values = self.objects.values()
         self.plain = self.fixed = []
         self.encoded = [slot._replace(value=None, holder=None) for slot in self.encoded]
 
-    def is_as_surveyed(self, members: Any) -> bool:
-        if [*map(type, members.values())] != self._types:
-            return False
-        objects = self.objects
-        return not objects or all(map(is_, map(members.get, objects), objects.values()))
+
+def _getter(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]] | None:
+    """An `itemgetter` of one key would give no tuple."""
+    if len(keys) == 1:
+        return lambda members: (members[keys[0]],)
+    return itemgetter(*keys) if keys else None
 
 
 def members_dict(holder: Any) -> Any:
@@ -118,9 +121,15 @@ class Watch:
         try:
             for holder in self._holders:
                 seen[holder] = members = holder.read() if holder.members is None else holder.members
-                if not (holder.is_as_surveyed(members) or self._follow_replaced(holder, members)):
+                if [*map(type, members.values())] != holder.types:
                     return None
-                plain += map(members.__getitem__, holder.plain_keys)
+                if (get := holder.get_objects) and not (
+                    all(map(is_, get(members), holder.object_values))
+                    or self._follow_replaced(holder, members)
+                ):
+                    return None
+                if get := holder.get_plain:
+                    plain += get(members)
                 for slot in holder.encoded:
                     encoded.append(self._encoded(slot, members[slot.path[-1]]))
             data = marshal.dumps((head, plain, encoded), 2)
@@ -135,13 +144,13 @@ class Watch:
         """Accepts a new list or dict of the same tensors, as some jobs make of an EMA each step."""
         for key, old in holder.objects.items():
             new = members[key]
-            if new is not old and all(id(old) != each.id for each in self._holders):
-                if not _are_alike(old, new):
+            if new is not old:
+                if any(id(old) == each.id for each in self._holders) or not _are_alike(old, new):
                     return False
                 holder.objects[key] = new
                 for sampled in (each for each in self._sampled if each.source is old):
                     sampled.source = new
-        return holder.is_as_surveyed(members)
+        return True
 
     def objects_at_head(self) -> dict[int, dict[Any, Any]]:
         """Gives those that the step under way may have replaced, such as a buffer of rollouts."""
