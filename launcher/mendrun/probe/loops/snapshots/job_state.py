@@ -79,13 +79,10 @@ class JobState:
     @contextmanager
     def timed(self) -> Iterator[None]:
         began = time.thread_time()  # a wait for a core or for the GPU is not the look's doing
-        was_collecting = gc.isenabled()
-        gc.disable()  # a look's many tuples would bring on a full collection, which takes longer
         try:
-            yield
+            with without_gc():
+                yield
         finally:
-            if was_collecting:
-                gc.enable()
             self._spent += time.thread_time() - began
 
     def roots(self, level: Level) -> dict[str, Any]:
@@ -205,6 +202,18 @@ class JobState:
             if has_gradient(slot.value):
                 nodes.append(StateNode(slot.path, "gradient", "new", table.put(slot.value.grad)))
         return [*nodes, *self.changed_code(slots)]
+
+
+@contextmanager
+def without_gc() -> Iterator[None]:
+    """A look's many tuples would bring on a full collection, which takes longer than the look."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _is_frozen(slot: Slot) -> bool:

@@ -17,7 +17,7 @@ from ..training_loop import SaveRequest, WrittenSave
 from .files import Place, RankPart, write_parts
 from .gradients import LastingGradients
 from .heads import Observers
-from .job_state import JobState
+from .job_state import JobState, without_gc
 from .last_head.keeper import LastHead, Statistics
 from .running import RunningLoops
 from .state.capture import StateNode
@@ -63,6 +63,7 @@ class SnapshotWriter:
         """Says why no snapshot can be made at a failure, if that is known."""
         return _LASTING if self.gradients.lasting else self.last_head.lasting_problem
 
+    @without_gc()
     def write(self, request: SaveRequest) -> WrittenSave:
         folder = os.path.join(request.folder, SNAPSHOT_NAME)
         table = TensorTable()
