@@ -12,6 +12,7 @@
 | `job_state.py` | looks at the variables; `data/` and `gradients.py` add what is in none |
 | `last_head/` | keeps what a snapshot of the last head needs, for a failure in mid-step |
 | `writer.py`, `files.py` | make each rank's part, and write and read it |
+| `quick_save.py` | writes its tensors to a file in memory |
 | `resume.py` | skips to a snapshot's place, and restores it |
 | `written_files.py` | keeps the code that then runs again from spoiling a file |
 
