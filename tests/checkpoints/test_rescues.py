@@ -40,6 +40,20 @@ def rescue(rescues, root, step):
     return save
 
 
+def test_when_the_job_needs_the_memory_a_survivors_snapshot_goes_to_disk(rescues, saves, tmp_path):
+    for step, is_at_end in ((10, False), (20, True)):
+        folder = tmp_path / f"run/{step}"
+        rescues.memory.make(folder, ["rank-0.json"])
+        (folder / "rank-0.json").write_text("saved")
+        details = RescueDetails("", "", "", is_at_end=is_at_end, is_in_memory=True)
+        rescues.add(Save(step, parts=[part_at(folder)], rescue=details))
+        rescues.folders.append(folder)
+    rescues.give_up_memory()
+    assert [(save.step, save.is_in_memory) for save in saves.rescues] == [(20, False)]
+    assert (tmp_path / "run/20/rank-0.json").read_text() == "saved"
+    assert not (tmp_path / "run/10").exists()
+
+
 def own(step, root):
     return Save(
         step, parts=[Part(root / f"out/checkpoint-{step}", {}, verdict=SOUND)], is_exact=True

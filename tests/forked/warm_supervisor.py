@@ -4,7 +4,7 @@ Each mendrun draws the same start-up seeds, so that two runs of a script with no
 compared. And the guard of `python SCRIPT.py` is a fork of the warm job process, so the
 script is the guard's child as usual. Any other command starts cold.
 
-SNAPSHOT_SECONDS sets the interval of timed snapshots in memory, which is otherwise 30 s at least.
+SNAPSHOT_SECONDS sets the interval of timed snapshots in memory, which otherwise begin after 30 s.
 """
 
 import os

@@ -58,6 +58,13 @@ class RescueStore:
     def clear(self) -> None:
         self.keep_only([])
 
+    def give_up_memory(self) -> None:
+        """Remove the timed snapshots. A survivor's goes to disk, since the restart needs it."""
+        for save in self._saves.rescues:
+            if save.rescue and save.rescue.is_at_end:
+                self._to_disk(save)
+        self.keep_only([save for save in self._saves.rescues if not save.is_in_memory])
+
     def refuse(self, save: Save) -> None:
         """Leave a rescue on disk that the job could not resume from, and stop offering it."""
         self._to_disk(save)

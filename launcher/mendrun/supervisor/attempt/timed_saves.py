@@ -76,8 +76,7 @@ class TimedSaves:
         held = self._checkpoints.rescues.memory.size
         if held and memory.must_give_up(held, available_memory()):
             self._give_up("the job needs the memory")
-            store = self._checkpoints.rescues
-            store.keep_only([s for s in self._checkpoints.saves.rescues if not s.is_in_memory])
+            self._checkpoints.rescues.give_up_memory()
 
     def save_if_due(self) -> None:
         now = time.monotonic()
