@@ -115,6 +115,31 @@ ALONE = {
             finish(model, losses=list(losses), total=meter.total, count=count, states=states)
         main()
     """,
+    "logs and predictions in DataFrames, and dates": """
+        import datetime, pandas as pd
+        model, data = net(), pd.DataFrame(ROWS.numpy()).assign(guess=0.0)
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        log, joined, parts, days = pd.DataFrame(columns=["epoch", "loss"]), None, [], []
+        day = printed = datetime.datetime(2026, 1, 1)
+        for epoch in range(4):
+            data = data.sample(frac=1)
+            own = data[data.index != epoch]
+            for x in torch.tensor(own[[0, 1, 2, 3]].to_numpy()).split(4):
+                loss = error(model, x)
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+                day += datetime.timedelta(hours=1)
+                if calls % 10 == 3:
+                    days.append({"since": day - printed, "day": day.date()})
+                    printed = day + datetime.timedelta(0)
+            log.loc[len(log)] = [epoch, loss.item()]
+            data.loc[epoch, "guess"] = loss.item()
+            parts.append(log.tail(1))
+            days.append([own.index.to_numpy(object), own["guess"].to_numpy()])
+            joined = pd.concat([joined, log.tail(1)])
+        tables = [each.to_csv() for each in (log, joined, pd.concat(parts), data)]
+        finish(model, tables=tables, days=repr(days))
+    """,
     "a corpus that each epoch replaces, and a long log as text": """
         model, corpus, log = net(), "abcdefg" * 2**18, "-" * 2**17
         optimizer = torch.optim.Adam(model.parameters(), 0.05)

@@ -279,6 +279,63 @@ def test_what_functions_and_open_files_hold_is_kept_and_lost_code_is_noticed(tri
     assert start or "a pass that a resume skips had given it the" in trial.stderr
 
 
+@pytest.mark.parametrize(
+    ("setup", "before", "start"),
+    [
+        ("log = []", "log.append(io.StringIO(str(calls)))", 0),
+        ("log = {}", "log[calls] = {'text': io.StringIO(str(calls))}", 0),
+        ("log, files = [], {}", "files.setdefault(epoch, io.StringIO())", 25),
+        ("log = []", "files = [io.StringIO()] if calls % 10 == 0 else files", 25),
+    ],
+    ids=["in a list", "in a dict's record", "a cache", "a list of the epoch's"],
+)
+def test_a_library_s_object_that_the_job_collects_leaves_no_gap(trial, setup, before, start):
+    more = "log=json.dumps(log, default=io.StringIO.getvalue)"
+    write(trial, setup=f"import io; {setup}", before=before, more=more)
+    assert run_and_compare(trial, "term:25")["attempts"][-1]["first_step"] - 1 == start
+    assert start or "has changed, and it holds a StringIO" in trial.stderr
+
+
+PACKAGE = """
+import os
+class Meter:
+    def __init__(self):
+        self.sum, self.window, self.show = 0.0, [], print
+    def add(self, value):
+        self.sum += value
+        self.window.append(value)
+class Meters:
+    def __init__(self):
+        self.by_name = {}
+    def __getitem__(self, name):
+        return self.by_name.setdefault(name, Meter())
+class Log:
+    def __init__(self):
+        self.file = None
+    def write(self, text):
+        self.file = self.file or os.open("log.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.write(self.file, text)
+    def close(self):
+        os.close(self.file)
+"""
+
+
+@pytest.mark.parametrize("faults", ["raise:25", "term:25"])
+def test_an_installed_package_s_meters_are_kept_and_its_open_file_is_left_alone(trial, faults):
+    (trial.dir / "site-packages").mkdir()
+    trial.write("site-packages/tool.py", PACKAGE)
+    write(
+        trial,
+        setup=f"sys.path.append('{trial.dir}/site-packages'); import tool;"
+        " meters, log = tool.Meters(), tool.Log()",
+        opening="of_epoch = tool.Meter()",
+        before="of_epoch.add(x.sum().item()), log.write(b'.')",
+        closing="meters[epoch % 2].add(of_epoch.sum)",
+        more="sums=[each.window for each in meters.by_name.values()]",
+    )
+    assert run_and_compare(trial, faults)["attempts"][-1]["first_step"] >= 25
+
+
 def test_a_frozen_copy_in_the_optimizer_may_move_before_the_first_update(trial):
     """MoCo does so with its key encoder."""
     setup = (

@@ -13,6 +13,7 @@ from ..data.positions import Positions
 from ..files import RankPart, read_places
 from ..resume import SnapshotResume
 from ..running import Level
+from ..state.dataframes import is_dataframe
 from ..state.tensors import TensorTable
 from ..state.values import CannotSnapshot
 from ..state.walk import Slot, shown
@@ -106,5 +107,6 @@ class ExtraStateWriter:
 def _is_grave(slot: Slot) -> bool:
     """What is in a module of the job's that is not its script is most often a cache."""
     is_far = str(slot.path[0]).startswith("module ") and slot.path[0] != "module __main__"
-    is_history = isinstance(slot.value, (list, deque))  # no replay shows that it is cut short
+    # No replay shows that one of these is cut short.
+    is_history = isinstance(slot.value, (list, deque)) or is_dataframe(slot.value)
     return slot.kind == "generator" or ((slot.kind == "tensor" or is_history) and not is_far)

@@ -109,7 +109,7 @@ class FrameworkState(JobState):
             is_missed = origin != "start" and (
                 path in self.start.signatures or type(path[-1]) is int
             )
-            if is_missed and not (shapes or self.members.is_own(name.partition(":")[0])):
+            if is_missed and not (shapes or self.members.can_make(name)):
                 return False
         return True
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..files import Place
 from ..job_state import JobState
 from ..running import Level
-from ..state import tensors
+from ..state import library_scalars, tensors
 from ..state.capture import StateChanges, StateNode
 from ..state.members import is_optimizer_state, slots_of
 from ..state.tensors import TensorTable, WeakTensor
@@ -102,10 +102,15 @@ class Survey:
                 holders.setdefault(id(slot.holder), Holder(slot.holder)).plain.append(slot)
                 room -= not is_changed
         for slot in slots:
-            is_object = slot.kind in ("object", "container", "iterator", "long")
-            if is_object and id(slot.holder) in holders and slot.path not in copied:
+            if id(slot.holder) in holders and slot.path not in copied and self._is_fixed(slot):
                 holders[id(slot.holder)].fixed += [slot] if _can_be_watched(slot, root) else []
         return list(holders.values())
+
+    def _is_fixed(self, slot: Slot) -> bool:
+        """Tells whether it is not copied, so that its replacement calls for another survey."""
+        if slot.kind == "value" and slot.path not in self._changed:
+            return bool(library_scalars.name_of(type(slot.value)))  # such as the last log's time
+        return slot.kind in ("object", "container", "iterator", "long")
 
     def _drawn_generators(self, slots: list[Slot]) -> set[Path]:
         """Their variables follow from their position, or from that of an iterator around them."""

@@ -13,7 +13,7 @@ from ....frames import FrameVariables
 from ..state import tensors
 from ..state.members import dict_of, generator_state, slots_of
 from ..state.tensors import TensorTable
-from ..state.values import CannotSnapshot, encode, is_array, is_tensor
+from ..state.values import CannotSnapshot, encode, is_array, is_same_scalar, is_tensor
 from ..state.walk import Slot
 
 MOST_INLINE_BYTES = 2**16
@@ -185,6 +185,8 @@ class Watch:
 
 
 def _are_alike(old: Any, new: Any) -> bool:
+    if is_same_scalar(old, new):
+        return True
     if type(old) is not type(new) or type(new) not in (list, tuple, dict) or len(old) != len(new):
         return False
     items = [*old.values(), *new.values()] if type(new) is dict else [*old, *new]

@@ -12,8 +12,10 @@ from collections.abc import Callable, Container
 from typing import Any, Literal, NamedTuple
 
 from . import tensors
-from .members import generator_state
+from .dataframes import is_dataframe
+from .members import SEQUENCES, generator_state
 from .values import (
+    MOST_ENCODED_ITEMS,
     SCALARS,
     CannotSnapshot,
     class_name,
@@ -32,7 +34,6 @@ Origin = Literal[
 ]
 Put = Callable[[Any], Any]
 _MOST_ORDERED = 2_000_000
-_MOST_ENCODED = 5_000_000
 _CLOCKS = [(clock, clock()) for clock in (time.time, time.monotonic)]  # with their first readings
 
 
@@ -57,12 +58,26 @@ class StateMark:
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
         lists = (slot for slot in slots if is_start and _may_be_shuffled(slot))
         self.orders = {slot.path: array("Q", map(id, slot.value)) for slot in lists}
+        self._lists = {s.path for s in slots if is_start and issubclass(type(s.value), SEQUENCES)}
+        self._dicts = {s.path for s in slots if is_start and issubclass(type(s.value), dict)}
 
     def had(self, slot: Slot) -> bool:
         """Tells whether that path had this very object."""
         if slot.kind == "tensor":
             return self._memory.get(slot.path) == tensors.identity_of(slot.value)
         return self.ids.get(slot.path) == id(slot.value)
+
+    def is_added_item(self, slot: Slot) -> bool:
+        """Tells whether a list has gained this since, or a dict has gained a container with it.
+
+        A dict's own new item does not count. It is most often a cache's, and is made when missed.
+        """
+        path = slot.path
+        if path in self.signatures or not issubclass(type(slot.holder), (dict, *SEQUENCES)):
+            return False
+        outer = (path[:end] for end in range(len(path) - 1, 1, -1))
+        grown = next((each for each in outer if each in self.signatures), None)
+        return grown in self._lists or (grown in self._dicts and grown != path[:-1])
 
 
 def _is_sharded(slot: Slot) -> bool:
@@ -91,8 +106,11 @@ class StateChanges(NamedTuple):
         return [node for slot in changed if (node := self.node(slot, put))]
 
     def is_changed(self, slot: Slot, signature: str) -> bool:
-        if slot.kind in ("other", "generator", "iterator"):
-            return slot.kind != "other"
+        if slot.kind in ("generator", "iterator"):
+            return True
+        if slot.kind == "other":  # it cannot be encoded, and a resume would leave a gap for it
+            is_made_again = self.is_opening_redone and self.entry and self.entry.had(slot)
+            return not is_made_again and self.start.is_added_item(slot)
         if slot.kind == "tensor" and slot.path in self.start.sharded and not _is_sharded(slot):
             return False  # FSDP has left it gathered; the optimizer has its shard
         if slot.kind == "tensor":
@@ -111,7 +129,7 @@ class StateChanges(NamedTuple):
         at_entry = self.entry.signatures.get(slot.path, at_start) if self.entry else at_start
         if slot.path in self.start.loaded:
             return None
-        if _is_text(slot.value):
+        if _is_text(slot.value) or is_dataframe(slot.value):
             return at_entry if self.is_opening_redone or at_entry == at_start else None
         may_be_loaded = self._may_be_loaded(slot) and slot.kind in ("value", "container")
         return at_start if at_entry == at_start and not may_be_loaded else None
@@ -156,8 +174,8 @@ class StateChanges(NamedTuple):
             return "object", [class_name(type(value)), weight_shapes(value)]
         if slot.kind == "long" and (order := self._order_of(slot)):
             return "order", order
-        if (slot.kind == "long" or type(value) is bytes) and len(value) > _MOST_ENCODED:
-            raise CannotSnapshot(f"has over {_MOST_ENCODED:,} items")
+        if (slot.kind == "long" or type(value) is bytes) and len(value) > MOST_ENCODED_ITEMS:
+            raise CannotSnapshot(f"has over {MOST_ENCODED_ITEMS:,} items")
         return "value", encode(value, put)
 
     def _order_of(self, slot: Slot) -> list[int] | None:

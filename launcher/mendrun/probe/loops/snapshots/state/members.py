@@ -17,7 +17,7 @@ from typing import Any, Union
 
 from ....frames import is_library, variables_of
 from ..libraries import is_known_library
-from .values import CannotSnapshot
+from .values import CannotSnapshot, find_class
 
 Key = Union[str, int]  # noqa: UP007
 SEQUENCES = (list, tuple, collections.deque)
@@ -47,6 +47,8 @@ _ONLY = {
     "_FabricDataLoader": ("_dataloader", "_num_iter_calls"),
 }  # fmt: skip
 _OF_THIS_PROCESS = ("_metric_attributes", "_current_fx_name")  # in a LightningModule
+_OF_RESOURCES = ("close", "__del__", "__enter__")
+_PROBE = __name__.partition(".")[0]
 _WHOLE = {
     "Namespace", "SimpleNamespace", "Sampler", "Dataset", "LossScalerBase", "LossScaleConfig",
     "PowerSGDState", "PostLocalSGDState", "ModelAverager",
@@ -88,6 +90,17 @@ class Members:
         if issubclass(kind, type):
             return self.is_own(value.__module__)
         return kind is CellType or self._names_in(kind) != ()
+
+    def may_be_plain(self, kind: Any) -> bool:
+        """Tells whether it is an installed package's class whose objects may be only data."""
+        return _is_simple_class(kind) and self._names_in(kind) == ()
+
+    def can_make(self, name: str) -> bool:
+        """Tells whether an object of that class consists of the members that are saved."""
+        try:
+            return self.is_own(name.partition(":")[0]) or self.may_be_plain(find_class(name))
+        except CannotSnapshot:
+            return False
 
     def _names_in(self, kind: type) -> tuple[str, ...] | None:
         """Returns None where all members count."""
@@ -136,6 +149,15 @@ class Members:
             found = {name: each for name, each in found.items() if not str(name).endswith("_hooks")}
             found.update(_states_of(value, found.pop("state")))
         return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_simple_class(kind: Any) -> bool:
+    """Python's own, and the libraries that mendrun knows, keep much that is of one process."""
+    package = str(kind.__module__).partition(".")[0]
+    if package in sys.stdlib_module_names or package == _PROBE or is_known_library(package):
+        return False
+    return kind.__new__ is object.__new__ and not any(hasattr(kind, n) for n in _OF_RESOURCES)
 
 
 def state_of_function(function: Any) -> dict[Key, Any]:

@@ -17,6 +17,7 @@ from typing import Any
 from . import tensors
 from .capture import StateMark, StateNode, weight_shapes
 from .code import code_of
+from .dataframes import is_dataframe
 from .members import Members, generator_for, is_optimizer_state, set_generator_state, set_member
 from .values import (
     PACKED,
@@ -27,6 +28,7 @@ from .values import (
     empty_dict,
     find_class,
     is_array,
+    is_same_scalar,
     is_tensor,
     named_tuple,
 )
@@ -157,15 +159,16 @@ class Restorer:
             return self._put_tensor(node, live, node.data["tensor"])
         value = decode(node.data, self._new_tensor)
         if is_constant(value) or type(live) is not type(value):
-            is_equal = type(live) is type(value) and not isinstance(value, tuple) and live == value
-            return None if is_equal else self.replace(node.path, value)
+            return None if is_same_scalar(live, value) else self.replace(node.path, value)
         if not self.is_same_object(node, live):
             return self.replace(node.path, value)
         if type(live) in PACKED:
             live[:] = value
-            return None
-        live.clear()
-        live.update(value) if isinstance(live, (dict, set)) else live.extend(value)
+        elif is_dataframe(live):
+            type(live).__init__(live, value)
+        else:
+            live.clear()
+            live.update(value) if isinstance(live, (dict, set)) else live.extend(value)
         return None
 
     def _put_container(self, node: StateNode, live: Any) -> None:
@@ -208,7 +211,7 @@ class Restorer:
             return None
         if shapes:
             return self.replace(node.path, copy.deepcopy(self._model_like(name, shapes)))
-        if not self._members.is_own(name.partition(":")[0]):
+        if not self._members.can_make(name):
             return self._leave_out(live, f"a {name.rpartition(':')[2]}")
         return self.replace(node.path, object.__new__(find_class(name)))
 

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...training_loop import CannotRescue
+from . import dataframes, library_scalars
 
 SCALARS = frozenset({int, float, bool, str, type(None)})
 TEXTS = frozenset({str, bytes})
@@ -22,6 +23,7 @@ PACKED = (array, bytearray)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MOST_DEPTH = 32
 _MOST_COPIED_TEXT = 2**16
+MOST_ENCODED_ITEMS = 5_000_000
 
 
 class CannotSnapshot(CannotRescue):
@@ -40,13 +42,17 @@ def is_array(value: Any) -> bool:
 def is_scalar(value: Any) -> bool:
     """Tells whether it is one value that never changes."""
     kind = type(value)
-    if kind in SCALARS:
+    if kind in SCALARS or library_scalars.name_of(kind):
         return True
     torch = sys.modules["torch"]
     numpy = sys.modules.get("numpy")
     numbers = (numpy.number, numpy.bool_) if numpy else ()
     is_path = kind.__module__.startswith("pathlib") and issubclass(kind, os.PathLike)
     return is_path or kind in (bytes, range, torch.dtype) or issubclass(kind, (enum.Enum, *numbers))
+
+
+def is_same_scalar(one: Any, other: Any) -> bool:
+    return type(one) is type(other) and is_scalar(one) and (one is other or bool(one == other))
 
 
 def is_long_text(value: Any) -> bool:
@@ -93,11 +99,26 @@ def encode(value: Any, put: Callable[[Any], Any], depth: int = 0) -> Any:
         return {"named": [class_name(kind), each(value)]}
     if isinstance(value, dict) and (empty := dict_kind(value)):
         return {"dict": [each(value), each(value.values()), empty]}
+    if kind is getattr(sys.modules.get("numpy"), "ndarray", None):  # such as of file names
+        return {"objects": [list(value.shape), each(value.flat)]}
+    if dataframes.is_dataframe(value):
+        return {"dataframe": encode(_plain_dataframe(value), put, depth + 1)}
     raise CannotSnapshot(f"it holds a {kind.__name__}")
+
+
+def _plain_dataframe(frame: Any) -> Any:
+    if frame.size > MOST_ENCODED_ITEMS:
+        raise CannotSnapshot(f"has over {MOST_ENCODED_ITEMS:,} items")
+    try:
+        return dataframes.to_plain(frame)
+    except TypeError as why:
+        raise CannotSnapshot(f"it has a column whose type cannot be saved: {why}") from None
 
 
 def _encode_scalar(value: Any) -> Any:
     kind = type(value)
+    if name := library_scalars.name_of(kind):
+        return {"library": [name, library_scalars.to_text(value)]}
     if kind is bytes:
         return {"bytes": as_text(value)}
     if kind is range:
@@ -129,6 +150,10 @@ def decode(data: Any, get: Callable[[Any], Any]) -> Any:
         return named_tuple(inner[0], decode(inner[1], get))
     if kind == "packed":
         return array(inner[0], from_text(inner[1])) if inner[0] else bytearray(from_text(inner[1]))
+    if kind == "objects":
+        return sys.modules["numpy"].fromiter(decode(inner[1], get), object).reshape(inner[0])
+    if kind == "dataframe":
+        return dataframes.from_plain(decode(inner, get))
     if kind == "dict":
         made = empty_dict(inner[2])
         for key, item in zip(decode(inner[0], get), decode(inner[1], get)):  # noqa: B905
@@ -138,6 +163,8 @@ def decode(data: Any, get: Callable[[Any], Any]) -> Any:
 
 
 def _decode_scalar(kind: str, inner: Any) -> Any:
+    if kind == "library":
+        return library_scalars.from_text(*inner)
     if kind == "bytes":
         return from_text(inner)
     if kind == "range":

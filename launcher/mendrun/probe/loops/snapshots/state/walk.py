@@ -13,7 +13,9 @@ from typing import Any, Literal, NamedTuple
 
 from ....training.script.variables import generator_state as digest_of_generator
 from . import tensors
+from .dataframes import is_dataframe, sampled_columns
 from .members import SEQUENCES, Key, Members, generator_state, is_optimizer_state
+from .plain_objects import is_plain_object
 from .values import (
     PACKED,
     SCALARS,
@@ -30,7 +32,7 @@ from .values import (
 Path = tuple[Key, ...]  # a root's name, and then one key for each step inwards
 Kind = Literal[
     "value",  # a scalar, or a small container of them
-    "long",  # a container that is too long to look into
+    "long",  # a container that is too long to look into, or a DataFrame
     "tensor",  # or an array
     "generator",  # of random numbers
     "iterator",
@@ -44,6 +46,7 @@ _MOST_SLOTS = 300_000
 _MOST_IN_VALUE = 256
 _MOST_KEYS = 64
 _MOST_TENSOR_KEYS = 16_384
+_MOST_PLAIN_OBJECTS = 1024  # in one dict; more are a table, such as a vocabulary
 _MOST_SUMMED_BYTES = 2**26
 _SAMPLED_ITEMS = 256
 _MOST_DIGESTED_ITEMS = 200_000
@@ -151,6 +154,8 @@ class Walk:
             self._slots.append(Slot(path, "alias", value, holder, in_model, target))
             return False
         kind = kind_of(value, self._members)
+        if kind == "other" and not _is_one_of_many(slot, _MOST_PLAIN_OBJECTS):
+            kind = "object" if is_plain_object(value, self._members) else kind
         if kind == "tensor" and (target := self._with_same_memory(path, value)):
             self._slots.append(Slot(path, "detached", value, holder, in_model, target))
             return False
@@ -175,6 +180,8 @@ def kind_of(value: Any, members: Members) -> Kind:
         return "tensor" if value.flags.writeable else "other"
     if is_scalar(value):
         return "value"
+    if is_dataframe(value):
+        return "long"
     if generator_state(value) is not None:
         return "generator"
     if hasattr(kind, "__next__") and not hasattr(kind, "readline"):
@@ -210,7 +217,8 @@ def _room_left(value: Any, room: int) -> int:
 
 
 def is_constant(value: Any) -> bool:
-    return not isinstance(value, (list, dict, set, collections.deque, *PACKED))
+    is_container = isinstance(value, (list, dict, set, collections.deque, *PACKED))
+    return not (is_container or is_dataframe(value))
 
 
 def _base_of(container: Any) -> Any:
@@ -240,7 +248,7 @@ def signature(slot: Slot) -> str:
     if slot.kind == "value":
         return f"text {hash(value)}" if is_long_text(value) else repr(value)
     if slot.kind == "long":
-        return long_signature(value)
+        return _dataframe_signature(slot) if is_dataframe(value) else long_signature(value)
     if slot.kind == "generator":
         return digest_of_generator(value)
     if slot.kind in ("alias", "detached"):
@@ -269,11 +277,32 @@ def long_signature(container: Any) -> str:
     return f"{length} {crc32(data)}"
 
 
+def _dataframe_signature(slot: Slot) -> str:
+    frame = slot.value
+    if _is_one_of_many(slot):
+        return f"{frame.shape} {id(frame)}"
+    sums = [
+        crc32(column.tobytes()) if is_array(column) else long_signature(list(map(_cell, column)))
+        for column in sampled_columns(frame)
+    ]
+    return f"{frame.shape} {crc32(repr(sums).encode())}"
+
+
+def _cell(value: Any) -> Any:
+    """pandas makes these objects anew each time, so their ids say nothing."""
+    if type(value) in SCALARS:
+        return value
+    return repr(value) if is_scalar(value) else type(value).__name__
+
+
 def is_summed(slot: Slot) -> bool:
     """Tells whether all of a tensor is compared. A large one, or one of many, may be a data set."""
-    is_one_of_many = isinstance(slot.holder, _CONTAINERS) and _length(slot.holder) > _MOST_KEYS
-    most = _MOST_SUMMED_BYTES // (2**10 if is_one_of_many else 1)
+    most = _MOST_SUMMED_BYTES // (2**10 if _is_one_of_many(slot) else 1)
     return slot.in_model or tensors.size_of(slot.value) <= most
+
+
+def _is_one_of_many(slot: Slot, most: int = _MOST_KEYS) -> bool:
+    return issubclass(type(slot.holder), _CONTAINERS) and _length(slot.holder) > most
 
 
 def is_always_saved(slot: Slot) -> bool:
