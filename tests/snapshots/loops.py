@@ -140,6 +140,62 @@ ALONE = {
         tables = [each.to_csv() for each in (log, joined, pd.concat(parts), data)]
         finish(model, tables=tables, days=repr(days))
     """,
+    "records of its own class, which each epoch adds to": """
+        import dataclasses, datetime, pandas as pd
+        @dataclasses.dataclass
+        class Result:
+            file: str
+            table: object
+            rest: list
+        Result.__module__ = __name__
+        model, results, best = net(), [], None
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for epoch in range(4):
+            if best:
+                best.file += "+"
+            parent = best.file if best else "none"
+            if results:
+                latest = results[-1]
+                optimizer.param_groups[0]["lr"] = min(0.05, float(latest.rest[1]) / 9)
+            for x in DataLoader(ROWS, 4, shuffle=True):
+                loss = error(model, x)
+                if calls % 10 == 2:
+                    latest = Result(f"step-{calls}.pt", None, [])
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+            rest = [datetime.date(2026, 1, epoch + 1), loss.detach(), {"parent": parent}]
+            results.append(Result(f"{epoch}.pt", pd.DataFrame({"loss": [loss.item()]}), rest))
+            best = Result(f"best-{epoch}.pt", None, [])
+        finish(model, results=repr(results), others=repr([best, latest]))
+    """,
+    "variables that point to one of several models, masks and settings": """
+        models, masks = [net(), net(), net()], [torch.rand(300, 4) for _ in range(3)]
+        phases = [{"scale": 1.0}, {"scale": 0.5}, {"scale": 0.1}]
+        optimizer = torch.optim.Adam(nn.ModuleList(models).parameters(), 0.05)
+        model, mask, phase = models[0], masks[0], phases[0]
+        for step in range(40):
+            loss = error(model, ROWS[:4] * mask[step]) * phase["scale"]
+            fault()
+            loss.backward(), optimizer.step(), optimizer.zero_grad()
+            last = loss
+            if step % 6 == 5:
+                model, mask, phase = map(random.choice, (models, masks, phases))
+        finish(*models, losses=[last.item(), loss.item()])
+    """,
+    "variables that come back to their first model and their first library object": """
+        import re
+        model, pattern = net(), re.compile("a")
+        models, patterns = [model, net()], [pattern, re.compile("b")]
+        optimizer = torch.optim.Adam(nn.ModuleList(models).parameters(), 0.05)
+        for epoch in range(4):
+            for n, x in enumerate(DataLoader(ROWS, 4, shuffle=True)):
+                loss = error(model, x * len(pattern.findall("abb")))
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+                if n in (1, 7):
+                    model, pattern = models[n > 1], patterns[(n + epoch) % 3 > 0]
+        finish(*models)
+    """,
     "a corpus that each epoch replaces, and a long log as text": """
         model, corpus, log = net(), "abcdefg" * 2**18, "-" * 2**17
         optimizer = torch.optim.Adam(model.parameters(), 0.05)

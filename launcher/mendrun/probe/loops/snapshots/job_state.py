@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from ...context import Probe
@@ -22,14 +22,14 @@ from .open_files import OpenFiles
 from .running import Level
 from .source.liveness import dead_variables
 from .state import tensors
-from .state.capture import StateChanges, StateMark, StateNode
+from .state.capture import StateChanges, StateMark, StateNode, weight_shapes
 from .state.code import code_by_path
 from .state.members import Members, state_of_function
 from .state.tensors import TensorTable
-from .state.walk import Path, Slot, Walk, is_trained, signatures
+from .state.values import class_name
+from .state.walk import CODE, Path, Slot, Walk, is_trained, signature, signatures
 
 FROZEN = "frozen"  # the kind of a node that only has a checksum
-_CODE = (type, FunctionType, ModuleType)
 _NUMBERS = (int, bool, type(None))
 _SHARE_OF_TIME = 0.005
 _FIRST_SECONDS = 2.0
@@ -110,7 +110,7 @@ class JobState:
     def _may_be_state(self, name: str, value: Any) -> bool:
         if type(value) is FunctionType and self.members.is_own(value.__module__):
             return bool(state_of_function(value)) or name in value.__code__.co_names
-        if name.startswith("__") or isinstance(value, _CODE):
+        if name.startswith("__") or isinstance(value, CODE):
             return False
         slots = Walk(self.members, {}).at_most(_MOST_IN_GLOBAL, value)
         return bool(slots) and slots[0].kind not in ("other", "long")
@@ -154,10 +154,11 @@ class JobState:
 
     def changes(self, levels: list[Level]) -> StateChanges:
         outer = levels[:-1]
+        entry = levels[-1].entry if outer else self.start
         return StateChanges(
             start=self.start,
-            entry=levels[-1].entry if outer else self.start,
-            is_opening_redone=all(each.head_state or each.draws.count <= 1 for each in outer),
+            entry=entry,
+            is_opening_redone=all(_is_opening_redone(each, entry) for each in outer),
             has_loaded=self.has_loaded,
             at_outer_heads={
                 n.path for each in outer if each.head_state for n in each.head_state[0]
@@ -184,6 +185,13 @@ class JobState:
             table = TensorTable(copies=True)
             nodes = self.changes(levels).nodes(slots, table.put, signatures(slots))
             level.head_state = (nodes, table)
+            level.made_earlier = {id(slot.value) for slot in slots if self._is_made_late(slot)}
+
+    def _is_made_late(self, slot: Slot) -> bool:
+        """Tells whether a resume makes it only at the innermost head, from the snapshot alone."""
+        if slot.kind != "object" or self.start.signatures.get(slot.path) == signature(slot):
+            return False
+        return not weight_shapes(slot.value) and self.members.can_make(class_name(type(slot.value)))
 
     def places(self, levels: list[Level], table: TensorTable) -> list[Place]:
         positions = self._positions
@@ -214,6 +222,12 @@ def without_gc() -> Iterator[None]:
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _is_opening_redone(level: Level, entry: StateMark | None) -> bool:
+    """Tells whether a resume comes from this loop's head to the inner one with all that it had."""
+    lacks_object = entry is not None and not level.made_earlier.isdisjoint(entry.ids.values())
+    return bool(level.head_state or level.draws.count <= 1) and not lacks_object
 
 
 def _is_frozen(slot: Slot) -> bool:

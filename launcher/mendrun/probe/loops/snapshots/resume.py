@@ -43,6 +43,7 @@ class SnapshotResume:
         self._positions = positions
         self._read: tuple[int, RankPart, int] | None = None
         self._table: TensorTable | None = None
+        self._drafts: dict[int, Any] = {}
         self._levels: list[Level] = []  # those on the way that it has entered
         self._skipped = 0  # how many of them it has skipped the passes of
         self._files = None if is_extra else WrittenFiles(probe, lambda: self.part.began_at)
@@ -86,7 +87,8 @@ class SnapshotResume:
         is_last = self._skipped == len(self.part.places)
 
         def restorer() -> Restorer:
-            return Restorer(state.roots(level), state.members, state.start, self._tensors())
+            roots = state.roots(level)
+            return Restorer(roots, state.members, state.start, self._tensors(), self._drafts)
 
         self._check_frozen(place, state)
         self._undo_own_resume(place, restorer(), state)
@@ -99,6 +101,7 @@ class SnapshotResume:
         else:
             restorer().restore(place.head_nodes, is_final=False)
             level.has_inner = True
+            level.made_earlier = set(self._drafts)
             level.head_state = (
                 (place.head_nodes, self._own_copy(place)) if place.head_nodes else None
             )

@@ -58,6 +58,7 @@ class Level:
         self.entry: StateMark | None = None
         self.head_random: Any = None
         self.head_state: tuple[list[StateNode], TensorTable] | None = None
+        self.made_earlier: set[int] = set()  # the ids of objects that it will not have whole
 
 
 class LoopListener(Protocol):

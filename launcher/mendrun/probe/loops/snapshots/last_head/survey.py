@@ -16,7 +16,7 @@ from ..state.capture import StateChanges, StateNode
 from ..state.members import is_optimizer_state, slots_of
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import SCALARS, CannotSnapshot, encode, is_long_text
-from ..state.walk import Path, Slot, is_summed, long_signature, shown, signatures
+from ..state.walk import Path, Slot, is_summed, is_trained, long_signature, shown, signatures
 from .watch import MOST_CLONED_BYTES, Holder, members_dict
 
 _MOST_UNCHANGED = 300  # that are copied at each head in case they change
@@ -59,6 +59,7 @@ class Survey:
         self._changes = changes = state.changes(levels)
         self._changed = {s.path for s in slots if changes.is_changed(s, self.signatures[s.path])}
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
+        self._named = {s.path: (id(s.value), s.target) for s in slots if not s.in_model}
         # The step boundary puts BatchNorm's statistics back.
         self.statistics = {slot.path for slot in slots if id(slot.value) in statistics}
         self.table = TensorTable()
@@ -102,12 +103,18 @@ class Survey:
                 holders.setdefault(id(slot.holder), Holder(slot.holder)).plain.append(slot)
                 room -= not is_changed
         for slot in slots:
-            if id(slot.holder) in holders and slot.path not in copied and self._is_fixed(slot):
+            if id(slot.holder) in holders and self._is_fixed(slot, copied):
                 holders[id(slot.holder)].fixed += [slot] if _can_be_watched(slot, root) else []
         return list(holders.values())
 
-    def _is_fixed(self, slot: Slot) -> bool:
+    def _is_fixed(self, slot: Slot, copied: set[Path]) -> bool:
         """Tells whether it is not copied, so that its replacement calls for another survey."""
+        if slot.path in copied:
+            return False
+        if slot.kind == "alias":  # one of a loss or a batch is replaced together with it
+            is_result = slot.target in self._memory and slot.target in self._changed
+            is_batch = slot.target in copied or _is_inside(slot.target, copied)
+            return not slot.in_model and (is_trained(slot.value) or not (is_result or is_batch))
         if slot.kind == "value" and slot.path not in self._changed:
             return bool(library_scalars.name_of(type(slot.value)))  # such as the last log's time
         return slot.kind in ("object", "container", "iterator", "long")
@@ -203,12 +210,10 @@ class Survey:
                 is_kept = False  # so the copies are of an object that is gone
             elif path in self._lengths:
                 is_kept = long_signature(slot.value[: self._lengths[path]]) == self.signatures[path]
-            elif (
-                self._is_watched(path)
-                or self._is_later(path)
-                or slot.kind in ("other", "alias", "detached")
-            ):
+            elif self._is_watched(path) or self._is_later(path):
                 continue
+            elif slot.kind in ("other", "alias", "detached"):
+                is_kept = not self._is_pointed_elsewhere(slot)
             elif slot.kind == "tensor":
                 found[path] = WeakTensor(slot.value, slot.in_model, is_summed(slot))
                 is_kept = path in self.signatures
@@ -218,6 +223,13 @@ class Survey:
             if not is_kept:
                 raise CannotSnapshot(f"{shown(path)} has changed, at a moment that is not known")
         return found
+
+    def _is_pointed_elsewhere(self, slot: Slot) -> bool:
+        """Tells whether an alias is of another object, under another path, than at the survey."""
+        if slot.kind == "other" or slot.path not in self._named:
+            return False
+        identity, target = self._named[slot.path]
+        return identity != id(slot.value) and target != slot.target
 
     def _is_later(self, path: Path) -> bool:
         """Tells whether a watched holder has gained or replaced this member since the last head."""

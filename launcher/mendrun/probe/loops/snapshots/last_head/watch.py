@@ -54,6 +54,7 @@ class Holder:
         self.types = list(map(type, members.values()))
         self.get_plain = _getter([slot.path[-1] for slot in self.plain])
         self.objects = {slot.path[-1]: slot.value for slot in self.fixed}
+        self.aliases = {slot.path[-1] for slot in self.fixed if slot.kind == "alias"}
         self.get_objects = _getter(list(self.objects))
         self.object_values = self.objects.values()
         self.plain = self.fixed = []
@@ -145,7 +146,8 @@ class Watch:
         for key, old in holder.objects.items():
             new = members[key]
             if new is not old:
-                if any(id(old) == each.id for each in self._holders) or not _are_alike(old, new):
+                is_holder = any(id(old) == each.id for each in self._holders)
+                if is_holder or key in holder.aliases or not _are_alike(old, new):
                     return False
                 holder.objects[key] = new
                 for sampled in (each for each in self._sampled if each.source is old):

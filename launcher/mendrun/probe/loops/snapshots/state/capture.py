@@ -38,7 +38,7 @@ _CLOCKS = [(clock, clock()) for clock in (time.time, time.monotonic)]  # with th
 
 
 class StateNode(NamedTuple):
-    """One changed slot. Its kind may also be "order", "gradient", "code" or "requires_grad"."""
+    """One changed slot. Its kind may also be "order", "first", "gradient", "code" and others."""
 
     path: Path
     kind: str
@@ -108,6 +108,8 @@ class StateChanges(NamedTuple):
     def is_changed(self, slot: Slot, signature: str) -> bool:
         if slot.kind in ("generator", "iterator"):
             return True
+        if slot.kind == "other" and self.start.had(slot):  # the variable may have come back to it
+            return slot.path in self.at_outer_heads or bool(self.entry and not self.entry.had(slot))
         if slot.kind == "other":  # it cannot be encoded, and a resume would leave a gap for it
             is_made_again = self.is_opening_redone and self.entry and self.entry.had(slot)
             return not is_made_again and self.start.is_added_item(slot)
@@ -166,6 +168,8 @@ class StateChanges(NamedTuple):
             return slot.kind, list(slot.target)
         if slot.kind == "generator":
             return "generator", encode(generator_state(value), put)
+        if slot.kind == "other" and self.start.had(slot):
+            return "first", None
         if slot.kind == "iterator":
             return "iterator", self.position(value)
         if slot.kind == "container":

@@ -18,7 +18,14 @@ from . import tensors
 from .capture import StateMark, StateNode, weight_shapes
 from .code import code_of
 from .dataframes import is_dataframe
-from .members import Members, generator_for, is_optimizer_state, set_generator_state, set_member
+from .members import (
+    SEQUENCES,
+    Members,
+    generator_for,
+    is_optimizer_state,
+    set_generator_state,
+    set_member,
+)
 from .values import (
     PACKED,
     CannotSnapshot,
@@ -47,7 +54,10 @@ class Restorer:
         members: Members,
         start: StateMark,
         table: tensors.TensorTable,
+        drafts: dict[int, Any],
     ) -> None:
+        """`drafts` has the objects that were made on the way, and may lack members, by id."""
+        self._drafts = drafts
         self._roots = roots
         self._members = members
         self._start = start
@@ -83,13 +93,15 @@ class Restorer:
                 self._forget_inside((*path, key))
 
     def restore(self, nodes: list[StateNode], is_final: bool) -> None:
-        """Unless it `is_final`, it makes no object, and passes over what it cannot put back."""
+        """Unless it `is_final`, it makes only drafts, and passes over what it cannot put back."""
         with self._torch.no_grad():
             for node in sorted(nodes, key=lambda node: _LAST.get(node.kind, 0)):
-                if self.find(node.path[:-1]) is MISSING or (node.kind == "object" and not is_final):
+                if self.find(node.path[:-1]) is MISSING:
                     continue
+                kind = "draft" if node.kind == "object" and not is_final else node.kind
                 try:
-                    getattr(self, f"_put_{node.kind}")(node, self.find(node.path))
+                    self._point_back(node)
+                    getattr(self, f"_put_{kind}")(node, self.find(node.path))
                 except (CannotSnapshot, LookupError, TypeError, ValueError, RuntimeError) as why:
                     if is_final:
                         raise CannotSnapshot(
@@ -108,7 +120,20 @@ class Restorer:
         is_from_start = self._start.ids.get(node.path) == id(live)
         return node.origin == "entry" and live is not MISSING and not is_from_start
 
+    def _point_back(self, node: StateNode) -> None:
+        """Gives a variable the set-up's object again, if the way here has given it another."""
+        first = self._start.ids.get(node.path)
+        is_swapped_by_fsdp = "_parameters" in node.path
+        if node.origin != "start" or is_swapped_by_fsdp or id(self.find(node.path)) == first:
+            return None
+        holders = (path for path in self._start.aliases if self._start.ids[path] == first)
+        found = next((each for each in map(self.find, holders) if id(each) == first), MISSING)
+        return None if found is MISSING else self.replace(node.path, found)
+
     # One method for each kind of node.
+
+    def _put_first(self, node: StateNode, live: Any) -> None:
+        """Is for the set-up's own object, which is not looked into and has been pointed back to."""
 
     def _put_iterator(self, node: StateNode, live: Any) -> None:
         """Leaves it alone: it has been drawn up to its position."""
@@ -207,13 +232,26 @@ class Restorer:
     def _put_object(self, node: StateNode, live: Any) -> None:
         name, shapes = node.data
         is_borrowed = node.origin != "start" and node.path in self._start.aliases
-        if class_name(type(live)) == name and not (is_borrowed and node.origin == "new"):
+        is_kept = id(live) not in self._drafts and not (is_borrowed and node.origin == "new")
+        if class_name(type(live)) == name and is_kept:
             return None
         if shapes:
             return self.replace(node.path, copy.deepcopy(self._model_like(name, shapes)))
         if not self._members.can_make(name):
             return self._leave_out(live, f"a {name.rpartition(':')[2]}")
         return self.replace(node.path, object.__new__(find_class(name)))
+
+    def _put_draft(self, node: StateNode, live: Any) -> None:
+        """Fills a list's gap, since an epoch's opening code may read the records of the last."""
+        name, shapes = node.data
+        holder = self.find(node.path[:-1])
+        is_gap = (live is None and isinstance(holder, SEQUENCES)) or (
+            live is MISSING and id(holder) in self._drafts
+        )
+        if is_gap and not shapes and self._members.can_make(name):
+            draft: Any = object.__new__(find_class(name))
+            self._drafts[id(draft)] = draft
+            self.replace(node.path, draft)
 
     def _leave_out(self, live: Any, what: str) -> None:
         """A variable that stays unset is an error if the job reads it, and so does no harm."""

@@ -8,7 +8,7 @@ import sys
 from binascii import crc32
 from collections.abc import Container, Iterator, Mapping
 from itertools import islice
-from types import GeneratorType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 from ....training.script.variables import generator_state as digest_of_generator
@@ -42,6 +42,7 @@ Kind = Literal[
     "detached",  # a tensor with the very memory of one that is listed under another path
     "other",  # which is left to the job's set-up
 ]
+CODE = (type, FunctionType, ModuleType)
 _MOST_SLOTS = 300_000
 _MOST_IN_VALUE = 256
 _MOST_KEYS = 64
@@ -160,11 +161,18 @@ class Walk:
             self._slots.append(Slot(path, "detached", value, holder, in_model, target))
             return False
         self._slots.append(Slot(path, kind, value, holder, in_model))
-        if kind != "other" and not (kind == "value" and is_constant(value)):
+        if self._can_be_pointed_to(self._slots[-1]):
             self._seen[id(value)] = path
         if kind == "iterator":
             return type(value) is GeneratorType or self._members.is_looked_into(value)
         return kind in ("container", "object")
+
+    def _can_be_pointed_to(self, slot: Slot) -> bool:
+        """An object that is not looked into is there after a resume only if the set-up made it."""
+        if slot.kind != "other":
+            return not (slot.kind == "value" and is_constant(slot.value))
+        is_set_up = not self._before or self._before.get(slot.path) == id(slot.value)
+        return is_set_up and not (issubclass(type(slot.value), CODE) or is_tensor(slot.value))
 
 
 def kind_of(value: Any, members: Members) -> Kind:
