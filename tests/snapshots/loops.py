@@ -196,6 +196,20 @@ ALONE = {
                     model, pattern = models[n > 1], patterns[(n + epoch) % 3 > 0]
         finish(*models)
     """,
+    "tasks that take turns, each with a cycle of its own, and an attribute that is deleted": """
+        model, plan = net(), types.SimpleNamespace(warm_up=0.1)
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        tasks = {n: itertools.cycle(DataLoader(ROWS * n, 3, shuffle=True)) for n in (1, 2, 3)}
+        numbers = itertools.count(1)
+        for epoch in range(4):
+            for _ in range(10):
+                loss = error(model, next(tasks[random.randint(1, 3)]) / next(numbers))
+                fault()
+                (loss * getattr(plan, "warm_up", 1)).backward()
+                optimizer.step(), optimizer.zero_grad()
+            vars(plan).pop("warm_up", None)
+        finish(model)
+    """,
     "a corpus that each epoch replaces, and a long log as text": """
         model, corpus, log = net(), "abcdefg" * 2**18, "-" * 2**17
         optimizer = torch.optim.Adam(model.parameters(), 0.05)

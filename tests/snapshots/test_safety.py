@@ -280,6 +280,26 @@ def test_what_functions_and_open_files_hold_is_kept_and_lost_code_is_noticed(tri
 
 
 @pytest.mark.parametrize(
+    ("parts", "start"),
+    [
+        ({"closing": "act = torch.tanh"}, 0),
+        ({"before": "act = torch.tanh if calls == 11 else act; x = act(x)"}, 0),
+        ({"closing": "epoch or prune.l1_unstructured(model[0], 'weight', 0.3)"}, 0),
+        ({"opening": "act = functools.partial(torch.mul, other=epoch + 1)"}, 13),
+        ({"closing": "log = open(f'{epoch}.log', 'w'); found = re.match('a', 'a')"}, 13),
+    ],
+    ids=["after an epoch", "in a step", "pruning", "as an epoch begins", "files and temporaries"],
+)
+def test_a_library_s_function_that_a_skipped_pass_put_in_place_is_missed(trial, parts, start):
+    setup = (
+        "import functools, re; from torch.nn.utils import prune; act = torch.relu;"
+        " log, found = open('first.log', 'w'), re.match('a', 'a')"
+    )
+    write(trial, setup=setup, **{"before": "x = act(x); print(calls, file=log)", **parts})
+    assert run_and_compare(trial, "raise:14")["attempts"][-1]["first_step"] - 1 == start
+
+
+@pytest.mark.parametrize(
     ("setup", "before", "start"),
     [
         ("log = []", "log.append(io.StringIO(str(calls)))", 0),

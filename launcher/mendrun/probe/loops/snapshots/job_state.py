@@ -25,6 +25,7 @@ from .state import tensors
 from .state.capture import StateChanges, StateMark, StateNode, weight_shapes
 from .state.code import code_by_path
 from .state.members import Members, state_of_function
+from .state.replaced import deleted_attributes, replaced_objects
 from .state.tensors import TensorTable
 from .state.values import class_name
 from .state.walk import CODE, Path, Slot, Walk, is_trained, signature, signatures
@@ -145,7 +146,13 @@ class JobState:
         self.open_files.note(slots)
         return slots
 
-    def changed_code(self, slots: list[Slot]) -> list[StateNode]:
+    def other_changes(self, slots: list[Slot], levels: list[Level]) -> list[StateNode]:
+        """Lists the changes that leave no value to save."""
+        dead = set().union(*map(self.dead_paths, levels))
+        replaced = replaced_objects(slots, self.start, self.members, dead)
+        return [*self._changed_code(slots), *replaced, *deleted_attributes(slots, self.start)]
+
+    def _changed_code(self, slots: list[Slot]) -> list[StateNode]:
         """Lists the hooks and functions that are not as they were when the outermost loop began."""
         now = code_by_path(slots, self.members)
         paths = (slot.path for slot in slots if slot.path in self.start.ids)
@@ -209,7 +216,7 @@ class JobState:
         for slot in (each for each in slots if each.kind == "tensor" and is_trained(each.value)):
             if has_gradient(slot.value):
                 nodes.append(StateNode(slot.path, "gradient", "new", table.put(slot.value.grad)))
-        return [*nodes, *self.changed_code(slots)]
+        return [*nodes, *self.other_changes(slots, levels)]
 
 
 @contextmanager

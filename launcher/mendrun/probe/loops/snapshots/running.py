@@ -144,7 +144,7 @@ class RunningLoops:
         moment, name, line = key
         level = self.levels[-1] if self.levels else None
         if moment == "next":
-            self.positions.note_draw(key, value, frame.f_code)
+            self.positions.note_draw(value, frame.f_code, line)
         elif moment in ("for", "while"):
             return self._enter(name, line, value, frame, moment == "for")
         elif level and level.frame is frame and level.site.name == name:

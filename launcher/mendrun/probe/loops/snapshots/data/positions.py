@@ -47,7 +47,7 @@ class Positions:
         self.passes = LoaderPasses(probe)
         self._workers = PersistentWorkers(probe, self.passes)
         self._weak: weakref.WeakKeyDictionary[Any, Draws] = weakref.WeakKeyDictionary()
-        self._by_call: dict[Any, tuple[Any, Draws]] = {}  # those that allow no weak reference
+        self._held: dict[int, tuple[Any, Draws]] = {}  # those that allow no weak reference, by id
         self.by_line: dict[tuple[Any, int], Draws] = {}  # of what each line has drawn from last
         self.changes = 0  # of what a snapshot's places say, besides the counts
         self._known_workers = 0
@@ -58,31 +58,32 @@ class Positions:
         probe.events.activity.listen(lambda facts: facts.update(skipped=self._skipped))
         probe.patcher.wrap(table.START_PASS, after=self._after_pass)
 
-    def note_draw(self, key: Any, iterator: Any, code: Any) -> None:
-        self.by_line[code, key[2]] = draws = self.draws_from(iterator, key)
+    def note_draw(self, iterator: Any, code: Any, line: int) -> None:
+        self.by_line[code, line] = draws = self.draws_from(iterator)
         draws.count += 1
 
-    def draws_from(self, iterator: Any, key: Any = None) -> Draws:
+    def draws_from(self, iterator: Any) -> Draws:
         """Is called just before a draw."""
         draws = self._draws_of(iterator)
         if draws is None:
             draws = Draws()
-            self._remember(iterator, draws, key)
+            self._remember(iterator, draws)
         if not (draws.count or draws.starts):
             draws.starts[0] = random_now(self._probe)
         return draws
 
-    def _remember(self, iterator: Any, draws: Draws, key: Any) -> None:
+    def _remember(self, iterator: Any, draws: Draws) -> None:
         try:
             self._weak[iterator] = draws
         except TypeError:
-            self._by_call[key] = (iterator, draws)
+            self._held = {key: each for key, each in self._held.items() if _is_in_use(each)}
+            self._held[id(iterator)] = (iterator, draws)
 
     def _draws_of(self, iterator: Any) -> Draws | None:
         with suppress(TypeError):
             if iterator in self._weak:
                 return self._weak[iterator]
-        return next((draws for each, draws in self._by_call.values() if each is iterator), None)
+        return self._held.get(id(iterator), (None, None))[1]
 
     def forget(self, iterator: Any) -> None:
         """Is for one that begins again, as that of persistent workers does."""
@@ -90,7 +91,7 @@ class Positions:
             self._weak.pop(iterator, None)
 
     def let_go(self) -> None:
-        self._by_call = {}
+        self._held = {}
         self.by_line = {}
 
     def _after_pass(self, _: Call, iterator: Any) -> None:
@@ -153,7 +154,7 @@ class Positions:
         draws.count = self.count_of(iterator) or 0
         self.forget(iterator)  # or a framework's hook would count these draws too
         self.draw_up_to(iterator, draws, position)
-        self._remember(iterator, draws, id(iterator))
+        self._remember(iterator, draws)
         return iterator
 
     def draw_up_to(self, iterator: Any, draws: Draws, position: dict[str, Any]) -> bool:
@@ -174,6 +175,10 @@ class Positions:
         self.passes.wanted_random = None
         draws.starts = starts
         return has_all
+
+
+def _is_in_use(held: tuple[Any, Draws]) -> bool:
+    return sys.getrefcount(held[0]) > 2  # the tuple's reference, and the argument's
 
 
 def encoded_passes(open_passes: list[Any]) -> dict[str, Any]:

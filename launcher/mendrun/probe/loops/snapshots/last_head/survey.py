@@ -53,6 +53,7 @@ class Survey:
     ) -> None:
         self._state = state
         self.level = levels[-1]
+        self._levels = list(levels)
         self._dead = state.dead_paths(self.level)
         slots = state.slots(self.level, self._dead)
         self.signatures = signatures(slots)
@@ -70,7 +71,7 @@ class Survey:
         self.large = [slot for slot in rest if slot.kind == "tensor" and slot.path in self._changed]
         self.sampled = _one_of_each_group([s for s in self.large if s.path not in self.statistics])
         self.sampled_paths = [slot.path for slot in self.sampled]
-        self._code = state.changed_code(slots)
+        self._others = state.other_changes(slots, levels)
         self.layout = self._layout(levels, rest, changes)
         self._lengths = {p: len(s.value) for p, s in self._watched.items() if s.kind == "long"}
         self._watched = dict.fromkeys(self._watched)  # type: ignore[assignment]
@@ -153,7 +154,7 @@ class Survey:
     # What is not.
 
     def _layout(self, levels: list[Level], rest: list[Slot], changes: StateChanges) -> HeadLayout:
-        nodes = list(self._code)
+        nodes = list(self._others)
         for slot in (each for each in rest if each.path in self._changed):
             put = _named_by_path if slot.kind == "tensor" else self._small
             nodes += filter(None, [changes.node(slot, put)])
@@ -201,8 +202,10 @@ class Survey:
         """Checks that all else is as it was surveyed, and finds the tensors that are not copied."""
         found = {}
         slots = self._state.slots(self.level, self._dead, earlier)
-        if self._state.changed_code(slots) != self._code:
-            raise CannotSnapshot("a hook or a function has changed, at a moment that is not known")
+        others = self._state.other_changes(slots, self._levels)
+        for node in (*others, *self._others):
+            if node not in others or node not in self._others:
+                raise _changed_unseen(node.path)
         now = signatures(slots, with_tensors=False)
         for slot in slots:
             path = slot.path
@@ -221,7 +224,7 @@ class Survey:
                 # An evaluation may be under way.
                 is_kept = now[path] == self.signatures.get(path) or path[-1] == "training"
             if not is_kept:
-                raise CannotSnapshot(f"{shown(path)} has changed, at a moment that is not known")
+                raise _changed_unseen(path)
         return found
 
     def _is_pointed_elsewhere(self, slot: Slot) -> bool:
@@ -248,7 +251,11 @@ class Survey:
         sums = tensors.checksums(list(alive.values()), [True] * len(alive))
         for path, checksum in zip(alive, sums):  # noqa: B905
             if checksum != self.signatures[path]:
-                raise CannotSnapshot(f"{shown(path)} has changed, at a moment that is not known")
+                raise _changed_unseen(path)
+
+
+def _changed_unseen(path: Path) -> CannotSnapshot:
+    return CannotSnapshot(f"{shown(path)} has changed, at a moment that is not known")
 
 
 def _may_change(slot: Slot, near_roots: tuple[str, ...]) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from . import tensors
 from .dataframes import is_dataframe
-from .members import SEQUENCES, generator_state
+from .members import SEQUENCES, dict_of, generator_state
 from .values import (
     MOST_ENCODED_ITEMS,
     SCALARS,
@@ -38,7 +38,7 @@ _CLOCKS = [(clock, clock()) for clock in (time.time, time.monotonic)]  # with th
 
 
 class StateNode(NamedTuple):
-    """One changed slot. Its kind may also be "order", "first", "gradient", "code" and others."""
+    """One changed slot. `Restorer` has a method for each kind."""
 
     path: Path
     kind: str
@@ -58,6 +58,7 @@ class StateMark:
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
         lists = (slot for slot in slots if is_start and _may_be_shuffled(slot))
         self.orders = {slot.path: array("Q", map(id, slot.value)) for slot in lists}
+        self.attributes = {s.path: _names_in(s) for s in slots if is_start and s.kind == "object"}
         self._lists = {s.path for s in slots if is_start and issubclass(type(s.value), SEQUENCES)}
         self._dicts = {s.path for s in slots if is_start and issubclass(type(s.value), dict)}
 
@@ -78,6 +79,12 @@ class StateMark:
         outer = (path[:end] for end in range(len(path) - 1, 1, -1))
         grown = next((each for each in outer if each in self.signatures), None)
         return grown in self._lists or (grown in self._dicts and grown != path[:-1])
+
+
+def _names_in(slot: Slot) -> list[str]:
+    """Passes over a model's attributes, which FSDP takes away and puts back."""
+    is_model = slot.in_model or issubclass(type(slot.value), sys.modules["torch"].nn.Module)
+    return [] if is_model else [name for name in dict_of(slot.value) or () if type(name) is str]
 
 
 def _is_sharded(slot: Slot) -> bool:

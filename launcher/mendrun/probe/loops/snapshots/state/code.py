@@ -38,8 +38,13 @@ def code_of(value: Any, members: Members) -> str:
     else:
         return ""
     hooks = (_function_in(hook) for table in tables if table for hook in list(table.values()))
-    names = [each.__qualname__ for each in hooks if members.is_own(each.__module__)]
+    names = [each.__qualname__ for each in hooks if _is_jobs(each.__module__, members)]
     return f"the hooks {', '.join(names)}" if names else ""
+
+
+def _is_jobs(module: str, members: Members) -> bool:
+    """Pruning and quantization change the model at the job's word. DDP's hooks come back."""
+    return members.is_own(module) or str(module).startswith(("torch.nn.utils.", "torch.ao."))
 
 
 def _function_in(hook: Any) -> Any:

@@ -21,6 +21,7 @@ from .dataframes import is_dataframe
 from .members import (
     SEQUENCES,
     Members,
+    dict_of,
     generator_for,
     is_optimizer_state,
     set_generator_state,
@@ -42,7 +43,8 @@ from .values import (
 from .walk import Path, Slot, Walk, is_constant, shown
 
 MISSING: Any = object()
-_LAST = {"alias": 1, "detached": 1, "code": 2}  # these refer to what the others put back
+# These refer to what the others put back.
+_LAST = {"alias": 1, "detached": 1, "code": 2, "replaced": 3}
 
 
 class Restorer:
@@ -145,6 +147,15 @@ class Restorer:
                 f"a pass that a resume skips had given it {node.data or 'no hook or function'},"
                 f" and it now has {code or 'none'}"
             )
+
+    def _put_replaced(self, node: StateNode, live: Any) -> None:
+        """Only checks it."""
+        if live is None or id(live) == self._start.ids.get(node.path):
+            raise CannotSnapshot("a pass that a resume skips had replaced it")
+
+    def _put_deleted(self, node: StateNode, live: Any) -> None:
+        (dict_of(self.find(node.path[:-1])) or {}).pop(node.path[-1], None)
+        self._forget_inside(node.path[:-1])
 
     def _put_alias(self, node: StateNode, live: Any) -> None:
         target = self.find(tuple(node.data))
