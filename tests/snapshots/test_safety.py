@@ -283,20 +283,35 @@ def test_what_functions_and_open_files_hold_is_kept_and_lost_code_is_noticed(tri
     ("parts", "start"),
     [
         ({"closing": "act = torch.tanh"}, 0),
+        ({"closing": "act = functools.partial(torch.mul, other=epoch + 2)"}, 0),
         ({"before": "act = torch.tanh if calls == 11 else act; x = act(x)"}, 0),
         ({"closing": "epoch or prune.l1_unstructured(model[0], 'weight', 0.3)"}, 0),
-        ({"opening": "act = functools.partial(torch.mul, other=epoch + 1)"}, 13),
-        ({"closing": "log = open(f'{epoch}.log', 'w'); found = re.match('a', 'a')"}, 13),
+        ({"opening": "act = functools.partial(torch.mul, other=epoch + 1)"}, 23),
+        ({"closing": "log = open(f'{epoch}.log', 'w'); found = re.match('a', 'a')"}, 23),
     ],
-    ids=["after an epoch", "in a step", "pruning", "as an epoch begins", "files and temporaries"],
+    ids=[
+        "once",
+        "after each epoch",
+        "in a step",
+        "pruning",
+        "opening",
+        "files and temporaries",
+    ],
 )
 def test_a_library_s_function_that_a_skipped_pass_put_in_place_is_missed(trial, parts, start):
     setup = (
-        "import functools, re; from torch.nn.utils import prune; act = torch.relu;"
+        "import functools, re; from torch.nn.utils import prune; act = functools.partial(abs);"
         " log, found = open('first.log', 'w'), re.match('a', 'a')"
     )
     write(trial, setup=setup, **{"before": "x = act(x); print(calls, file=log)", **parts})
-    assert run_and_compare(trial, "raise:14")["attempts"][-1]["first_step"] - 1 == start
+    assert run_and_compare(trial, "raise:24")["attempts"][-1]["first_step"] - 1 == start
+
+
+def test_a_few_changed_records_in_a_long_list_are_kept(trial):
+    setup = "samples = [{'weight': 1.0} for _ in range(5000)]"
+    more = "total=sum(each['weight'] for each in samples)"
+    write(trial, setup=setup, before="samples[calls * 42 + 1]['weight'] = 0.5", more=more)
+    assert starts(run_and_compare(trial, "term:25")) == [25]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import time
+import weakref
 from array import array
 from collections.abc import Callable, Container
 from typing import Any, Literal, NamedTuple
@@ -24,7 +25,7 @@ from .values import (
     is_named_tuple,
     is_scalar,
 )
-from .walk import Path, Slot, is_always_saved, is_summed, shown, signatures
+from .walk import Path, Slot, is_always_saved, is_summed, long_signature, shown, signatures
 
 Origin = Literal[
     "start",  # it is the object that the path had as the outermost loop began
@@ -56,6 +57,7 @@ class StateMark:
         self.aliases = {slot.path for slot in slots if slot.kind == "alias"}
         self.sharded = {slot.path for slot in slots if _is_sharded(slot)}
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
+        self._others = {s.path: _weak(s.value) for s in slots if s.kind == "other"}
         lists = (slot for slot in slots if is_start and _may_be_shuffled(slot))
         self.orders = {slot.path: array("Q", map(id, slot.value)) for slot in lists}
         self.attributes = {s.path: _names_in(s) for s in slots if is_start and s.kind == "object"}
@@ -66,6 +68,8 @@ class StateMark:
         """Tells whether that path had this very object."""
         if slot.kind == "tensor":
             return self._memory.get(slot.path) == tensors.identity_of(slot.value)
+        if slot.kind == "other" and (reference := self._others.get(slot.path)):
+            return reference() is slot.value  # its successor's successor often gets its id
         return self.ids.get(slot.path) == id(slot.value)
 
     def is_added_item(self, slot: Slot) -> bool:
@@ -79,6 +83,13 @@ class StateMark:
         outer = (path[:end] for end in range(len(path) - 1, 1, -1))
         grown = next((each for each in outer if each in self.signatures), None)
         return grown in self._lists or (grown in self._dicts and grown != path[:-1])
+
+
+def _weak(value: Any) -> weakref.ref[Any] | None:
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        return None
 
 
 def _names_in(slot: Slot) -> list[str]:
@@ -196,7 +207,12 @@ class StateChanges(NamedTuple):
             return None
         places = dict(zip(before, range(len(before))))  # noqa: B905
         order = [places.get(id(item), -1) for item in slot.value]
-        return None if -1 in order else order
+        if -1 in order:
+            return None
+        as_before = list(slot.value)
+        for place, item in zip(order, slot.value):  # noqa: B905
+            as_before[place] = item
+        return order if long_signature(as_before) == self.start.signatures[slot.path] else None
 
 
 def is_clock_reading(value: Any) -> bool:

@@ -51,6 +51,7 @@ _MOST_PLAIN_OBJECTS = 1024  # in one dict; more are a table, such as a vocabular
 _MOST_SUMMED_BYTES = 2**26
 _SAMPLED_ITEMS = 256
 _MOST_DIGESTED_ITEMS = 200_000
+_MOST_DIGESTED_BYTES = 2**20
 _NUMBERS = SCALARS - TEXTS
 _CONTAINERS = (dict, set, frozenset, *SEQUENCES)
 
@@ -274,15 +275,21 @@ def long_signature(container: Any) -> str:
     length = _length(container)
     is_flat = type(next(_items(container), None)) in SCALARS and length <= _MOST_DIGESTED_ITEMS
     every = 1 if is_flat else length // _SAMPLED_ITEMS | 1
+    data = _every_nth(container, every)
+    if every > 1 and len(data) * every <= _MOST_DIGESTED_BYTES:  # such as each sample's weight
+        data = _every_nth(container, 1)
+    return f"{length} {crc32(data)}"
+
+
+def _every_nth(container: Any, every: int) -> bytes:
     is_list = type(container) in (list, tuple)
     items = container[::every] if is_list else list(islice(_items(container), 0, None, every))
     if not TEXTS.isdisjoint(map(type, items)):  # marshal would copy them, and a hash is cached
         items = [hash(each) if type(each) in TEXTS else each for each in items]
     try:
-        data = marshal.dumps(items, 2)
+        return marshal.dumps(items, 2)
     except ValueError:
-        data = marshal.dumps([each if type(each) in SCALARS else id(each) for each in items], 2)
-    return f"{length} {crc32(data)}"
+        return marshal.dumps([each if type(each) in SCALARS else id(each) for each in items], 2)
 
 
 def _dataframe_signature(slot: Slot) -> str:
