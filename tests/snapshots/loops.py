@@ -173,10 +173,14 @@ ALONE = {
         phases = [{"scale": 1.0}, {"scale": 0.5}, {"scale": 0.1}]
         optimizer = torch.optim.Adam(nn.ModuleList(models).parameters(), 0.05)
         model, mask, phase = models[0], masks[0], phases[0]
+        rates = torch.optim.lr_scheduler
+        stages = [rates.LinearLR(optimizer), rates.ExponentialLR(optimizer, 0.9)]
+        scheduler = rates.SequentialLR(optimizer, stages, [20])  # it shares a stage's list of rates
         for step in range(40):
             loss = error(model, ROWS[:4] * mask[step]) * phase["scale"]
             fault()
             loss.backward(), optimizer.step(), optimizer.zero_grad()
+            scheduler.step()
             last = loss
             if step % 6 == 5:
                 model, mask, phase = map(random.choice, (models, masks, phases))

@@ -83,6 +83,41 @@ def test_a_rescue_that_lacks_a_list_is_passed_over(trial):
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
+_SWITCHED = """
+    from transformers import Trainer, TrainerCallback, TrainingArguments
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers, self.act = net(), torch.relu
+        def forward(self, x):
+            fault()
+            return {"loss": error(self.layers, self.act(x))}
+    history = []
+    class Switching(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            history.append(state.global_step)
+            if state.global_step == 7:
+                model.act = torch.tanh
+    args = TrainingArguments(
+        "out", use_cpu=True, report_to="none", max_steps=20, per_device_train_batch_size=4,
+        save_strategy="no",
+    )
+    model = Model()
+    Trainer(model, args, train_dataset=[{"x": x} for x in ROWS], callbacks=[Switching()]).train()
+    finish(model, history=history)
+"""
+
+
+@pytest.mark.long
+def test_a_rescue_whose_extra_state_cannot_be_restored_is_called_inexact(trial):
+    trial.write("train.py", script(_SWITCHED))
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})
+    assert "had replaced it" in trial.stderr
+    assert trial.read("result-0.json") != trial.undisturbed().read("result-0.json")
+    assert summary["attempts"][-1]["exact"] is False
+    assert "it lacks the state that its framework does not save" in trial.stderr
+
+
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_timed_snapshot_runs_none_of_the_job_s_save_code(trial, framework):
     summary = run_alone(trial, framework, "kill:28,kill:39", **TIMED)

@@ -76,8 +76,12 @@ def give_up_rescues(job: Job, checkpoints: CheckpointManager, journal: Journal) 
 def give_up_snapshots(job: Job, checkpoints: CheckpointManager, journal: Journal) -> None:
     """Leave the job to its framework's checkpoints, and to that framework's own resume."""
     for save in checkpoints.saves.rescues:
-        if save.is_snapshot and job.resume and save.contains(Path(job.resume.path)):
+        if not (job.resume and save.contains(Path(job.resume.path))):
+            continue
+        if save.is_snapshot:
             checkpoints.rescues.refuse(save)
+        elif save.rescue:  # it had an extra state, which only a job that needs one follows
+            save.rescue = replace(save.rescue, forgets="the state that its framework does not save")
     checkpoints.rescues.keep_only([s for s in checkpoints.saves.rescues if not s.is_snapshot])
     journal.tell("not_rescued", "This run takes no more snapshots, since one was of no use.")
 

@@ -112,8 +112,9 @@ class Survey:
         """Tells whether it is not copied, so that its replacement calls for another survey."""
         if slot.path in copied:
             return False
-        if slot.kind == "alias":  # one of a loss or a batch is replaced together with it
-            is_result = slot.target in self._memory and slot.target in self._changed
+        if slot.kind == "alias":  # one of a loss, a rate or a batch is replaced together with it
+            is_data = slot.target in self._memory or type(slot.value) in (list, dict)
+            is_result = is_data and slot.target in self._changed
             is_batch = slot.target in copied or _is_inside(slot.target, copied)
             return not slot.in_model and (is_trained(slot.value) or not (is_result or is_batch))
         if slot.kind == "value" and slot.path not in self._changed:

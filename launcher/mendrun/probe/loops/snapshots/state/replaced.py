@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Container
+from types import FrameType, ModuleType
 
 from .capture import StateMark, StateNode
 from .members import Members, dict_of
@@ -14,21 +15,25 @@ from .walk import Path, Slot
 def replaced_objects(
     slots: list[Slot], start: StateMark, members: Members, dead: Container[Path]
 ) -> list[StateNode]:
-    """Lists the places where an object that no snapshot can hold has taken that of the set-up's.
+    """Lists where an object that no snapshot can hold has taken that of the set-up's."""
+    others = (slot for slot in slots if slot.kind == "other" and slot.path[:2] not in dead)
+    replaced = (slot for slot in others if _was_there(slot, start) and not start.had(slot))
+    return [StateNode(s.path, "replaced", "new", None) for s in replaced if _is_jobs(s, members)]
 
-    A library does that with its own handles and timers, and the job with the files that it opens.
-    """
-    nodes = []
-    for slot in (each for each in slots if each.kind == "other" and not start.had(each)):
-        is_switched_on = start.signatures.get(slot.path) == "None" and callable(slot.value)
-        was_there = slot.path in start.ids or is_switched_on
-        is_variable = len(slot.path) == 2 or members.is_own(type(slot.holder).__module__)
-        is_jobs = is_variable or (type(slot.holder) in (dict, list) and not slot.in_model)
-        is_file = issubclass(type(slot.value), io.IOBase)
-        is_weight = issubclass(type(slot.value), sys.modules["torch"].Tensor)
-        if was_there and is_jobs and not (is_file or is_weight or slot.path[:2] in dead):
-            nodes.append(StateNode(slot.path, "replaced", "new", None))
-    return nodes
+
+def _was_there(slot: Slot, start: StateMark) -> bool:
+    is_switched_on = start.signatures.get(slot.path) == "None" and callable(slot.value)
+    return slot.path in start.ids or is_switched_on
+
+
+def _is_jobs(slot: Slot, members: Members) -> bool:
+    """Files, a library's handles and timers, and those of a model's hooks change no result."""
+    if issubclass(type(slot.value), (io.IOBase, sys.modules["torch"].Tensor)):
+        return False
+    is_own = members.is_own(type(slot.holder).__module__)
+    if slot.in_model:
+        return is_own and callable(slot.value)
+    return is_own or type(slot.holder) in (FrameType, ModuleType, dict, list)
 
 
 def deleted_attributes(slots: list[Slot], start: StateMark) -> list[StateNode]:
