@@ -72,6 +72,22 @@ def test_nothing_keeps_a_model_alive_after_its_loop(probe):
     assert probe.run(script(TRAIN + body), FOLLOWED).one(Rescuable).snapshots_of
 
 
+def test_an_iterator_that_the_job_has_dropped_is_let_go_of(probe):
+    body = """
+    import weakref
+    model, sources = net(), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for epoch in range(9):
+        batches = itertools.cycle([ROWS.clone()])
+        x = next(batches)
+        sources.append(weakref.ref(x))
+        error(model, x).backward()
+        optimizer.step()
+        assert not any(each() is not None for each in sources[:-3])
+    """
+    assert probe.run(script(body), FOLLOWED).one(Rescuable).snapshots_of
+
+
 def test_a_function_that_is_pickled_works_in_a_process_without_the_probe(probe):
     body = """
     import cloudpickle, subprocess

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from contextlib import nullcontext, suppress
+from itertools import islice
 from typing import Any
 
 from .... import patch_table as table
@@ -19,6 +20,7 @@ from .skipping import BatchSkipping
 from .workers import PersistentWorkers, SavedWorkers
 
 _MOST_STARTS = 4
+_MOST_CHECKED = 64  # held iterators, for each new one; a job may have thousands
 
 
 class Draws:
@@ -76,7 +78,9 @@ class Positions:
         try:
             self._weak[iterator] = draws
         except TypeError:
-            self._held = {key: each for key, each in self._held.items() if _is_in_use(each)}
+            newest = islice(reversed(self._held), _MOST_CHECKED)
+            for key in [key for key in newest if not _is_in_use(self._held[key])]:
+                del self._held[key]
             self._held[id(iterator)] = (iterator, draws)
 
     def _draws_of(self, iterator: Any) -> Draws | None:

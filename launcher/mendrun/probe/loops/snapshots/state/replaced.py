@@ -15,7 +15,7 @@ from .walk import Path, Slot
 def replaced_objects(
     slots: list[Slot], start: StateMark, members: Members, dead: Container[Path]
 ) -> list[StateNode]:
-    """Lists where an object that no snapshot can hold has taken that of the set-up's."""
+    """Lists where the job has put an object that no snapshot can hold in place of the set-up's."""
     others = (slot for slot in slots if slot.kind == "other" and slot.path[:2] not in dead)
     replaced = (slot for slot in others if _was_there(slot, start) and not start.had(slot))
     return [StateNode(s.path, "replaced", "new", None) for s in replaced if _is_jobs(s, members)]
@@ -42,5 +42,5 @@ def deleted_attributes(slots: list[Slot], start: StateMark) -> list[StateNode]:
         StateNode((*slot.path, name), "deleted", "new", None)
         for slot in objects
         for name in start.attributes.get(slot.path, ())
-        if name not in dict_of(slot.value)
+        if name not in (dict_of(slot.value) or ())
     ]
