@@ -19,7 +19,7 @@ from ..protocol import CHANGED_MEANWHILE, Rescued
 _LEAST_COST = 0.08  # of the thread's time; so it is at work for a tenth of the job's at most
 
 
-class Pending(Protocol):
+class UnfinishedSnapshot(Protocol):
     """What is left to do of a snapshot. `quick_save.py` makes these."""
 
     def copy(self) -> None: ...
@@ -39,7 +39,7 @@ class BackgroundCopy:
             events.updating,
         ]
         self._has_failed = False
-        self._pending: Pending | None = None
+        self._pending: UnfinishedSnapshot | None = None
         self._thread: threading.Thread | None = None
         self._copied = threading.Event()
         self._wait_began: float | None = None
@@ -49,7 +49,7 @@ class BackgroundCopy:
     def is_usable(self) -> bool:
         return not self._has_failed and self._probe.patcher.is_on(can.BACKGROUND_COPY)
 
-    def take(self, pending: Pending) -> None:
+    def take(self, pending: UnfinishedSnapshot) -> None:
         self._pending = pending
 
     def answer_when_done(self, answer: Rescued) -> None:
