@@ -70,7 +70,9 @@ def test_a_spare_takes_a_lost_node_s_rank_and_no_step_is_redone(trial):
     nodes[1].signal_all(signal.SIGKILL)
     trial.go_on()
     assert exit_codes(nodes) == [0, -signal.SIGKILL, 0], nodes[0].output + nodes[2].output
-    assert results(trial) == wanted and not leftovers(trial)
+    assert results(trial) == wanted
+    # The killed node may have taken a timed snapshot, and cannot clean its own folder.
+    assert all(path.is_relative_to(trial.dir / "run/node-1") for path in leftovers(trial))
     assert "resumed at step 13 (full), and repeats" in nodes[0].output
     assert "briefly" not in nodes[2].output
     summaries = [json.loads(file.read_text()) for file in (trial.dir / "run").rglob("summary.json")]
