@@ -25,6 +25,7 @@ print(json.dumps(f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, NC
 """
 RECORDS = ("std*", "*.py", "out/*.txt", "run/*.json*", "run/attempt-*/**/*")
 FILE_BYTES = 2**18
+FOLDER = "folder"  # a property, since those reach the table from pytest's workers
 
 
 @functools.cache
@@ -52,8 +53,11 @@ def is_stand_in(pytestconfig):
 
 
 @pytest.fixture
-def trial(trial, is_stand_in):
+def trial(trial, is_stand_in, request, record_property):
+    record_property(FOLDER, str(trial.dir))
     if is_stand_in:
+        if request.node.get_closest_marker("real_gpu"):
+            pytest.skip("needs a real GPU")
         trial.copy("fake_cuda")
     return trial
 
@@ -79,7 +83,8 @@ def script(trial, is_stand_in):
 
 
 def pytest_configure(config):
-    if stem := config.getoption("gpu_results"):
+    stem = config.getoption("gpu_results")
+    if stem and not hasattr(config, "workerinput"):
         config.pluginmanager.register(Results(stem, config.getoption("stand_in")))
 
 
@@ -96,7 +101,7 @@ class Row:
     result: str = "not run"
     notes: list = field(default_factory=list)
     seconds: float = 0
-    folder: Path | None = None
+    folder: str | None = None
 
 
 class Results:
@@ -110,11 +115,14 @@ class Results:
     def pytest_collection_finish(self, session):
         self.rows = {item.nodeid: Row() for item in session.items}
 
-    def pytest_runtest_call(self, item):
-        self.rows[item.nodeid].folder = item.funcargs.get("tmp_path")
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids):
+        self.rows = self.rows or {name: Row() for name in ids}
 
     def pytest_runtest_logreport(self, report):
         row = self.rows[report.nodeid]
+        properties = dict(report.user_properties)
+        row.folder = properties.pop(FOLDER, None)
         row.seconds += report.duration
         if report.skipped:
             row.result = "skipped"
@@ -124,13 +132,13 @@ class Results:
         elif report.when == "setup":
             row.result = "did not finish"
         if report.when == "teardown":
-            row.notes += [f"{name}: {value}" for name, value in report.user_properties]
+            row.notes += [f"{name}: {value}" for name, value in properties.items()]
         Path(f"{self.stem}.md").write_text(self.table(), encoding="utf-8")
 
     def pytest_sessionfinish(self, session):
         for row in self.rows.values():
             if row.folder and row.result in ("failed", "did not finish"):
-                archive(row.folder, f"{self.stem}.zip")
+                archive(Path(row.folder), f"{self.stem}.zip")
         has_run = any(row.result not in ("skipped", "not run") for row in self.rows.values())
         if session.exitstatus == pytest.ExitCode.OK and not has_run:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED

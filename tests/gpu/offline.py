@@ -24,7 +24,10 @@ ROOT = Path(__file__).resolve().parents[2]
 WHEELS = ROOT / ".gpu-wheels"
 WITH_TORCH = ("torch", "jinja2")
 PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{n}_x86_64" for n in range(17, 29))]
-PARTS = {"1": "gpu and gpu_first", "2": "gpu and not gpu_first"}
+PARTS = {
+    "1": ["-m", "gpu and not gpu_alone", "-n", "logical", "--maxprocesses=16", "--dist=worksteal"],
+    "2": ["-m", "gpu_alone"],
+}
 SECONDS_A_TEST = 180
 SECONDS_TO_STOP = 20
 NO_TEST_RAN = 5  # pytest's exit code
@@ -34,7 +37,7 @@ def requirements():
     project = (ROOT / "pyproject.toml").read_text()  # Python 3.10 has no tomllib
     listed = ast.literal_eval(re.search(r"(?ms)^dependencies = (\[.*?^\])", project)[1])
     wanted = [text for text in listed if re.match(r"[\w.-]+", text)[0] not in WITH_TORCH]
-    return [*wanted, "pytest>=7", "pytest-timeout"]
+    return [*wanted, "pytest>=7", "pytest-timeout", "pytest-xdist"]
 
 
 def fetch(version):
@@ -95,15 +98,22 @@ def install_wheels(python):
         )
 
 
+def bytecode_variables(python):
+    """An image without bytecode would compile torch in each of several hundred processes."""
+    if os.path.exists(importlib.util.find_spec("torch").cached):
+        return {}
+    return {"PYTHONPYCACHEPREFIX": str(python.parents[1] / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
+
+
 def run_part(python, part, results, arguments, deadline):
     """Returns pytest's exit code."""
     stem = results / f"part-{part}"
     for suffix in (".md", ".xml", ".zip"):
         stem.with_suffix(suffix).unlink(missing_ok=True)
-    command = [python, "-m", "pytest", "-v", "tests/gpu", "-m", PARTS[part]]
+    command = [python, "-m", "pytest", "-v", "tests/gpu", *PARTS[part]]
     command += [f"--timeout={SECONDS_A_TEST}", f"--basetemp={python.parents[2] / part}"]
     command += [f"--gpu-results={stem}", f"--junitxml={stem}.xml", "-o", "junit_family=legacy"]
-    env = os.environ | {"PYTHONUNBUFFERED": "1"}
+    env = os.environ | {"PYTHONUNBUFFERED": "1"} | bytecode_variables(python)
     pytest = subprocess.Popen([*command, *arguments], cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
     with suppress(subprocess.TimeoutExpired):
         return pytest.wait(deadline - SECONDS_TO_STOP - time.monotonic())

@@ -43,7 +43,6 @@ def run_python(is_stand_in, nvml_env, trial):
     return run
 
 
-@pytest.mark.gpu_first
 def test_gpus_match_cuda(run_python):
     hardware = find_gpus(os.environ | BUS_ORDER)
     assert hardware.known and hardware.gpus, hardware.problem
@@ -62,6 +61,7 @@ def test_visible_devices_match_cuda(run_python, value):
     assert [gpu.uuid[4:] for gpu in find_gpus(os.environ | variables).gpus] == uuids
 
 
+@pytest.mark.gpu_alone
 def test_a_jobs_own_bug_does_not_condemn_the_gpu(trial, run_python):
     with closing(HealthWatch(find_gpus(os.environ))) as watch:
         before = watch.check()

@@ -2,14 +2,13 @@
 
 import pytest
 
+from gpu.loops import STAND_IN
 from harness import ONE_PROCESS
 from rescues import starts
 from snapshots.loops import LATE_COPIES, OPTIONS, WIDE, script
 
 pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.trains]
 
-# As an installed package, or a snapshot would take its queue for the job's own state.
-STAND_IN = "import sys; sys.path.insert(0, sys.path[0] + '/site-packages'); import fake_cuda\n"
 LOOP = """
     model = net(nn.BatchNorm1d(8)).cuda()
     average = copy.deepcopy(model).requires_grad_(False)

@@ -1,32 +1,18 @@
 """Rescues from a GPU, while the training thread waits for work that does not end."""
 
-import re
 import signal
-import subprocess
 import time
-from contextlib import suppress
 
 import pytest
 
-from harness import TWO_RANKS, Trial, wait_for
+from harness import wait_for
 from rescues import SCRIPT, TORCHRUN, leftovers, starts, struck, undisturbed
 
-pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.gpu_first, pytest.mark.trains]
+pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.trains]
 
 TRAINER = pytest.mark.needs("transformers", "accelerate")
 LIGHTNING = pytest.mark.needs("lightning")
 NO_FILTER = """--options '{"logging_nan_inf_filter": false, "ddp_find_unused_parameters": false}'"""
-# The variables are those of `share_one_gpu` in the job.
-ALL_REDUCE = """
-import os, torch, torch.distributed as dist
-os.environ.update(NCCL_HOSTID=f"rank-{os.environ['RANK']}", NCCL_SOCKET_IFNAME="lo")
-os.environ.update(NCCL_IB_DISABLE="1", NCCL_DEBUG="WARN")
-dist.init_process_group("nccl")
-total = torch.full((1,), 1, device="cuda")
-dist.all_reduce(total)
-assert total.item() == 2
-dist.destroy_process_group()
-"""
 
 
 @pytest.fixture
@@ -35,32 +21,12 @@ def device(trial, is_stand_in):
     return f"--device {'stand-in' if is_stand_in else 'cuda'}"
 
 
-@pytest.fixture(scope="module")
-def _two_ranks(tmp_path_factory, is_stand_in):
-    """Skips with NCCL's reason if it refuses two ranks on one GPU. mendrun has no part in it."""
-    trial = Trial(tmp_path_factory.mktemp("two-ranks"))
-    trial.copy("fake_cuda")
-    trial.write("job.py", "import fake_cuda" * is_stand_in + ALL_REDUCE)
-    process = trial.start(f"{TWO_RANKS} job.py", ["torchrun"])
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(60)
-    code = process.returncode
-    trial.kill_survivors()
-    if code != 0:
-        assert not is_stand_in, trial.stderr[-6000:]
-        said = re.findall(r"(?:NCCL WARN|nccl\w+:|\w+Error:) .+", trial.stdout + trial.stderr)
-        ending = "it failed" if code else "no answer in a minute"
-        reason = "; ".join(list(dict.fromkeys(said))[:3]) or ending
-        pytest.skip(f"NCCL does not run two ranks on one GPU: {reason}")
-
-
 def wait_for_fault(trial, process):
     wait_for(lambda: struck(trial) or process.poll() is not None)
     assert process.poll() is None, trial.stderr[-6000:]
     time.sleep(1)  # the host runs ahead, so the GPU may still be in the step before
 
 
-@pytest.mark.usefixtures("_two_ranks")
 @pytest.mark.parametrize(
     ("framework", "options"),
     [

@@ -51,7 +51,6 @@ def test_gradients_that_overflow_at_every_scale_are_a_collapse(trial, script):
     assert trial.result["dtype"] == "torch.bfloat16"
 
 
-@pytest.mark.gpu_first
 def test_the_probe_forces_no_sync(trial, script):
     """The first update and the exit sync, and a save does twice: as it is written, and once more
     before the next update. The steps after a save are recorded ones. For snapshots, a look at all
@@ -97,7 +96,7 @@ def test_the_probe_forces_no_sync(trial, script):
     assert summary["verified"] and len(losses) == 80
 
 
-@pytest.mark.gpu_first
+@pytest.mark.gpu_alone
 def test_the_probe_changes_no_weight(trial, script, is_stand_in, record_property):
     """It also records what a step costs, which is no part of the test."""
     setup = """
@@ -124,7 +123,7 @@ def test_the_probe_changes_no_weight(trial, script, is_stand_in, record_property
     assert trial.result["weights"] == plain["weights"]
 
 
-@pytest.mark.gpu_first
+@pytest.mark.gpu_alone
 def test_a_killed_rank_comes_back_as_it_does_under_torchrun(trial, script, record_property):
     """It also records the time from the kill to the end of the next step."""
     before = """
@@ -191,6 +190,7 @@ def test_another_device_assert_is_traced_to_its_true_line(trial, is_stand_in):
     assert f"train.py:{line}" in summary["explanation"]
 
 
+@pytest.mark.gpu_alone
 def test_cuda_out_of_memory_halves_the_micro_batch(trial, script):
     options = """
         parser.add_argument("--resume")
@@ -211,6 +211,7 @@ def test_cuda_out_of_memory_halves_the_micro_batch(trial, script):
     assert summary["attempts"][1]["changes"] == ["--batch_size 16 -> 8", "--grad_accum 1 -> 2"]
 
 
+@pytest.mark.gpu_alone
 @pytest.mark.needs("transformers")
 def test_a_parked_standby_holds_no_gpu_memory(trial, script, nvml_env):
     measure = """
@@ -246,3 +247,12 @@ def test_trainer_in_fp16_resumes_in_bf16_past_its_saved_scaler(trial, is_stand_i
     assert summary["attempts"][0]["cause"] in ("nonfinite", "loss_scale_collapse")
     assert (result["precision"], result["resumed_from"]) == ("bf16", 20)
     assert result["weights_finite"] and trial.has("out/checkpoint-20/scaler.pt")
+
+
+@pytest.mark.real_gpu
+def test_a_label_beyond_the_classes_is_an_index_out_of_range(trial, script):
+    label = 'torch.full((16,), 0 if step < 13 else 5, device="cuda")'
+    forward = f"loss = nn.functional.cross_entropy(net(x.cuda()), {label})"
+    script(model=MODEL, forward=forward)
+    summary = trial.run("exec python train.py", 93)
+    assert summary["cause"] == "index_out_of_range" and not trial.events("rescued")

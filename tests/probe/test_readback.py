@@ -3,15 +3,17 @@
 import pytest
 import torch
 
-from mendrun.probe import device
+from mendrun.probe import cuda_pool, device
 
 
 class Stream:
+    """It is its own event too."""
+
     def __init__(self):
         self.done = self.waited = False
 
-    def record_event(self):
-        return self
+    def record(self, _):
+        pass
 
     def query(self):
         return self.done
@@ -24,6 +26,8 @@ class Stream:
 def stream(monkeypatch):
     stream = Stream()
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
+    monkeypatch.setattr(torch.cuda, "Event", lambda _: stream)
+    monkeypatch.setattr(cuda_pool, "_pinned", lambda size: torch.empty(size, dtype=torch.uint8))
     monkeypatch.setattr(device, "BATCH_SECONDS", 0)
     return stream
 

@@ -4,8 +4,10 @@ import signal
 
 import pytest
 
-from harness import wait_for
+from gpu.loops import REPLICATED, STAND_IN
+from harness import TWO_RANKS, wait_for
 from rescues import COLD, SCRIPT, TORCHRUN, starts, struck, undisturbed
+from snapshots.loops import OPTIONS, undisturbed_ranks
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
@@ -47,6 +49,19 @@ def test_so_does_a_trainer_without_its_sync_but_not_once_nccl_has_aborted(trial)
 def test_an_optimizer_that_replaces_its_tensors_is_not_saved_from_behind_its_update(trial):
     summary = run_two_ranks(trial, "lightning {}", "kill:forward:5:1", 2)
     assert starts(summary) == [0] and "No rescue" in trial.stderr
+
+
+@pytest.mark.parametrize("kind", REPLICATED)
+def test_a_hand_written_loop_goes_back_past_its_queued_update(trial, kind):
+    """Step 20 is the last of an epoch, and step 31 the first."""
+    trial.write("train.py", STAND_IN + REPLICATED[kind])
+    (trial.dir / "site-packages").symlink_to(".")
+    wanted = undisturbed_ranks(trial)
+    faults = {"FAULTS": "kill:14:0,kill:20:1,raise:25:1,kill:31:0"}
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env=faults)
+    assert starts(summary) == [13, 19, 24, 30], trial.stderr
+    assert all(each["exact"] is not False for each in summary["attempts"]), trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
 def test_one_rank_under_torchrun_saves_the_list_of_states_that_trainer_expects(trial):

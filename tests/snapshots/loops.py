@@ -64,7 +64,7 @@ def finish(*models, **more):
     tensors = [t for m in models for t in (m.state_dict().values() if hasattr(m, "eval") else m)]
     tensors = [t.full_tensor() if hasattr(t, "full_tensor") else t for t in tensors]
     tensors = [getattr(t, "ds_tensor", t) for t in tensors]
-    digest = hashlib.sha256(b"".join(t.detach().double().numpy().tobytes() for t in tensors))
+    digest = hashlib.sha256(b"".join(t.double().numpy(force=True).tobytes() for t in tensors))
     with open(f"result-{RANK}.json", "w") as file:
         json.dump({"weights": digest.hexdigest(), **more}, file)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 import sys
 import time
 import weakref
@@ -12,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from .cuda_pool import PinnedBytes, RecordedEvent
 
 # Copying in batches keeps the cost for each step small when steps are short.
 BATCH_SECONDS = 0.1
@@ -21,26 +22,16 @@ PINNED_BYTES = 2**25
 Deliver = Callable[[Any, "list[float]"], None]
 Item = tuple[Any, list[Any], Any]  # a label, its values, and a snapshot of those on the GPU
 
-_cuda_objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
+def weak_reference(value: Any) -> weakref.ref[Any] | None:
+    """Refers to any object of the job's, if that is possible and safe.
 
-def _safe_in_forks(value: Any) -> Any:
-    """Keeps a fork from freeing this object.
-
-    Freeing an event or pinned memory calls CUDA, which aborts a forked loader worker.
+    In torch 2.11, one to a CUDA event or stream outlives it, and then crashes the process.
     """
-    _cuda_objects[id(value)] = value
-    return value
-
-
-def _never_free_cuda_objects() -> None:
-    for value in list(_cuda_objects.values()):
-        import ctypes
-
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-
-
-os.register_at_fork(after_in_child=_never_free_cuda_objects)
+    kind = type(value)
+    torch = sys.modules["torch"]
+    unsafe = (torch.cuda.Event, torch.cuda.Stream)
+    return weakref.ref(value) if kind.__weakrefoffset__ and not issubclass(kind, unsafe) else None
 
 
 def is_capturing() -> bool:
@@ -58,7 +49,7 @@ def becomes_idle(gpu: Any) -> bool:
 
 def record_events(gpus: list[Any]) -> list[Any]:
     cuda = sys.modules["torch"].cuda
-    return [_safe_in_forks(cuda.current_stream(gpu).record_event()) for gpu in gpus]
+    return [RecordedEvent(cuda.current_stream(gpu)) for gpu in gpus]
 
 
 def is_idle(gpus: list[Any]) -> bool:
@@ -99,7 +90,31 @@ def gpu_count() -> int:
 def is_fatal(error: BaseException | None) -> bool:
     """Tells whether this is CUDA's or NCCL's error, after which memory may hold anything."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
-    return not kinds.isdisjoint(("AcceleratorError", "CudaError", "DistBackendError"))
+    is_untyped = type(error) is RuntimeError and str(error).startswith("CUDA error")  # before 2.8
+    return is_untyped or not kinds.isdisjoint(("AcceleratorError", "CudaError", "DistBackendError"))
+
+
+def has_failed() -> bool:
+    """Tells whether CUDA has an error that every call will raise from now on."""
+    try:
+        sys.modules["torch"].cuda.current_stream().query()
+    except RuntimeError:
+        return True
+    return False
+
+
+def main_gpu() -> Any:
+    """Finds the GPU on which this process holds the most memory, once it has started CUDA.
+
+    That need not be the current one, since a script may never call `set_device`.
+    """
+    torch = sys.modules["torch"]
+    if not torch.cuda.is_initialized():
+        return None
+    if gpu_count() == 1:
+        return torch.device("cuda", 0)
+    candidates = (torch.cuda.current_device(), *range(gpu_count()))
+    return torch.device("cuda", max(candidates, key=torch.cuda.memory_allocated))
 
 
 def random_state(gpu: Any) -> Any:
@@ -115,9 +130,8 @@ def as_bytes(state: Any) -> bytes:
 
 
 def set_random_state(state: Any) -> None:
-    cuda = sys.modules["torch"].cuda
-    if cuda.is_initialized():
-        cuda.set_rng_state(state)
+    if (gpu := main_gpu()) is not None:
+        sys.modules["torch"].cuda.set_rng_state(state, gpu)
 
 
 def scalar(value: Any, wait: bool = False) -> Any:
@@ -193,7 +207,7 @@ class Readback:
     def __init__(self, deliver: Deliver) -> None:
         self.deliver = deliver
         self.queued: list[Item] = []
-        self.copying: deque[tuple[Any, Any, list[Item]]] = deque()
+        self.copying: deque[tuple[LateCopy | None, list[Item]]] = deque()
         self.next_copy = 0.0
 
     def put(self, label: Any, values: list[Any], on_gpu: bool) -> bool:
@@ -216,9 +230,9 @@ class Readback:
         """Waits for everything, at a moment when the job waits for the GPU anyway."""
         if self.queued:
             self.start_copy()
-        for done, _, _ in self.copying:
-            if done is not None:
-                done.synchronize()
+        for copy, _ in self.copying:
+            if copy is not None:
+                copy.wait()
         self.collect()
 
     def salvage(self) -> None:
@@ -236,24 +250,34 @@ class Readback:
         items = self.queued
         self.queued = []
         snapshots = [snapshot for _, _, snapshot in items if snapshot is not None]
-        done = host = None
-        if snapshots:
-            # Fresh pinned memory would stall the GPU, but torch reuses it after the first time.
-            host, done = _copy_later(torch.cat(on_one_device(snapshots)).float())
-        self.copying.append((done, host, items))
+        copy = LateCopy(torch.cat(on_one_device(snapshots)).float()) if snapshots else None
+        self.copying.append((copy, items))
 
     def collect(self) -> None:
-        while self.copying and (self.copying[0][0] is None or self.copying[0][0].query()):
-            _, host, items = self.copying.popleft()
-            numbers = iter([] if host is None else host.tolist())
+        while self.copying and (self.copying[0][0] is None or self.copying[0][0].has_arrived()):
+            copy, items = self.copying.popleft()
+            numbers = iter([] if copy is None else copy.host.tolist())
             for label, values, _ in items:
                 self.deliver(label, [v if isinstance(v, float) else next(numbers) for v in values])
 
 
-def _copy_later(tensor: Any) -> tuple[Any, Any]:
-    """Returns its copy on the host, and the event after which that can be read."""
-    host = _safe_in_forks(tensor.to("cpu", non_blocking=True))
-    return host, record_events([tensor.device])[0]
+class LateCopy:
+    """Copies a flat tensor to the host, once its GPU has come that far by itself.
+
+    `host` can be read when it has arrived, and for as long as this object lives.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        stream = sys.modules["torch"].cuda.current_stream(tensor.device)
+        self._memory = PinnedBytes(stream, tensor.nbytes)
+        self.host = self._memory.fill(tensor)
+        self._event = RecordedEvent(stream)
+
+    def has_arrived(self) -> bool:
+        return self._event.query()
+
+    def wait(self) -> None:
+        self._event.synchronize()
 
 
 class ByteSource(NamedTuple):
@@ -272,8 +296,9 @@ class PinnedCopies:
 
     def __init__(self, gpus: list[Any]) -> None:
         self._cuda = sys.modules["torch"].cuda
-        self._buffers = [_pinned_buffer(), _pinned_buffer()] if gpus else []
         self._streams = {gpu: _side_stream(gpu) for gpu in gpus}
+        first = next(iter(self._streams.values()), None)
+        self._buffers = [PinnedBytes(first, PINNED_BYTES) for _ in range(2 * bool(gpus))]
         for gpu, stream in self._streams.items():
             stream.wait_stream(self._cuda.current_stream(gpu))
 
@@ -301,14 +326,7 @@ class PinnedCopies:
         stream = self._streams[piece.device]
         # Without the first, a new thread would make a context on GPU 0.
         with self._cuda.device(piece.device), self._cuda.stream(stream):
-            host = self._buffers[0][: len(piece)].copy_(piece, non_blocking=True)
-            return host, _safe_in_forks(stream.record_event())
-
-
-def _pinned_buffer() -> Any:
-    torch = sys.modules["torch"]
-    buffer = torch.empty(PINNED_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
-    return _safe_in_forks(buffer)
+            return self._buffers[0].fill(piece), RecordedEvent(stream)
 
 
 @functools.cache
@@ -335,14 +353,14 @@ class LateIntegers:
 
     def __init__(self, scalars: list[Any]) -> None:
         torch = sys.modules["torch"]
-        self._host = torch.stack(on_one_device(scalars))
-        self._done = None
-        if self._host.is_cuda:
-            self._host, self._done = _copy_later(self._host)
+        self._values = torch.stack(on_one_device(scalars))
+        self._copy = LateCopy(self._values) if self._values.is_cuda else None
 
     def read(self) -> list[int] | None:
         """Returns None for as long as they are on their way."""
-        return self._host.tolist() if self._done is None or self._done.query() else None
+        if self._copy is None:
+            return list(self._values.tolist())
+        return self._copy.host.tolist() if self._copy.has_arrived() else None
 
 
 class HostClock:
@@ -364,22 +382,19 @@ class GpuClock(HostClock):
     gap = 0.1
 
     def __init__(self, gpu: Any) -> None:
-        self._cuda = sys.modules["torch"].cuda
-        self._stream = self._cuda.current_stream(gpu)
+        self._stream = sys.modules["torch"].cuda.current_stream(gpu)
         self.mark = self._record
 
     def _record(self) -> Any:
         _refuse_capture()
-        event = _safe_in_forks(self._cuda.Event(enable_timing=True))
-        event.record(self._stream)
-        return event
+        return RecordedEvent(self._stream, is_timed=True)
 
     def since_first(self, marks: list[Any]) -> list[float] | None:
         """Returns None until the GPU has passed the last of them."""
         _refuse_capture()
         if not marks[-1].query():
             return None
-        return [0.0, *(marks[0].elapsed_time(mark) / 1000 for mark in marks[1:])]
+        return [0.0, *map(marks[0].seconds_to, marks[1:])]
 
 
 def _refuse_capture() -> None:

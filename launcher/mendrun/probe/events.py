@@ -80,6 +80,7 @@ class Events:
     exit: ProbeEvent[Plain]
     leaves_group: ProbeEvent[Plain]
     nccl_failed: ProbeEvent[Plain]
+    offering_rescue: ProbeEvent[Plain]  # after a failure, in a rescue's thread
     rescue_command: ProbeEvent[Callable[[RescueCommand], object]]  # in the thread for commands
 
     # Questions, whose listeners fill in the last argument.
@@ -113,6 +114,7 @@ class Events:
     nonfinite_loss: ProbeEvent[Callable[[Tensor], object]]
     about_to_update: ProbeEvent[Plain]  # through a loss scaler or DeepSpeed
     changing_weights: ProbeEvent[Plain]  # an optimizer without a closure is called
+    waiting_for_gpu: ProbeEvent[Plain]  # again and again, while Python is a whole update ahead
     updating: ProbeEvent[Callable[[Optimizer], object]]
     loss_is_void: ProbeEvent[Plain]  # a remedy skips this step
     update_dropped: ProbeEvent[Plain]  # a remedy drops this non-finite update

@@ -11,6 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from . import device
 from .link import Link
 from .protocol import HookFailed
 
@@ -132,6 +133,8 @@ class Hooks:
         return guarded
 
     def report_fault(self, hook: Hook, error: Exception) -> None:
+        if device.is_fatal(error) and device.has_failed():
+            return  # CUDA raises the job's own error in whatever calls it next
         self.link.send(
             HookFailed(getattr(getattr(hook, "func", hook), "__qualname__", ""), repr(error))
         )

@@ -9,7 +9,7 @@ frameworks run as they do on a CPU. It follows CUDA in these ways:
 - A sync runs no signal handler.
 - A kernel's first launch waits for all queued work. So does an allocation on a side stream, as when
   the GPU is full. Plain copies on a side stream wait for nothing.
-- An event that is collected in a forked child aborts it.
+- An event that is collected in a forked child aborts it, and so does one with a weak reference.
 
 Each time that the probe waits for the GPU, the script's `step` and the probe's line are added to
 waits.log.

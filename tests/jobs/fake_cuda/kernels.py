@@ -52,7 +52,7 @@ class Kernels(TorchDispatchMode):
             stream.copy_later(host, args[0])
             return host
         if operator is aten.copy_.default and args[2:] == (True,) and not is_on_gpu(args[0]):
-            stream.copy_later(args[0].fill_(123), args[1])
+            stream.copy_later(args[0].fill_(123), args[1].detach())
             return args[0]
         if _is_read_by_host(operator, args):
             if not all(each.is_contiguous() for each in inputs):  # a kernel has to gather it

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from pathlib import Path
 from types import SimpleNamespace
@@ -118,11 +119,16 @@ def _refuse_capture():
 
 class Event:
     def __init__(self, enable_timing=False):
-        self._is_timed, self._moment = enable_timing, None
+        self._is_timed, self._moments = enable_timing, []
+
+    @property
+    def _moment(self):
+        return next(iter(self._moments), None)
 
     def record(self, stream=None):
         _refuse_capture()
-        submit(lambda: setattr(self, "_moment", time.monotonic()))
+        self._moments = moments = []  # an earlier recording may still be queued
+        submit(lambda: moments.append(time.monotonic()))
         return self
 
     def query(self):
@@ -139,14 +145,20 @@ class Event:
         assert self._is_timed and self.query() and end.query(), "CUDA raises otherwise"
         return 1000 * (end._moment - self._moment)
 
-    def __del__(self, getpid=os.getpid, pid=gpu.pid, abort=os.abort):
-        if getpid() != pid:
+    def __del__(self, getpid=os.getpid, pid=gpu.pid, abort=os.abort, count=weakref.getweakrefcount):
+        if getpid() != pid or count(self):
             abort()
 
 
 class Stream:
     def __init__(self, device=None, priority=0):
         pass
+
+    def __eq__(self, other):
+        return isinstance(other, Stream)
+
+    def __hash__(self):
+        return 0
 
     def wait_stream(self, _):
         drain()

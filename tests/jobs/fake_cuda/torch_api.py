@@ -39,6 +39,8 @@ def _to_host(tensor, frame, non_blocking=False):
 def _to(tensor, *args, real=torch.Tensor.to, **kwargs):
     if args == ("cpu",):
         return _to_host(tensor, sys._getframe(1), kwargs.get("non_blocking", False))
+    if args and getattr(args[0], "type", None) == "cuda":
+        return put_on_gpu(real(tensor, *args[1:], copy=True))
     return real(tensor, *args, **kwargs)
 
 
@@ -114,7 +116,7 @@ def _install_tensors():
     tensor, save = torch.Tensor, torch.save
     tensor.is_cuda = property(lambda self: is_probe(sys._getframe(1)) and is_on_gpu(self))
     tensor.is_cpu = property(lambda self: not (is_probe(sys._getframe(1)) and is_on_gpu(self)))
-    tensor.cuda = lambda self, *_: self if is_on_gpu(self) else put_on_gpu(self.clone())
+    tensor.cuda = lambda self, *_, **__: self if is_on_gpu(self) else put_on_gpu(self.clone())
     tensor.cpu = lambda self: _to_host(self, sys._getframe(1))
     tensor.to = _to
     tensor.record_stream = lambda *_: None

@@ -38,6 +38,7 @@ class SaveRequest(NamedTuple):
     own_random: Callable[[], Any]  # reads this rank's
     callbacks: tuple[str, ...]  # those that were seen to add files to the job's own saves
     is_at_once: bool = False  # the training thread may have gone into the next step
+    has_run_ahead: bool = False  # and through its update, which the GPU has not begun
     copy_later: Callable[[Any], None] | None = None  # takes a snapshot's PendingCopy
 
 

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..device import weak_reference
 from ..training.script.variables import is_jobs_own
 
 _MOST_ITEMS = 256  # of a container, and of a tensor on the host
@@ -111,7 +112,7 @@ def _restored(kept: Any, live: Any) -> Any:
 
 
 def _reference(value: Any) -> Any:
-    return weakref.ref(value) if type(value).__weakrefoffset__ else _Value(value, None, None)
+    return weak_reference(value) or _Value(value, None, None)
 
 
 class _Value(_Kept):

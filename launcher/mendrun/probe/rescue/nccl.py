@@ -51,7 +51,7 @@ class NcclWatchdog:
 
     def _raise(self, _: Call) -> None:
         can_rescue = self._probe.orders.rescue_signals is not None
-        can_rescue &= any(name in sys.modules for name in _RESCUED)
+        can_rescue &= self._probe.orders.snapshots or any(name in sys.modules for name in _RESCUED)
         can_rescue &= hasattr(_nccl_class(), "get_error")
         if can_rescue and _ends_process() and _VARIABLE not in os.environ:
             os.environ[_VARIABLE] = _LONG_WAIT

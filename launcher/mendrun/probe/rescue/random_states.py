@@ -39,7 +39,9 @@ class RandomState(NamedTuple):
 
     @classmethod
     def now(cls, gpu: Any) -> RandomState:
+        """`gpu` is None until a loss has shown it."""
         import_module("numpy.random")
+        gpu = device.main_gpu() if gpu is None else gpu
         cpu = device.as_bytes(sys.modules["torch"].default_generator.get_state())
         cuda = b"" if gpu is None else device.as_bytes(device.random_state(gpu))
         return cls(random.getstate(), _numpy_now(), cpu, cuda)

@@ -61,7 +61,7 @@ class Rescuer:
         self.snapshots: LoopSnapshots | None = None
         self._due: tuple[AskOffer, WriteRescue] | None = None  # at the loop's next head
         self.boundary = StepBoundary(probe, loop, trail)
-        gpu = next(iter(self.boundary.gpus), None)
+        gpu = next(iter(self.boundary.gpus), None) or device.main_gpu()
         with probe.own_writes():
             self.random = RandomStateFile(probe.link.folder, loop.rank, gpu)
         self.random.waits = loop.world_size == 1 and bool(loop.snapshots_of)
@@ -312,9 +312,10 @@ class Rescuer:
                 raise CannotRescue("its GPU has failed")
             self._wait_for_loss()
             self._frozen = end = self.boundary.freeze(may_wait=self._is_running)
+            self._probe.events.offering_rescue.fire()
             with self._reading(Offered(asked.id, problem=_STUCK)):
                 note = self._probe.hooks.guard(self._trail.note_failure)
-                note(end.step, self.boundary.undone_inputs)
+                note(end.step, self.boundary.undone_step, self.boundary.is_host_ahead)
         except (CannotRescue, RuntimeError) as why:
             return Offered(asked.id, problem=_first_line(why))
         return Offered(asked.id, end.step, error=_digest(self._error))
@@ -322,7 +323,9 @@ class Rescuer:
     def _wait_for_loss(self) -> None:
         """Lets a hand-written loop come to its backward pass, so that there is a step to replay."""
         end = time.monotonic() + _LOSS_SECONDS * bool(self.loop.snapshots_of)
-        while self._is_running and not self._trail.losses_under_way() and time.monotonic() < end:
+        while self._is_running and time.monotonic() < end:
+            if self._trail.losses_under_way() or self.boundary.has_queued_update:
+                break
             time.sleep(0.002)
 
     def _write_frozen(self, order: WriteRescue) -> None:
@@ -355,20 +358,24 @@ class Rescuer:
                 folder=order.folder,
                 end=end,
                 random_by_rank=random,
-                own_random=self._own_random_states,
+                own_random=lambda: self._own_random_states(end.step),
                 callbacks=order.callbacks,
                 is_at_once=is_at_once,
+                has_run_ahead=self.boundary.is_host_ahead,
                 copy_later=self._background.take if may_copy_later else None,
             )
             with without_other_ranks(loop.world_size if order.is_alone else 1):
                 written = self._write_files(request, order.is_snapshot)
+            found = fingerprints(self._models.of(model))
+            if request.has_run_ahead:  # and so have the optimizers' counts
+                found = tuple(each._replace(updates=0) for each in found)
             return Rescued(
                 id=order.id,
                 name=written.name,
                 model=model.number,
                 step=end.step,
                 files=tuple(probe.rescue_files),
-                fingerprints=fingerprints(self._models.of(model)),
+                fingerprints=found,
                 seconds=time.monotonic() - began,
                 leaves_out=written.leaves_out,
                 is_step_over=end.is_over,
@@ -404,8 +411,7 @@ class Rescuer:
         self.random.keep(self._probe.step)
         return read_slots(self.random.path, self._probe.step)
 
-    def _own_random_states(self, step: int | None = None) -> Slots:
-        step = self._probe.step if step is None else step
+    def _own_random_states(self, step: int) -> Slots:
         self.random.flush()
         if not read_slots(self.random.path, step):
             self.random.keep(step)

@@ -2,15 +2,17 @@
 
 An NCCL collective returns at once. So a loop with no sync queues its update behind an all-reduce
 whose peer has died. The GPU's memory is then still that of the step before. The host's counters,
-rates and callbacks are not, and are put back from here.
+rates and callbacks are not, and are put back from here. A snapshot has its own copies of those.
 """
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import device
+from ..training.trail import StepUnderWay
 from .host_state import HostState
 
 _POLL_SECONDS = 0.0002
@@ -24,21 +26,22 @@ class QueuedUpdate(NamedTuple):
     began: list[Any]  # events, which pass as the GPUs start on it
     step: Any  # the FinishedStep before it
     host: HostState
-    inputs: dict[str, Any]  # of its own batch, for the trail
+    under_way: StepUnderWay  # its own step, for the trail
 
 
 class RunAhead:
     """Keeps the host to one update that the GPU has not begun, so that one record is enough."""
 
-    def __init__(self, gpus: list[Any]) -> None:
+    def __init__(self, gpus: list[Any], while_waiting: Callable[[], object]) -> None:
         self._gpus = gpus
+        self._while_waiting = while_waiting
         self._host: HostState | None = None  # at the last step's end
         self.queued: QueuedUpdate | None = None
         self._updated_at = time.monotonic()
         self._step_seconds = 0.0
 
-    def after_step(self, optimizers: list[Any], objects: list[Any]) -> None:
-        self._host = HostState(optimizers, objects)
+    def after_step(self, host: HostState) -> None:
+        self._host = host
 
     def wait(self) -> None:
         """Waits until the GPU has begun the queued update.
@@ -47,17 +50,18 @@ class RunAhead:
         """
         queued = self.queued
         while queued and not device.is_capturing() and device.is_pending(queued.began):
+            self._while_waiting()
             time.sleep(_POLL_SECONDS)
 
-    def before_update(self, step: Any, inputs: Any) -> None:
-        """Records the way back, and calls `inputs`, only if the update has to queue."""
+    def before_update(self, step: Any, under_way: Callable[[], StepUnderWay]) -> None:
+        """Records the way back, and calls `under_way`, only if the update has to queue."""
         now = time.monotonic()
         host = self._host
         self._step_seconds = now - self._updated_at
         self._updated_at = now
         self.queued = None
         if host is not None and not (device.is_capturing() or device.is_idle(self._gpus)):
-            self.queued = QueuedUpdate(device.record_events(self._gpus), step, host, inputs())
+            self.queued = QueuedUpdate(device.record_events(self._gpus), step, host, under_way())
 
     def stuck_update(self, most_seconds: float) -> QueuedUpdate | None:
         """Waits until the queued update has begun, or is overdue."""

@@ -19,13 +19,15 @@ from ..frames import PROBE, STANDARD_LIBRARY, outwards
 from ..hooks import Call
 from ..loops.training_loop import CannotRescue, StepEnd, TrainingLoop
 from ..training.buffers import BufferCopies, differ_by_rank, running_statistics
-from ..training.trail import TrailRecorder
+from ..training.trail import StepUnderWay, TrailRecorder
 from .host_copies import HostCopies
+from .host_state import HostState
 from .nccl import has_nccl_failed
 from .run_ahead import QueuedUpdate, RunAhead, has_not_begun
 from .weight_sample import TensorPlaces, WeightSample
 
 _UPDATE_SECONDS = 5.0  # an update that is under way gets this long to end
+_STILL_SECONDS = 0.2
 
 
 class FinishedStep(NamedTuple):
@@ -52,6 +54,8 @@ class StepBoundary:
         self._last = (0, loop.position())  # a StepEnd would take longer to make at each step
         self.has_updated = False  # since `last`
         self.gpus = device.gpus_of(list(loop.model.parameters()))
+        if not self.gpus and probe.gpu is not None:  # as when the optimizer has copies on the host
+            self.gpus = [probe.gpu]
         self._events: list[Any] = []
         self._is_replicated = loop.is_replicated()
         is_sampled = self._is_replicated and not loop.snapshots_of  # that has samples of its own
@@ -62,10 +66,13 @@ class StepBoundary:
         self._has_own_statistics = loop.rank != 0 and differ_by_rank(loop.model)
         self._synced: list[Any] | None = None  # the events after rank 0's came, since `last`
         self._copies = HostCopies(self.gpus)
-        has_nccl = bool(self.gpus) and self._is_replicated and loop.world_size > 1
-        runs_ahead = has_nccl and loop.host_objects() is not None
-        self._ahead = RunAhead(self.gpus) if runs_ahead else None
-        self._tensors = TensorPlaces(loop.model, runs_ahead) if has_nccl else None
+        self._has_nccl = has_nccl = bool(self.gpus) and self._is_replicated and loop.world_size > 1
+        self._saves_live_host = not loop.snapshots_of  # a snapshot is of its last head's copies
+        runs_ahead = has_nccl and (loop.host_objects() is not None or not self._saves_live_host)
+        waiting = probe.events.waiting_for_gpu.fire
+        self._ahead = RunAhead(self.gpus, waiting) if runs_ahead else None
+        has_places = has_nccl and self._saves_live_host
+        self._tensors = TensorPlaces(loop.model, runs_ahead) if has_places else None
         self._places: list[Any] = []  # of those tensors, at the last step's end
         self._undone: QueuedUpdate | None = None  # the host has been put back to before this
         self._stood_at: list[Any] = []  # where the training thread was then
@@ -96,6 +103,15 @@ class StepBoundary:
         """Notes whether an update is still queued, which would now run on unreduced gradients."""
         self._was_aborted |= device.is_pending(self._events)
 
+    @property
+    def may_run_ahead(self) -> bool:
+        return self._ahead is not None
+
+    @property
+    def has_queued_update(self) -> bool:
+        queued = self._ahead and self._ahead.queued
+        return bool(queued and has_not_begun(queued))
+
     def wait_for_queued_update(self) -> None:
         if self._ahead:
             self._ahead.wait()
@@ -109,7 +125,7 @@ class StepBoundary:
         with self._gate:
             if self._ahead:
                 finished = FinishedStep(self.last, self._events, self._synced, self._places)
-                self._ahead.before_update(finished, self._trail.batch_samples)
+                self._ahead.before_update(finished, self._trail.step_under_way)
             self.has_updated = True
 
     def after_update(self) -> None:
@@ -128,7 +144,8 @@ class StepBoundary:
             if self._tensors:
                 self._places = self._tensors.now()
             if self._ahead:
-                self._ahead.after_step(self._loop.optimizers, self._loop.host_objects() or [])
+                optimizers = self._loop.optimizers if self._saves_live_host else ()
+                self._ahead.after_step(HostState(optimizers, self._loop.host_objects() or ()))
 
     def after_loop(self) -> None:
         self._sample.let_go()
@@ -173,17 +190,30 @@ class StepBoundary:
 
         There is no way forward again, so the job is never let go on, or save.
         """
-        self._stood_at = self._training_stack()
-        self._undone = update
         self._probe.events.writing.listen(self._wait_for_thaw)
+        if self._saves_live_host:
+            self._wait_until_training_stands()
+        self._undone = update
         end, self._events, self._synced, self._places = update.step
         self._last = (end.step, end.position)
         self.has_updated = False
         update.host.restore()
 
+    def _wait_until_training_stands(self) -> None:
+        """It may still be loading a batch, or be in a callback."""
+        end = time.monotonic() + _UPDATE_SECONDS
+        while self._stood_at != (now := self._training_stack()) and time.monotonic() < end:
+            self._stood_at = now
+            time.sleep(_STILL_SECONDS)
+
     @property
-    def undone_inputs(self) -> dict[str, Any] | None:
-        return self._undone.inputs if self._undone else None
+    def undone_step(self) -> StepUnderWay | None:
+        return self._undone.under_way if self._undone else None
+
+    @property
+    def is_host_ahead(self) -> bool:
+        """Tells whether the live objects are still past the step that is saved."""
+        return self._undone is not None and not self._saves_live_host
 
     def _training_stack(self) -> list[Any]:
         frames = outwards(sys._current_frames().get(self._training_thread))
@@ -241,16 +271,16 @@ class StepBoundary:
             raise CannotRescue("its weights were changed outside an update, as for an EMA")
 
     def _check_stream(self) -> None:
-        if self._tensors is None:
+        if not self._has_nccl:
             return
         is_idle = device.is_idle(self.gpus)
         if self._was_aborted or (is_idle and has_nccl_failed()):
             raise CannotRescue("NCCL has aborted, so its last update may be wrong")
         if self._undone and not has_not_begun(self._undone):
             raise CannotRescue("its GPU went on with the next update")
-        if self._undone and self._stood_at != self._training_stack():
+        if self._undone and self._saves_live_host and self._stood_at != self._training_stack():
             raise CannotRescue("its training loop went on while it saved")
-        if self._places and not (is_idle or self._tensors.are_as(self._places)):
+        if self._tensors and self._places and not (is_idle or self._tensors.are_as(self._places)):
             raise CannotRescue(
                 "it has replaced a weight or a buffer with one that its GPU has yet to fill"
             )

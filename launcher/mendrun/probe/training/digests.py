@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import device
 from .script.variables import digest, is_plain
@@ -15,6 +15,13 @@ from .script.variables import digest, is_plain
 _MOST_ELEMENTS = 2048  # of one tensor; a larger one is sampled
 _MOST_TENSORS = 8
 _MOST_OBJECTS = 64
+
+
+class QueuedLoss(NamedTuple):
+    """A loss that another stream may read once the events have passed."""
+
+    value: Any
+    events: list[Any]
 
 
 class LateValues:

@@ -16,6 +16,7 @@ from .. import patch_table as table
 from ..context import Probe
 from ..frames import outwards
 from ..hooks import Call
+from .digests import QueuedLoss
 from .dtypes import graph_nodes
 from .engine import EngineCalls
 from .first_update import FirstUpdates
@@ -38,6 +39,7 @@ class Steps:
         self._torch: Any = None
         self._readback = device.Readback(self._report)
         self._losses: list[Any] = []
+        self._loss_events: dict[int, list[Any]] = {}  # by the place of a loss that is on a GPU
         self._batches = 0
         self._usual_batches = 0  # the most that a step has had
         self._on_gpu = False
@@ -99,8 +101,9 @@ class Steps:
         """Tells whether a backward pass has been made that no update has used yet."""
         return self._batches > 0
 
-    def losses_under_way(self) -> list[Any]:
-        return self._losses
+    def losses_under_way(self) -> list[QueuedLoss]:
+        events = self._loss_events if self._on_gpu else {}
+        return [QueuedLoss(loss, events.get(n, [])) for n, loss in enumerate(self._losses)]
 
     def _scaling(self, call: Call) -> None:
         if call.args[0].is_enabled() and len(call.args) > 1:
@@ -172,6 +175,7 @@ class Steps:
             value = value.clone()
             self._on_gpu = True
             self._probe.gpu = value.device
+            self._loss_events[len(self._losses)] = device.record_events([value.device])
         self._losses.append(value)
 
     # Updates.

@@ -9,7 +9,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from .. import device, protocol
 from ..allowance import Allowance
@@ -19,7 +20,7 @@ from ..frames import user_frames
 from ..protocol import NONE, TRAIL_STEPS, Reply, TrailStep
 from .data.first_input import FirstInput
 from .data.position import DataPosition
-from .digests import Inputs, LateValues, as_digest, as_floats, sample, spread
+from .digests import Inputs, LateValues, QueuedLoss, as_digest, as_floats, sample, spread
 from .identity import sampled_weights
 from .model_records import Model, OptimizerRecord
 from .models import Models, parameters_of
@@ -32,6 +33,16 @@ _MOST_LOSSES = 512
 _MOST_RATES = 16
 _GRADIENT_VALUES = 8
 _MOST_THROWAWAY_STEPS = 100
+_LOSS_SECONDS = 2.0  # for which a rescue waits until the GPU has computed one
+
+
+class StepUnderWay(NamedTuple):
+    """What there is of a step before its update, for the trail of a rescue."""
+
+    samples: dict[str, Any]
+    loaded: Inputs | None
+    losses: list[QueuedLoss]
+    data: protocol.DataPass | None
 
 
 class TrailDraft:
@@ -97,7 +108,7 @@ class TrailRecorder:
         self.settings: Callable[[], dict[str, str]] = dict
         # What a hand-written loop gives its model is not kept on every step. These stand for it.
         self.first_loaded: Inputs | None = None  # from a DataLoader, since the last head
-        self.losses_under_way: Callable[[], list[Any]] = list
+        self.losses_under_way: Callable[[], list[QueuedLoss]] = list
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
         self._step_listeners = Subscriptions()
         self._step_listeners.add(probe.events.loss, self._note_pass)
@@ -135,25 +146,26 @@ class TrailRecorder:
     def drop_batch(self) -> None:
         self._batch = None
 
-    def batch_samples(self) -> dict[str, Any]:
+    def _batch_samples(self) -> dict[str, Any]:
         """Samples the batch of the step under way."""
         batch = self._first_input.take()
         if self._batch and self._batch[0] == self._probe.updates:
             batch = self._batch[1]
         return batch.samples() if batch else {}
 
-    def _loaded_samples(self) -> dict[str, Any]:
-        """Samples what is compared only between a failure and the first step after its snapshot."""
-        loaded = self.first_loaded.samples().items() if self.first_loaded else ()
-        return {name.replace(" ", " loaded ", 1): values for name, values in loaded}
+    def step_under_way(self) -> StepUnderWay:
+        losses = self.losses_under_way()[:_MOST_LOSSES]
+        return StepUnderWay(
+            self._batch_samples(), self.first_loaded, losses, self.data.after_step()
+        )
 
     def _note_pass(self, loss: Any, may_be_loss: bool) -> None:
         draft = self._draft
         draft.passes += 1
         if draft.passes == 1:
             self._gpu = loss.device if loss.is_cuda else None
-            draft.add_inputs(self.batch_samples())
-            draft.add_inputs({} if self._probe.updates else self._loaded_samples())
+            draft.add_inputs(self._batch_samples())
+            draft.add_inputs({} if self._probe.updates else _loaded_samples(self.first_loaded))
             draft.fields["data"] = self.data.in_step()
             self._look(draft)
         elif draft.passes == 2:
@@ -249,7 +261,8 @@ class TrailRecorder:
         probe = self._probe
         loops = draft.stack.loops(model.outer_loops)
         optimizers = _optimizers(self._models.of(model))
-        if is_rescue:  # at a loop's head, or in another thread, so the stack does not tell
+        # At a loop's head, in another thread or after an exception, the stack does not tell.
+        if is_rescue or probe.crashed:
             draft.fields["loop"] = self._last_loop
         elif loops:
             model.loop = model.loop if fields.get("is_write") else loops[0]
@@ -336,27 +349,32 @@ class TrailRecorder:
             if state := draft.finished(wait=True):
                 self._probe.link.send(state)
 
-    def note_failure(self, step: int, samples: dict[str, Any] | None) -> None:
+    def note_failure(self, step: int, undone: StepUnderWay | None, is_host_ahead: bool) -> None:
         """Records the trail for a rescue of that step, from another thread: the next step's batch.
 
-        Its `samples` are given if the job has gone past that step.
+        That step is `undone` if the job has gone past it. Its schedulers may then be ahead too.
         """
         model = self._models.current
-        draft = TrailDraft()
         if model is None:
             return
         # The GPU will never compute what later steps have recorded.
         self._unread = [each for each in self._unread if each.fields["step"] <= step]
         self._mark(model, step, is_rescue=True)
-        if samples is None and model.step == step:
-            samples = {**self.batch_samples(), **self._loaded_samples()}
-        losses = self.losses_under_way()[:_MOST_LOSSES] if model.step == step else []
+        if undone and is_host_ahead:
+            self._unread[-1].fields.update(schedulers="", data=undone.data)
+        if under_way := undone or (model.step == step and self.step_under_way()):
+            self._add_partial_step(model, step + 1, under_way)
+        self._send_finished(wait=True)
+
+    def _add_partial_step(self, model: Model, step: int, under_way: StepUnderWay) -> None:
+        draft = TrailDraft()
+        losses = [each.value for each in takewhile(_is_computed, under_way.losses)]
         for loss in losses:
             draft.values.add_floats("losses", sys.modules["torch"].as_tensor(loss, dtype=float))
+        samples = {**under_way.samples, **_loaded_samples(under_way.loaded)}
         if samples or losses:
-            draft.add_inputs(samples or {})
-            self._complete(draft, model, step + 1, is_rescue=True, is_partial=True)
-        self._send_finished(wait=True)
+            draft.add_inputs(samples)
+            self._complete(draft, model, step, is_rescue=True, is_partial=True)
 
     def end_early(self) -> None:
         """Records what there is of the step in which the process is about to end."""
@@ -397,6 +415,16 @@ class TrailRecorder:
     def _finish(self) -> None:
         if self._unread and self._probe.can_read(self._gpu):
             self._send_finished(wait=True)
+
+
+def _is_computed(loss: QueuedLoss) -> bool:
+    return device.have_passed(loss.events, _LOSS_SECONDS)
+
+
+def _loaded_samples(batch: Inputs | None) -> dict[str, Any]:
+    """Samples what is compared only between a failure and the first step after its snapshot."""
+    samples = batch.samples().items() if batch else ()
+    return {name.replace(" ", " loaded ", 1): values for name, values in samples}
 
 
 def _optimizers(records: Iterable[OptimizerRecord]) -> list[Any]:

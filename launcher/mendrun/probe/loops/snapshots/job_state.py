@@ -118,7 +118,8 @@ class JobState:
 
     def _own_modules(self) -> list[str]:
         if self._modules[0] != len(sys.modules):
-            own = [name for name in own_modules() if not is_known_library(name)]
+            # multiprocessing gives the script a second name.
+            own = [n for n in own_modules() if not (is_known_library(n) or _is_second_name(n))]
             self._modules = (len(sys.modules), own)
         return self._modules[1]
 
@@ -229,6 +230,10 @@ def without_gc() -> Iterator[None]:
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _is_second_name(name: str) -> bool:
+    return name != "__main__" and sys.modules.get(name) is sys.modules.get("__main__")
 
 
 def _is_opening_redone(level: Level, entry: StateMark | None) -> bool:

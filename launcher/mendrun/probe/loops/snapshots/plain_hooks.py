@@ -81,6 +81,8 @@ class PlainLoopHooks(LoopHeads):
         self._begin_training(None)
 
     def left(self, level: Level, error: BaseException | None) -> None:
+        if self._rescuer and error is None:  # a rescue cannot go back into a loop that was left
+            self._rescuer.boundary.wait_for_queued_update()
         super().left(level, error)
         if self._rescuer and self._writer and level is self._owner:
             self._owner = None
@@ -128,8 +130,9 @@ class PlainLoopHooks(LoopHeads):
         self._probe.events.batch_loaded.listen(self._note_batch)
         self._trail.losses_under_way = self._steps.losses_under_way
         if loop.world_size > 1 and loop.is_replicated():
-            with self._probe.own_writes():
-                loop.writer.last_head.file = RankFile(self._rescuer.random.path)
+            loop.writer.last_head.file = RankFile(self._probe, self._rescuer.random.path)
+        if self._rescuer.boundary.may_run_ahead:
+            loop.writer.last_head.wait_for_update = self._rescuer.boundary.wait_for_queued_update
         return None
 
     def _note_batch(self, _: Any, batch: Any) -> None:

@@ -18,6 +18,7 @@ from .data.passes import set_random
 from .data.positions import Positions
 from .files import Place, RankPart, read_places, read_tensors
 from .job_state import FROZEN, JobState
+from .rnn_dropout import restore_rnn_dropout
 from .running import Level, Site
 from .state.capture import StateNode
 from .state.members import dict_of, is_zero_3
@@ -204,6 +205,7 @@ class SnapshotResume:
         _check_generators(nodes, restorer())
         restorer().restore(nodes, is_final=True)
         set_random(part.random)
+        restore_rnn_dropout(nodes, self._tensors())
 
     def _draw_again(self, node: StateNode, restorer: Restorer) -> None:
         live = restorer.find(node.path)

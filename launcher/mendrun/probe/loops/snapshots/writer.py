@@ -19,6 +19,7 @@ from .gradients import LastingGradients
 from .heads import Observers
 from .job_state import JobState, without_gc
 from .last_head.keeper import LastHead, Statistics
+from .rnn_dropout import gpu_with_rnn_dropout, rnn_dropout_nodes
 from .running import RunningLoops
 from .state.capture import StateNode
 from .state.members import is_zero_3
@@ -43,7 +44,8 @@ class SnapshotWriter:
         self._rank = distributed_rank() or 0
         self._world_size = distributed_world_size()
         self.gradients = LastingGradients(self._probe, self._weights, self._optimized)
-        self.last_head = LastHead(state, running.positions, self._statistics)
+        self.rnn_gpu = gpu_with_rnn_dropout(model())
+        self.last_head = LastHead(state, running.positions, self._statistics, self.rnn_gpu)
 
     def _weights(self) -> list[Any]:
         weights = [*self._model().parameters(), *chain(*map(parameters_of, list(self._records)))]
@@ -79,7 +81,7 @@ class SnapshotWriter:
             return self.part_of_this_head(request.own_random()[0], table)
         if self.gradients.may_have_changed:
             raise CannotSnapshot(_LASTING)
-        own = self.last_head.own_part(request.end.step, table)
+        own = self.last_head.own_part(request.end.step, table, request.has_run_ahead)
         parts = {self._rank: self._part(*own, request.own_random()[0])}
         for rank, random in enumerate(request.random_by_rank or ()):
             if rank != self._rank:
@@ -90,6 +92,7 @@ class SnapshotWriter:
         levels = self._running.levels
         places = self._state.places(levels, table)
         nodes = self._state.nodes(levels, table, self.gradients.must_be_saved)
+        nodes += rnn_dropout_nodes(self.rnn_gpu, table)
         return {self._rank: self._part(places, nodes, random)}
 
     def _of_other_rank(

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-import weakref
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ...device import weak_reference
 from ...frames import (
     COMMANDS,
     PROBE,
@@ -67,8 +66,8 @@ class OuterObjects:
         self._references: dict[str, Any] = {}
         for frame in user_frames():
             for name, value in variables_of(frame).items():
-                with suppress(TypeError):
-                    self._references[f"{frame.f_code.co_name}:{name}"] = weakref.ref(value)
+                if reference := weak_reference(value):
+                    self._references[f"{frame.f_code.co_name}:{name}"] = reference
 
     def alive(self) -> dict[str, Any]:
         return {name: reference() for name, reference in self._references.items()}

@@ -168,10 +168,9 @@ class FrameworkSnapshots(LoopHeads):
         self._size = estimated_size(slots)
         self._writer = SnapshotWriter(self._observers, self._running, state, lambda: loop.model)
         self._extra = ExtraStateWriter(self._probe, loop, self._files, state, self._writer)
-        self._extra.is_needed = self._resume is not None
+        self._extra.is_needed = self._resume is not None or self._writer.rnn_gpu is not None
         if self._rescuer and loop.world_size > 1 and loop.is_replicated():
-            with self._probe.own_writes():
-                self._writer.last_head.file = RankFile(self._rescuer.random.path)
+            self._writer.last_head.file = RankFile(self._probe, self._rescuer.random.path)
         return state
 
     def entered(self, level: Level) -> None:

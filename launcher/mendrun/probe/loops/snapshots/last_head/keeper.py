@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from ..data.positions import Positions, encoded_passes
 from ..files import Place
 from ..job_state import JobState
+from ..rnn_dropout import rnn_dropout_nodes
 from ..running import Level
 from ..state import tensors
 from ..state.capture import StateNode
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import CannotSnapshot, encode
 from ..state.walk import Path, shown
+from .host_tensors import HostTensors
 from .rank_digests import Digests, are_alike, note_digests
 from .rank_file import RankFile, read_rank_file
 from .survey import HeadLayout, Survey, Watched
@@ -36,18 +38,27 @@ class LastHead:
     """Says in `problem` why no snapshot of the last head can be made, if that is known."""
 
     def __init__(
-        self, state: JobState, positions: Positions, statistics: Callable[[], Statistics]
+        self,
+        state: JobState,
+        positions: Positions,
+        statistics: Callable[[], Statistics],
+        rnn_gpu: Any,
     ) -> None:
+        self._rnn_gpu = rnn_gpu
         self._state = state
         self._positions = positions
         self._statistics = statistics
         self.file: RankFile | None = None  # if other ranks may outlive this one
+        # Is set where Python may run past an update that its GPU never begins.
+        self.wait_for_update: Callable[[], None] | None = None
         self.problem = ""
         self.lasting_problem = ""
         self._has_given_up = False
         self._survey: Survey | None = None
         self._watch: Watch | None = None
         self._record: Record | None = None
+        self._earlier: Record | None = None  # of the head before, if Python may run ahead
+        self._host: HostTensors | None = None  # likewise
         self._found: dict[Path, WeakTensor] | None = None  # once the loop has been left
         self._early: set[Path] = set()
         self.is_learning = False  # which tensors change before the update
@@ -66,7 +77,9 @@ class LastHead:
         is_due = self._heads >= _HEADS_PER_SURVEY and self._state.has_time
         is_same = self._survey and self._survey.level is level
         if self._watch and is_same and not is_due and self._changes == self._positions.changes:
-            record = self._watch.record(step, position)
+            record = self._watch.record(step, position, is_kept=self._host is not None)
+        if record is None and self._survey and self.wait_for_update:
+            self.wait_for_update()  # until then, the survey that is about to go may be needed
         if record is not None:
             self._in_vain = 0
         elif self._has_given_up or self._is_resting:
@@ -74,9 +87,14 @@ class LastHead:
         else:
             self._in_vain = min(self._in_vain + 1, _MOST_IN_VAIN + 9)
             record = self._survey_again(levels, step, position)
+        if record and self._host:
+            record.host_tensors = self._host.copy()
+            self._earlier = self._record
+        if record and self._rnn_gpu:
+            record.more_nodes = rnn_dropout_nodes(self._rnn_gpu, record.table)
         self._record = record
-        if record and self.file and not record.table.tensors:
-            self.file.keep_record(step, record.data)
+        if record and self.file and not record.more_nodes:
+            self.file.keep_record(step, record.data, record.table.tensors)
 
     @property
     def _is_resting(self) -> bool:
@@ -99,20 +117,22 @@ class LastHead:
             self.problem = self.lasting_problem = str(why)
             return None
         self._survey = survey
-        self._watch = Watch(survey.holders, survey.sampled, self._positions.count_of)
+        count_of = self._positions.count_of
+        self._watch = Watch(survey.holders, survey.sampled, count_of, survey.optimizer_states)
+        self._host = HostTensors(survey.large) if self.wait_for_update else None
         survey.let_go()
         self.is_learning = True
         self._changes = self._positions.changes
         self.problem = self.lasting_problem = ""
-        return self._watch.record(step, position)
+        return self._watch.record(step, position, is_kept=False)
 
     def before_update(self) -> None:
         if not (self.is_learning and self._survey and self._watch):
             return None
-        self.is_learning = False
         try:
             with self._state.timed():
                 early = self._survey.early_tensors()
+            self.is_learning = False  # only now: a rescue has to look itself if the GPU is stuck
         except CannotSnapshot as why:
             self._has_given_up = True
             self.lasting_problem = str(why)
@@ -125,6 +145,8 @@ class LastHead:
     def _drop(self, problem: str) -> None:
         self.problem = problem
         self._survey = self._watch = self._record = self._found = None
+        self._earlier = self._host = None
+        self.is_learning = False
 
     def seal(self, level: Level | None = None) -> None:
         """Takes a last look, and lets go of the job's objects. It is for when the loop is left."""
@@ -146,19 +168,25 @@ class LastHead:
 
     # In a rescue's thread.
 
-    def own_part(self, step: int, table: TensorTable) -> tuple[list[Place], list[StateNode]]:
+    def own_part(
+        self, step: int, table: TensorTable, has_run_ahead: bool
+    ) -> tuple[list[Place], list[StateNode]]:
         """Puts the tensors in the table, where `other_part` finds them too."""
         self.seal()
-        survey, record, found = self._survey, self._record, self._found
-        if not (survey and record and found is not None and record.step == step):
+        survey, found = self._survey, self._found
+        record = next((r for r in (self._record, self._earlier) if r and r.step == step), None)
+        if not (survey and record and found is not None):
             raise CannotSnapshot(self.problem or _NO_TIME)
         survey.check_unchanged(found)
+        copies = self._host_copies(record) if has_run_ahead else {}
         self._names = {}
         for node in filter(_is_large, survey.layout.nodes):
             tensor = found[node.path].get() if node.path in found else None
             if tensor is None:
                 raise CannotSnapshot(f"{shown(node.path)} is gone")
-            self._names[node.path] = table.put(tensor)["name"]
+            if has_run_ahead:
+                survey.check_in_place(node.path, tensor)
+            self._names[node.path] = table.put(copies.get(node.path, tensor))["name"]
         for path, sample in zip(survey.sampled_paths, record.samples):  # noqa: B905
             if not tensors.are_equal(
                 sample, tensors.first_values(table.tensors[self._names[path]])
@@ -167,7 +195,14 @@ class LastHead:
         if any(tensor._version != version for tensor, version in record.versions):
             raise CannotSnapshot("a tensor has changed since the last step")
         table.tensors.update({**survey.table.tensors, **record.table.tensors})
-        return self._built(survey.layout, marshal.loads(record.data))
+        places, nodes = self._built(survey.layout, marshal.loads(record.data))
+        return places, [*nodes, *record.more_nodes]
+
+    def _host_copies(self, record: Record) -> dict[Path, Any]:
+        assert self._host
+        for path in self._host.left_out:
+            raise CannotSnapshot(f"{shown(path)} may have changed since the last step")
+        return self._host.rebuilt(record.host_tensors)
 
     def other_part(self, path: str, step: int) -> tuple[list[Place], list[StateNode]]:
         """Builds the part of the rank with that file, with this rank's large tensors."""

@@ -70,6 +70,7 @@ class Survey:
         rest = [slot for slot in slots if not self._is_watched(slot.path)]
         self.large = [slot for slot in rest if slot.kind == "tensor" and slot.path in self._changed]
         self.sampled = _one_of_each_group([s for s in self.large if s.path not in self.statistics])
+        self.optimizer_states = _optimizer_states(slots)
         self.sampled_paths = [slot.path for slot in self.sampled]
         self._others = state.other_changes(slots, levels)
         self.layout = self._layout(levels, rest, changes)
@@ -183,7 +184,7 @@ class Survey:
 
     def let_go(self) -> None:
         self.holders = []
-        self.large = self.sampled = []
+        self.large = self.sampled = self.optimizer_states = []
 
     def early_tensors(self) -> set[Path]:
         """Finds those that have changed since this head. It is called before the next update."""
@@ -243,6 +244,11 @@ class Survey:
             for end in range(2, len(path) + 1)
         )
 
+    def check_in_place(self, path: Path, tensor: Any) -> None:
+        """Behind a stuck stream, a tensor that has replaced the surveyed one is not filled yet."""
+        if tensors.address_of(tensor) != self._memory[path][1]:
+            raise CannotSnapshot(f"{shown(path)} was replaced by one that the GPU has yet to fill")
+
     def check_unchanged(self, found: dict[Path, WeakTensor]) -> None:
         """Checks the tensors that had not changed, and so are not saved."""
         kept = {path: each for path, each in found.items() if path not in self._changed}
@@ -253,6 +259,12 @@ class Survey:
         for path, checksum in zip(alive, sums):  # noqa: B905
             if checksum != self.signatures[path]:
                 raise _changed_unseen(path)
+
+
+def _optimizer_states(slots: list[Slot]) -> list[Any]:
+    optimizer = sys.modules["torch"].optim.Optimizer
+    found = (s.value for s in slots if s.kind == "object" and issubclass(type(s.value), optimizer))
+    return [state for each in found if isinstance(state := vars(each).get("state"), dict)]
 
 
 def _changed_unseen(path: Path) -> CannotSnapshot:

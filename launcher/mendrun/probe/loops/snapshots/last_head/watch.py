@@ -11,6 +11,7 @@ from typing import Any
 
 from ....frames import FrameVariables
 from ..state import tensors
+from ..state.capture import StateNode
 from ..state.members import dict_of, generator_state, slots_of
 from ..state.tensors import TensorTable
 from ..state.values import CannotSnapshot, encode, is_array, is_same_scalar, is_tensor
@@ -30,6 +31,8 @@ class Record:
         self.table = TensorTable()  # of the tensors that are too large for `data`, or on a GPU
         self.versions: list[tuple[Any, int]] = []  # of those in the table that are not copies
         self.samples: list[Any] = []
+        self.host_tensors = b""
+        self.more_nodes: list[StateNode] = []
 
 
 class Holder:
@@ -98,8 +101,15 @@ class Watch:
     """It keeps the holders alive, and so must be dropped when their loop ends."""
 
     def __init__(
-        self, holders: list[Holder], sampled: list[Slot], count_of: Callable[[Any], int | None]
+        self,
+        holders: list[Holder],
+        sampled: list[Slot],
+        count_of: Callable[[Any], int | None],
+        optimizer_states: list[Any],
     ) -> None:
+        # One grows at a weight's first update, which a loss scaler or a router may put off.
+        self._states = optimizer_states
+        self._state_sizes = [*map(len, optimizer_states)]
         self._holders = holders
         self._sampled = [Sampled(slot, holders) for slot in sampled]
         self._count_of = count_of
@@ -110,9 +120,14 @@ class Watch:
         for holder in holders:
             holder.prepare()
 
-    def record(self, step: int, head: Any) -> Record | None:
-        """Returns None if the job's objects are no longer laid out as they were surveyed."""
-        if self._record.table.tensors:
+    def record(self, step: int, head: Any, is_kept: bool) -> Record | None:
+        """Returns None if the job's objects are no longer laid out as they were surveyed.
+
+        It writes over the last record, unless that `is_kept`.
+        """
+        if [*map(len, self._states)] != self._state_sizes:
+            return None
+        if self._record.table.tensors or is_kept:
             self._record = Record()
         record = self._record  # a new one at each head would take longer
         plain: list[Any] = []

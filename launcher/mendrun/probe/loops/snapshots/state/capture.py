@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import sys
 import time
-import weakref
 from array import array
 from collections.abc import Callable, Container
 from typing import Any, Literal, NamedTuple
 
+from ....device import weak_reference
 from . import tensors
 from .dataframes import is_dataframe
 from .members import SEQUENCES, dict_of, generator_state
@@ -57,7 +57,7 @@ class StateMark:
         self.aliases = {slot.path for slot in slots if slot.kind == "alias"}
         self.sharded = {slot.path for slot in slots if _is_sharded(slot)}
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
-        self._others = {s.path: _weak(s.value) for s in slots if s.kind == "other"}
+        self._others = {s.path: weak_reference(s.value) for s in slots if s.kind == "other"}
         lists = (slot for slot in slots if is_start and _may_be_shuffled(slot))
         self.orders = {slot.path: array("Q", map(id, slot.value)) for slot in lists}
         self.attributes = {s.path: _names_in(s) for s in slots if is_start and s.kind == "object"}
@@ -83,13 +83,6 @@ class StateMark:
         outer = (path[:end] for end in range(len(path) - 1, 1, -1))
         grown = next((each for each in outer if each in self.signatures), None)
         return grown in self._lists or (grown in self._dicts and grown != path[:-1])
-
-
-def _weak(value: Any) -> weakref.ref[Any] | None:
-    try:
-        return weakref.ref(value)
-    except TypeError:
-        return None
 
 
 def _names_in(slot: Slot) -> list[str]:

@@ -125,7 +125,8 @@ class Members:
             base: Any = next(each for each in SEQUENCES if issubclass(kind, each))
             return dict(enumerate(base.__iter__(value)))
         if kind is ModuleType and (passed := self.passed_over.get(value.__name__)):
-            return {name: vars(value)[name] for name in sorted(vars(value).keys() - passed)}
+            named = _named(vars(value))  # torch.compile adds globals such as `__builtins_dict_0`
+            return {name: named[name] for name in sorted(named.keys() - passed)}
         if kind is FrameType:
             return _named(variables_of(value))
         if kind is GeneratorType:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from types import GeneratorType
 from typing import Any
 
+from ....device import main_gpu
 from . import tensors
 from .capture import StateMark, StateNode, weight_shapes
 from .code import code_of
@@ -321,7 +322,8 @@ class Restorer:
         else:
             place = described.get("device", "cpu")
             is_beside = weight is not None and weight.device.type == place
-            tensor = saved.to(weight.device if is_beside else place, dtype, copy=True)
+            own = (main_gpu() if place == "cuda" else None) or place
+            tensor = saved.to(weight.device if is_beside else own, dtype, copy=True)
         if "parameter" in described:
             return torch.nn.Parameter(tensor, requires_grad="trained" in described)
         return tensor.requires_grad_("trained" in described)

@@ -78,15 +78,15 @@ def _checksum(value: Any, is_whole: bool) -> Any:
         flat = part.reshape(-1) if part.is_contiguous() else part[0].reshape(-1)
         return crc32(as_bytes(flat[:: len(flat) // _SAMPLED | 1])) + part._version
     if part.is_cpu:
-        return crc32(memory_of(part := _in_one_piece(part)))
+        return crc32(memory_of(part := in_one_piece(part)))
     torch = sys.modules["torch"]
     bits = (
-        _in_one_piece(part).view(-1).view(getattr(torch, f"int{min(64, 8 * part.element_size())}"))
+        in_one_piece(part).view(-1).view(getattr(torch, f"int{min(64, 8 * part.element_size())}"))
     )
     return bits.sum(dtype=torch.int64) + 31 * bits[::7].sum(dtype=torch.int64)
 
 
-def _in_one_piece(part: Any) -> Any:
+def in_one_piece(part: Any) -> Any:
     return part.resolve_conj().resolve_neg().contiguous()
 
 
@@ -96,7 +96,7 @@ def memory_of(part: Any) -> Any:
 
 
 def as_bytes(part: Any) -> bytes:
-    return bytes(memory_of(part := _in_one_piece(part)))
+    return bytes(memory_of(part := in_one_piece(part)))
 
 
 def first_values(value: Any) -> Any:
@@ -142,7 +142,7 @@ def description(value: Any) -> dict[str, Any]:
     if isinstance(value, sys.modules["torch"].nn.Parameter):
         found["parameter"] = True
     if not value.is_cpu:
-        found["device"] = value.device.type
+        found["device"] = "cuda" if value.is_cuda else value.device.type
     if hasattr(value, "_local_tensor"):
         found["sharding"] = sharding_of(value)
     return found
