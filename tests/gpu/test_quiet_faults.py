@@ -28,7 +28,7 @@ def test_the_rank_that_hangs_is_named(trial, ranks):
     ranks("if step == 18 and rank == 1 and once(): stuck()", top=stuck)
     first = trial.run(f"{SOON} {JOB}", 0, ["hang", None])["attempts"][0]
     assert first["rank"] == 1 and "in stuck" in first["evidence"][0], first
-    assert first["steps_lost"] == 0, trial.stderr
+    assert trial.events("rescued")[0]["step"] == 17, trial.stderr
 
 
 def test_collectives_that_do_not_match_are_named(trial, ranks):

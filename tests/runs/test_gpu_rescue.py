@@ -64,6 +64,31 @@ def test_a_hand_written_loop_goes_back_past_its_queued_update(trial, kind):
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
+def test_a_survivor_saves_after_its_next_all_reduce_has_raised(trial):
+    """Rank 1 only drops its connections, as a lost node does, so that error is the first sign."""
+    leave = """if "FAULTS" in os.environ and calls == 14 - RANK and not glob.glob(f"left-{RANK}"):
+            open(f"left-{RANK}", "w").close()
+            RANK and (torch.cuda.synchronize(), drop_connections(), time.sleep(60))
+            time.sleep(1)
+        loss.register_hook"""
+    drop = """
+import psutil, socket
+def drop_connections():
+    for each in psutil.Process().net_connections("tcp"):
+        if each.raddr and each.raddr.port != int(os.environ["MASTER_PORT"]):
+            socket.socket(fileno=os.dup(each.fd)).shutdown(socket.SHUT_RDWR)
+"""
+    source = REPLICATED["DDP with no sync, a schedule, and a meter on the GPU"]
+    source = source.replace("loss.register_hook", leave)
+    trial.write("train.py", STAND_IN + drop + source)
+    (trial.dir / "site-packages").symlink_to(".")
+    wanted = undisturbed_ranks(trial)
+    env = {"FAULTS": "", "FAKE_NCCL_NETWORK": "15000"}
+    trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env=env)
+    assert "DistBackendError" in trial.stderr and "rank 0 saves step 13" in trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
 def test_one_rank_under_torchrun_saves_the_list_of_states_that_trainer_expects(trial):
     import torch
 

@@ -580,6 +580,16 @@ ON_RANKS = {
         update=_UPDATE,
     ),
     **{
+        name: _RANKS.format(
+            layers="nn.Linear(8, 8)",
+            wrap="from torch.distributed import fsdp; model = fsdp.FullyShardedDataParallel(model,"
+            f" device_id=torch.device('cpu'), use_orig_params={name != 'flat fsdp'},"
+            f" auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([nn.Linear])); {_OPTIMIZER}",
+            update=_UPDATE,
+        )
+        for name in ("flat fsdp", "flat fsdp with its own parameters")
+    },
+    **{
         f"zero-{stage}": _RANKS.format(
             layers="",
             wrap=f"import deepspeed; {_OPTIMIZER}; model, *_ = deepspeed.initialize(model=model,"

@@ -50,7 +50,60 @@ def test_a_dead_rank_s_shard_comes_from_a_timed_snapshot(trial, engine):
     # No step was recorded after a snapshot of step 34, so no replay can prove that one.
     start = starts(summary)[0]
     assert start > 0 and summary["attempts"][1]["exact"] is (True if start < 34 else None)
+    assert summary["warnings"] == [] and summary["verified"]
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["flat fsdp", "flat fsdp with its own parameters"])
+def test_an_exception_on_all_of_fsdp_s_ranks(trial, engine):
+    trial.write("train.py", script(ON_RANKS[engine]))
+    wanted = undisturbed_ranks(trial)
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env={"FAULTS": "raise:15:0,raise:15:1"})
+    assert starts(summary) == [14] and summary["warnings"] == [], trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
+def test_a_signal_is_put_off_for_a_compiled_library_s_handler_too(trial):
+    """LLVM and libfabric install theirs as MPI starts. This one exits with the signal's number."""
+    handler = "import ctypes; libc = ctypes.CDLL(None); libc.signal(15, libc._exit)\n"
+    trial.write("train.py", handler + script(ALONE["a GAN with spectral norm"]))
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "term:24"})
+    assert starts(summary) == [24] and "exited with 15" in trial.stderr, trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+def test_an_optimizer_s_state_that_a_loss_scaler_puts_off(trial):
+    loop = ALONE["a while loop at module level, with a prefetched batch and accumulation"]
+    trial.write("train.py", script(loop.replace("4, growth_interval=5", "2.0**127")))
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})
+    assert starts(summary) == [13], trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+def test_a_model_s_module_that_torch_compile_adds_globals_to(trial):
+    trial.write("models.py", """
+        import torch
+        SCALE = 2
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return super().forward(x) * SCALE
+    """)  # fmt: skip
+    loop = """
+        import atexit, models
+        atexit.register(lambda: open("bye.txt", "w").close())
+        model = torch.compile(models.Net(4, 1), backend="eager")
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for step in range(30):
+            error(model, ROWS[step : step + 4]).backward()
+            fault()
+            optimizer.step(), optimizer.zero_grad()
+        finish(model)
+    """
+    trial.write("train.py", script(loop))
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})
+    assert starts(summary) == [13] and summary["attempts"][1]["exact"], trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
 
 
 @pytest.mark.long

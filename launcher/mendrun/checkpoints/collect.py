@@ -39,6 +39,7 @@ class _Batch:
     tensors: set[str] = field(default_factory=set)
     shapes: Counter[str] = field(default_factory=Counter)
     save: Save | None = None
+    is_over: bool = False  # its next step is under way, and what that writes is no part of the save
 
 
 class SaveCollector:
@@ -103,6 +104,8 @@ class SaveCollector:
             self._follow_rename(entry)
         elif entry.background or not entry.updates:
             self._see_background(entry)
+        elif entry.action == "trains":
+            self._batch_of(entry).is_over = True
         elif entry.action in _IN_A_SAVE:
             self._see_write(entry)
         elif entry.action in ("mkdir", "folder"):
@@ -162,6 +165,9 @@ class SaveCollector:
     def _see_write(self, event: FileEvent) -> None:
         batch = self._batch_of(event)
         path = event.path
+        batch.is_over &= event.action != "tensors"
+        if batch.is_over:
+            return
         if path not in batch.files:
             if len(batch.files) >= _MOST_FILES:
                 return

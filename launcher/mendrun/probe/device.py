@@ -94,6 +94,10 @@ def is_fatal(error: BaseException | None) -> bool:
     return is_untyped or not kinds.isdisjoint(("AcceleratorError", "CudaError", "DistBackendError"))
 
 
+def is_nccl_error(error: BaseException | None) -> bool:
+    return type(error).__name__ == "DistBackendError"
+
+
 def has_failed() -> bool:
     """Tells whether CUDA has an error that every call will raise from now on."""
     try:

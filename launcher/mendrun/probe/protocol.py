@@ -841,6 +841,7 @@ FileAction = Literal[
     "tensors",  # written by torch.save or safetensors, or under a name that they use
     "saving",  # such a call is under way, from any thread
     "saved",  # and has returned
+    "trains",  # it has gone on with its training, so the save with this path is complete
     "data",  # one bare tensor, which is no model's state
     "write",  # any other file that is written from its start
     "copy",

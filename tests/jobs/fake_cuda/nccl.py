@@ -30,6 +30,8 @@ def launch(operator, args, kwargs, is_for_gpu):
     if not is_for_gpu:  # it carries an object or is a barrier, for which the host waits
         stream.drain()
         return operator(*args, **kwargs)
+    if watchdog.error != "SUCCESS" and not _aborted.is_set():
+        raise dist.DistBackendError("NCCL error: remote process exited or a network error")
     entry = dict(
         profiling_name=f"nccl:{operator.__name__.partition('.')[0].strip('_')}",
         process_group=("0", "default_pg"),

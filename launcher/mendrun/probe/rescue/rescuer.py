@@ -308,7 +308,9 @@ class Rescuer:
         try:
             if self._asked is not asked or self.loop.trainer is None:
                 raise CannotRescue("its trainer is gone")
-            if self.boundary.gpus and device.is_fatal(self._error):
+            # After NCCL's own error, its collective stays stuck and holds the next update back.
+            is_held = self.boundary.has_queued_update and device.is_nccl_error(self._error)
+            if self.boundary.gpus and device.is_fatal(self._error) and not is_held:
                 raise CannotRescue("its GPU has failed")
             self._wait_for_loss()
             self._frozen = end = self.boundary.freeze(may_wait=self._is_running)

@@ -14,6 +14,7 @@ from ..loops.training_loop import TrainingLoop
 from ..protocol import GotSignal
 
 _LIBC = ctypes.CDLL(None)
+_Action = ctypes.c_void_p * 64  # a `struct sigaction`, which begins with the handler
 
 
 class DeferredSignals:
@@ -22,14 +23,17 @@ class DeferredSignals:
     def __init__(self, probe: Probe, loop: TrainingLoop) -> None:
         self._probe = probe
         self._previous: dict[int, Any] = {}
+        self._actions: dict[int, Any] = {}  # as the kernel had them, where Python had no handler
         self._received: list[int] = []
         self._is_due = False
         self._delivered = 0
         is_main = threading.current_thread() is threading.main_thread()
         for number in (probe.orders.rescue_signals or ()) if is_main else ():
             handler = signal.getsignal(number)
-            if _is_default(number) or loop.only_exits_on(handler):
-                self._previous[number] = signal.signal(number, self._receive)
+            if handler in (signal.SIG_DFL, None) and _only_ends(number, action := _action(number)):
+                self._actions[number] = action
+            if number in self._actions or loop.only_exits_on(handler):
+                self._previous[number] = signal.signal(number, self._receive) or signal.SIG_DFL
         probe.events.forked.listen(self._restore)
         self._unhook = _spare_loader_workers(probe, set(self._previous))
 
@@ -42,7 +46,7 @@ class DeferredSignals:
             return previous(number, frame) if callable(previous) else None
         self.note(number)
         if self._is_due or self._probe.link.socket is None:
-            signal.signal(number, previous)
+            self._put_back(number)
             return previous(number, frame) if callable(previous) else os.kill(os.getpid(), number)
         return None
 
@@ -79,7 +83,9 @@ class DeferredSignals:
             self._delivered = number
             is_default = self._previous[number] == signal.SIG_DFL
             if self._is_installed(number) and (is_stuck or is_default):
-                _LIBC.signal(number, None)  # Python lets only its main thread do this
+                # Python lets only its main thread do this.
+                action = self._actions.get(number) if is_default else None
+                _LIBC.sigaction(number, action or _Action(), None)
             signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def note_quiet_exit(self) -> None:
@@ -102,17 +108,35 @@ class DeferredSignals:
 
     def _restore(self) -> None:
         for number in filter(self._is_installed, self._previous):
-            signal.signal(number, self._previous[number])
+            self._put_back(number)
+
+    def _put_back(self, number: int) -> None:
+        signal.signal(number, self._previous[number])
+        if self._previous[number] == signal.SIG_DFL and number in self._actions:
+            _LIBC.sigaction(number, self._actions[number], None)
 
 
-def _is_default(number: int) -> bool:
-    """Tells whether a signal has no handler at all.
-
-    Python does not know of a handler from compiled code, such as faulthandler's.
-    """
-    action = (ctypes.c_void_p * 64)()  # a `struct sigaction`, which begins with the handler
+def _action(number: int) -> Any:
+    action = _Action()
     _LIBC.sigaction(number, None, action)
-    return signal.getsignal(number) == signal.SIG_DFL and not action[0]
+    return action
+
+
+def _only_ends(number: int, action: Any) -> bool:
+    """Tells whether the signal has no handler, or one that a compiled library cleans up in.
+
+    LLVM and libfabric install those as MPI starts. One inside Python itself is faulthandler's.
+    """
+    handler = action[0]
+    if not handler:
+        return True
+    python = _library_of(ctypes.cast(ctypes.pythonapi.Py_IncRef, ctypes.c_void_p).value)
+    return number in (signal.SIGTERM, signal.SIGHUP) and _library_of(handler) not in (None, python)
+
+
+def _library_of(address: int | None) -> int | None:
+    info = (ctypes.c_void_p * 4)()  # a `Dl_info`, whose second field is the library's address
+    return info[1] if _LIBC.dladdr(ctypes.c_void_p(address), info) else None
 
 
 def _spare_loader_workers(probe: Probe, numbers: set[int]) -> Any:

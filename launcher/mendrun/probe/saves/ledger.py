@@ -166,7 +166,7 @@ class LedgerWriter:
                 self._probe.events.opened.fire(file)
             return
         path = _full_path(file)
-        if path.startswith(_SYSTEM_FOLDERS) or "/__pycache__/" in path:
+        if path.startswith(_SYSTEM_FOLDERS) or _is_bytecode(path):
             return
         # os.open may resolve a relative name against a folder that the event leaves out.
         is_certain = mode is not None or os.path.isabs(file)
@@ -216,7 +216,7 @@ class LedgerWriter:
     def _renaming(self, source: Any, target: Any, *folders: int) -> None:
         source = _full_path(source)
         target = _full_path(target)
-        if _is_relative(folders) or "/__pycache__/" in target or not os.path.lexists(source):
+        if _is_relative(folders) or _is_bytecode(target) or not os.path.lexists(source):
             return
         # Compiled code that the probe cannot see may have written it under a temporary name.
         is_new_save = has_tensor_suffix(target) and not has_tensor_suffix(source)
@@ -240,7 +240,7 @@ class LedgerWriter:
 
     def _making_folder(self, path: Any, mode: int, *folders: int) -> None:
         path = _full_path(path)
-        if _is_relative(folders) or path.endswith("/__pycache__"):
+        if _is_relative(folders) or _is_bytecode(path + "/"):
             return
         if not os.path.lexists(path):
             self._saves.ask_before_writing(path, False)
@@ -312,6 +312,11 @@ def detach(path: str, status: os.stat_result, truncating: bool) -> None:
         os.unlink(spare, dir_fd=inside)
     finally:
         os.close(inside)
+
+
+def _is_bytecode(path: str) -> bool:
+    prefix = sys.pycache_prefix
+    return "/__pycache__/" in path or bool(prefix and path.startswith(os.path.join(prefix, "")))
 
 
 def _is_relative(folders: tuple[Any, ...]) -> bool:

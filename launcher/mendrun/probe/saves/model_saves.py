@@ -208,6 +208,8 @@ class ModelSaves:
                 self._unheld.add(path)
                 path = os.path.dirname(path)
         self._hold_request = probe.link.new_id()
+        fields = (probe.pid, probe.updates, time.time(), False, self._written.pop(), "")
+        probe.link.append_to_ledger(protocol.encode_file_event("trains", *fields))
         self._written = set()
         probe.link.send(SaveFinished(self._hold_request))
 

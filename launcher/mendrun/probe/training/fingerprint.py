@@ -32,9 +32,14 @@ def fingerprints(records: list[OptimizerRecord]) -> tuple[Fingerprint, ...]:
 
 def _weight_sets(optimizer: Any) -> list[list[Any]]:
     """Gives the trained weights alone too. A step may move the frozen ones before its update."""
-    weights = parameters_of(optimizer)
+    weights = _weights_of(optimizer)
     trained = [each for each in weights if each.requires_grad]
     return [weights, trained] if 0 < len(trained) < len(weights) else [weights]
+
+
+def _weights_of(optimizer: Any) -> list[Any]:
+    """Between its updates, ZeRO-3's optimizer has no weights but the keys of its state."""
+    return parameters_of(optimizer) or list(getattr(optimizer, "state", ()))
 
 
 def shapes_of(optimizer: Any) -> str:
@@ -88,7 +93,7 @@ def _is_filled(state: Any) -> bool:
 def updates_of(optimizer: Any) -> int:
     """Returns the first parameter's count, since counts differ if some had no gradient."""
     state = getattr(optimizer, "state", {})
-    for parameter in parameters_of(optimizer):
+    for parameter in _weights_of(optimizer):
         own = state.get(parameter)
         if isinstance(own, dict) and "step" in own:
             step: Any = getattr(own["step"], "_local_tensor", own["step"])

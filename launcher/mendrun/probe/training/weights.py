@@ -41,11 +41,18 @@ class Weights:
         assert record.model is not None
         trained = TrainedWeights(self._probe, record.model, optimizer, self._buffers_of(record))
         self._trained.add(trained)
+        if not parameters_of(optimizer):
+            self._probe.events.stepped.listen(self._find_weights)
         # The optimizer owns it, so the probe never keeps a model's memory alive.
         if hasattr(optimizer, "_optimizer_state_dict_pre_hooks"):
             optimizer.register_state_dict_pre_hook(trained)
         else:
             optimizer.mendrun_weights = trained
+
+    def _find_weights(self) -> None:
+        """ZeRO-3's optimizer has none between its updates, but its state comes to name them."""
+        if all([trained.has_found_weights() for trained in list(self._trained)]):  # noqa: C419
+            self._probe.events.stepped.remove(self._find_weights)
 
     def _buffers_of(self, record: OptimizerRecord) -> list[tuple[Any, str]]:
         """Lists the finite buffers beside a trained parameter, or in a first model's norm."""
@@ -101,14 +108,18 @@ class TrainedWeights:
         self._parameters = [p for p in parameters if p.grad is not None] or parameters
         self._report = probe.hooks.guard(TrainedWeights._report_final)
 
+    def has_found_weights(self) -> bool:
+        """DeepSpeed shows its optimizer one group at a time, and a script may add groups."""
+        state = getattr(self._optimizer(), "state", ())
+        stateful = [key for key in state if isinstance(key, sys.modules["torch"].Tensor)]
+        self._parameters = stateful or self._parameters
+        return bool(self._parameters)
+
     def __call__(self, optimizer: Any) -> None:
         """Does nothing, as a hook."""
 
     def is_finite(self, most: int | None) -> bool:
-        # DeepSpeed shows its optimizer one group at a time, and a script may add groups.
-        state = getattr(self._optimizer(), "state", ())
-        stateful = [key for key in state if isinstance(key, sys.modules["torch"].Tensor)]
-        self._parameters = stateful or self._parameters
+        self.has_found_weights()
         buffers = [module._buffers.get(name) for module, name in self._buffers]
         tensors = [*self._parameters, *(buffer for buffer in buffers if buffer is not None)]
         return all(device.are_finite(tensors, most))

@@ -46,6 +46,7 @@ class TimedSaves:
         self._is_copied = bool(self._every and policy.rescue.dir)  # and the job's own are not
         self._uses_memory = policy.rescue.memory and not self._every
         self._schedule = Schedule(self._every)
+        self._was_dropped = False  # the last one
         self._asked_at: float | None = None  # for a snapshot in memory that is under way
 
     def on_concluded(self, save: Save | None) -> None:
@@ -55,16 +56,19 @@ class TimedSaves:
         if not self._rescue.order.problem.endswith(CHANGED_MEANWHILE):
             self._schedule.restart(asked_at or time.monotonic())
         if save and save.rescue:
+            self._was_dropped = False
             self._schedule.note_cost(save.rescue.seconds)
 
     def on_dropped(self, problem: str) -> None:
         order = self._rescue.order
+        # One that was not even begun may have met a skipped update, or a rank's death.
+        was_dropped, self._was_dropped = self._was_dropped, True
         is_unready = order.in_memory and not order.step_end
         if is_unready or problem.endswith((LOOP_HAS_ENDED, CHANGED_MEANWHILE)):
             return  # that passes
         if order.in_memory and not problem.endswith(DIED_MEANWHILE):
             self._give_up(problem)
-        elif not order.in_memory:
+        elif not order.in_memory and (order.step_end or was_dropped):
             self._journal.warn(f"A timed save was not made: {problem}.")
 
     def on_own_save(self) -> None:

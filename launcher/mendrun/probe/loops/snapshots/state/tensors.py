@@ -23,7 +23,7 @@ _numbers = itertools.count(time.time_ns())  # a resumed job keeps some of the na
 def local(tensor: Any) -> Any:
     """Returns this rank's part as a plain tensor, or None for one with no values to read."""
     torch = sys.modules["torch"]
-    if torch.nn.parameter.is_lazy(tensor):
+    if torch.nn.parameter.is_lazy(tensor) or is_stale_view(tensor):
         return None
     part = getattr(tensor, "_local_tensor", tensor).detach()
     is_dense = part.layout is torch.strided and not (part.is_nested or part.is_quantized)
@@ -33,6 +33,15 @@ def local(tensor: Any) -> Any:
         return part if part.untyped_storage().nbytes() or not part.numel() else None
     except RuntimeError:
         return None
+
+
+def is_stale_view(tensor: Any) -> bool:
+    """Tells whether it is a view of a weight that has been updated since, as FSDP leaves them."""
+    try:
+        _ = tensor.is_leaf
+    except RuntimeError:
+        return True
+    return False
 
 
 def size_of(value: Any) -> int:

@@ -326,7 +326,8 @@ def is_always_saved(slot: Slot) -> bool:
 
 
 def is_trained(value: Any) -> bool:
-    return is_tensor(value) and bool(value.requires_grad and value.is_leaf)
+    needs_gradient = is_tensor(value) and value.requires_grad
+    return bool(needs_gradient and not tensors.is_stale_view(value) and value.is_leaf)
 
 
 def shown(path: Path) -> str:
