@@ -15,6 +15,13 @@ from launching import scratch
 JOB = [sys.executable, Path(__file__).with_name("gpu_job.py")]
 MENDRUN = [sys.executable, "-m", "mendrun", "exec", "--mend-dir", "run"]
 SECONDS = 6
+SNAPSHOTS = 3
+# Left alone, it would wait for minutes between two snapshots of this size.
+IMPATIENT = """
+import runpy, mendrun.rescue.schedule
+mendrun.rescue.schedule.memory_interval = lambda *_: 5
+runpy.run_module("mendrun", run_name="__main__")
+"""
 
 
 def step_times(steps):
@@ -45,19 +52,20 @@ def step(options):
 
 
 def snapshot(options):
-    """The pause is how much longer the job took than its usual steps would have."""
+    """A pause is how much longer ten steps took than they usually do."""
     with scratch() as running:
-        train(running, [*MENDRUN, *JOB, *options])
-        while not events(running, "rescued"):
+        train(running, [sys.executable, "-c", IMPATIENT, *MENDRUN[3:], *JOB, *options])
+        while len(events(running, "rescued")) < SNAPSHOTS:
             time.sleep(0.2)
-        time.sleep(2)
+        time.sleep(3)
         steps = running.steps()
         times = step_times(steps)
         usual = statistics.median(times)
-        counted = events(running, "rescued")[0]["seconds"]
+        pauses = [round(10 * (each - usual), 2) for each in times if each > 1.03 * usual]
+        counted = [round(event["seconds"], 2) for event in events(running, "rescued")]
         print(
-            f"a timed snapshot with {options}: a pause of {10 * (max(times) - usual):.2f} s, which"
-            f" mendrun counts as {counted:.2f} s, among steps of {1000 * usual:.0f} ms"
+            f"timed snapshots with {options}: pauses of {pauses} s, which mendrun counts as"
+            f" {counted} s, among steps of {1000 * usual:.0f} ms"
         )
         killed_at = time.time()
         os.kill(steps[-1].pid, signal.SIGKILL)

@@ -1,5 +1,7 @@
 """Snapshots of a hand-written loop whose state is on a GPU."""
 
+from textwrap import dedent, indent
+
 import pytest
 
 from gpu.loops import STAND_IN
@@ -42,6 +44,21 @@ def test_an_exception_and_a_signal_cost_no_step(trial, is_stand_in):
     assert starts(summary) == [13, 24], trial.stderr
     assert [attempt["exact"] for attempt in summary["attempts"][1:]] == [True, True]
     assert trial.read("result-0.json") == undisturbed
+
+
+def test_a_model_that_is_moved_to_the_host_after_an_exception(trial, is_stand_in):
+    """Lightning does that. BatchNorm's statistics are put back there, and not on the GPU."""
+    setup, loop = dedent(LOOP).split("for epoch")
+    loop, end = loop.split("finish")
+    loop = (
+        f"{setup}try:\n{indent(f'for epoch{loop}', '    ')}finally:\n    model.cpu()\nfinish{end}"
+    )
+    trial.write("train.py", STAND_IN * is_stand_in + script(loop))
+    (trial.dir / "site-packages").symlink_to(".")
+    trial.run("train.py", launcher=["python"])
+    undisturbed = trial.read("result-0.json")
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})
+    assert starts(summary) == [13] and trial.read("result-0.json") == undisturbed, trial.stderr
 
 
 @pytest.mark.parametrize("opening", OPENINGS)

@@ -230,7 +230,7 @@ def test_a_parked_standby_holds_no_gpu_memory(trial, script, nvml_env):
     if nvml_env:  # under another name, or torch would import it and the standby would be dropped
         nvml_env |= {"PYTHONPATH": str(JOBS.parent), "NVML": "fake_nvml.pynvml"}
     trial.run("--standalone train.py", 0, ["crash", None], env=NCCL | nvml_env)
-    assert trial.events("standby_released") and trial.read("growth") == 0
+    assert trial.events("standby_released") and trial.read("growth") < 2**24  # a context is larger
 
 
 @pytest.mark.needs("transformers", "accelerate")
@@ -256,3 +256,44 @@ def test_a_label_beyond_the_classes_is_an_index_out_of_range(trial, script):
     script(model=MODEL, forward=forward)
     summary = trial.run("exec python train.py", 93)
     assert summary["cause"] == "index_out_of_range" and not trial.events("rescued")
+
+
+@pytest.mark.real_gpu
+@pytest.mark.needs("deepspeed")
+@pytest.mark.parametrize("stage", [2, 3])
+def test_deepspeed_s_own_fp16_resumes_in_bf16(trial, stage):
+    trial.copy("ds_native_fp16.py")
+    summary = trial.run(f"--standalone ds_native_fp16.py --stage {stage}")
+    assert (trial.result["dtype"], trial.result["started_at"]) == ("torch.bfloat16", 10)
+    assert summary["verified"] and trial.result["loss"] < 0.1
+
+
+@pytest.mark.real_gpu
+def test_an_overflow_with_no_checkpoint_goes_on_in_bf16_from_a_timed_snapshot(trial, script):
+    raw = "if step >= 42: x = (x * 60_000).clamp(-60_000, 60_000)"
+    setup = SCALER.replace("**24", "**8").replace("80", "120")
+    script(**FP16, setup=setup, before=TO_GPU + raw, save="")
+    summary = trial.run("--mend-set rescue.every=200ms exec python train.py")
+    assert 1 < summary["attempts"][1]["first_step"] <= 42, trial.stderr
+    assert trial.result["dtype"] == "torch.bfloat16" and math.isfinite(trial.result["weights"])
+
+
+@pytest.mark.real_gpu
+def test_the_probe_takes_next_to_no_gpu_memory(trial, script):
+    """Its looks, its timed snapshots and the job's saves all sum the weights."""
+    large = """
+        model.frozen = nn.Embedding(2**16, 2**12, device="cuda", dtype=torch.bfloat16)
+        model.frozen.requires_grad_(False).forward = lambda x: x
+        model.trained = nn.Embedding(2**13, 2**12, device="cuda", dtype=torch.bfloat16)
+        model.trained.forward = lambda x: x + model.trained.weight[0, 0]
+    """
+    script(
+        model=MODEL + dedent(large),
+        before=TO_GPU,
+        save="if step == 20: torch.save(state(), out / 'ckpt_20.pt')",
+        end="result = {'peak': torch.cuda.max_memory_allocated()}",
+    )
+    trial.run("train.py --steps 90", launcher=["python"])
+    plain = trial.result["peak"]
+    trial.run("--mend-set rescue.every=500ms exec python train.py --steps 90", 0, [None])
+    assert trial.events("rescued") and trial.result["peak"] - plain < 2**22

@@ -32,7 +32,7 @@ done, dtype = engine.global_steps, next(model.parameters()).dtype
 
 for step in range(done + 1, 61):
     inputs = torch.randn(16, 8) * (1e5 if step > 15 else 1)
-    loss = (engine(inputs.to(dtype)).float() - 1).square().mean()
+    loss = (engine(inputs.to(engine.device, dtype)).float() - 1).square().mean()
     engine.backward(loss)
     engine.step()
     if step % 10 == 0:

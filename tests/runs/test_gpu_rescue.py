@@ -11,6 +11,7 @@ from snapshots.loops import OPTIONS, undisturbed_ranks
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
+KNOWN_ERROR = "time.sleep(1); fake_cuda.nccl.watchdog.error = 'COMM_ERROR'"
 NO_SYNC = """--options '{"logging_nan_inf_filter": false, "ddp_find_unused_parameters": false}'"""
 
 
@@ -64,8 +65,12 @@ def test_a_hand_written_loop_goes_back_past_its_queued_update(trial, kind):
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
-def test_a_survivor_saves_after_its_next_all_reduce_has_raised(trial):
-    """Rank 1 only drops its connections, as a lost node does, so that error is the first sign."""
+@pytest.mark.parametrize("step", [14, 15])
+def test_a_survivor_saves_after_its_all_reduce_has_raised(trial, step):
+    """Rank 1 only drops its connections, as a lost node does, so that error is the first sign.
+
+    On step 15 it comes behind a queued update. On step 14 the survivor's GPU is idle.
+    """
     leave = """if "FAULTS" in os.environ and calls == 14 - RANK and not glob.glob(f"left-{RANK}"):
             open(f"left-{RANK}", "w").close()
             RANK and (torch.cuda.synchronize(), drop_connections(), time.sleep(60))
@@ -79,6 +84,8 @@ def drop_connections():
             socket.socket(fileno=os.dup(each.fd)).shutdown(socket.SHUT_RDWR)
 """
     source = REPLICATED["DDP with no sync, a schedule, and a meter on the GPU"]
+    if step == 14:
+        leave = leave.replace("14 - RANK", "13").replace("time.sleep(1)", KNOWN_ERROR)
     source = source.replace("loss.register_hook", leave)
     trial.write("train.py", STAND_IN + drop + source)
     (trial.dir / "site-packages").symlink_to(".")

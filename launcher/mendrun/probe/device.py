@@ -94,8 +94,10 @@ def is_fatal(error: BaseException | None) -> bool:
     return is_untyped or not kinds.isdisjoint(("AcceleratorError", "CudaError", "DistBackendError"))
 
 
-def is_nccl_error(error: BaseException | None) -> bool:
-    return type(error).__name__ == "DistBackendError"
+def is_lost_peer(error: BaseException | None) -> bool:
+    """Tells whether NCCL has refused to launch a collective, and has not aborted those it had."""
+    is_nccls = type(error).__name__ == "DistBackendError"
+    return is_nccls and "remote process exited" in str(error) and "abort" not in str(error)
 
 
 def has_failed() -> bool:

@@ -70,7 +70,10 @@ class Kernels(TorchDispatchMode):
 
 
 def _is_read_by_host(operator, args):
-    is_storage_copy = operator is aten.copy_.default and args[0].dtype == torch.uint8
+    # Any other target may be one that compiled code has made for the GPU.
+    is_storage_copy = operator is aten.copy_.default and (
+        args[0].dtype == torch.uint8 or hasattr(args[0].untyped_storage(), "is_on_host")
+    )
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     has_unknown_output = (
         not tags.isdisjoint(operator.tags) and operator.overloadpacket != aten.index

@@ -33,7 +33,9 @@ def _to_host(tensor, frame, non_blocking=False):
     if not non_blocking:
         stream.synchronize(frame)
     with _for_this_thread("to_host"):
-        return torch.ops.aten._to_copy(tensor, device=tensor.device, non_blocking=non_blocking)
+        copy = torch.ops.aten._to_copy(tensor, device=tensor.device, non_blocking=non_blocking)
+    copy.untyped_storage().is_on_host = True
+    return copy
 
 
 def _to(tensor, *args, real=torch.Tensor.to, **kwargs):

@@ -202,7 +202,7 @@ class Rescuer:
             self.wait_for_rescue()
         self._in_loop.stop()
         self._probe.events.updating.listen(self.retire)  # the script trains on by itself
-        self.boundary.after_loop()
+        self.boundary.after_loop(error)
         wrap = self._probe.patcher.wrap
         self._undos.append(wrap(table.EXCEPTHOOK, after=self._printed_traceback))
         if isinstance(error, Exception):
@@ -308,9 +308,8 @@ class Rescuer:
         try:
             if self._asked is not asked or self.loop.trainer is None:
                 raise CannotRescue("its trainer is gone")
-            # After NCCL's own error, its collective stays stuck and holds the next update back.
-            is_held = self.boundary.has_queued_update and device.is_nccl_error(self._error)
-            if self.boundary.gpus and device.is_fatal(self._error) and not is_held:
+            is_fatal = device.is_fatal(self._error) and not device.is_lost_peer(self._error)
+            if self.boundary.gpus and is_fatal:
                 raise CannotRescue("its GPU has failed")
             self._wait_for_loss()
             self._frozen = end = self.boundary.freeze(may_wait=self._is_running)

@@ -77,6 +77,7 @@ class StepBoundary:
         self._undone: QueuedUpdate | None = None  # the host has been put back to before this
         self._stood_at: list[Any] = []  # where the training thread was then
         self._was_aborted = False
+        self._was_done_before_abort = False  # the last update, if NCCL has aborted at all
         self._unhook: Callable[[], None] = lambda: None
         if self._has_own_statistics:
             self._unhook = probe.patcher.wrap(table.SYNC_BUFFERS, after=self._after_sync)
@@ -147,7 +148,10 @@ class StepBoundary:
                 optimizers = self._loop.optimizers if self._saves_live_host else ()
                 self._ahead.after_step(HostState(optimizers, self._loop.host_objects() or ()))
 
-    def after_loop(self) -> None:
+    def after_loop(self, error: BaseException | None) -> None:
+        self._was_done_before_abort = device.is_lost_peer(error) and device.have_passed(
+            self._events, 0
+        )
         self._sample.let_go()
         if self._ahead:
             self._ahead.let_go()
@@ -274,7 +278,7 @@ class StepBoundary:
         if not self._has_nccl:
             return
         is_idle = device.is_idle(self.gpus)
-        if self._was_aborted or (is_idle and has_nccl_failed()):
+        if self._was_aborted or (is_idle and has_nccl_failed() and not self._was_done_before_abort):
             raise CannotRescue("NCCL has aborted, so its last update may be wrong")
         if self._undone and not has_not_begun(self._undone):
             raise CannotRescue("its GPU went on with the next update")

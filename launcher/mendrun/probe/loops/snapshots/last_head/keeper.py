@@ -179,9 +179,11 @@ class LastHead:
             raise CannotSnapshot(self.problem or _NO_TIME)
         survey.check_unchanged(found)
         copies = self._host_copies(record) if has_run_ahead else {}
+        moved = survey.moved.on_host()
         self._names = {}
         for node in filter(_is_large, survey.layout.nodes):
             tensor = found[node.path].get() if node.path in found else None
+            tensor = moved.get(node.path, tensor)
             if tensor is None:
                 raise CannotSnapshot(f"{shown(node.path)} is gone")
             if has_run_ahead:

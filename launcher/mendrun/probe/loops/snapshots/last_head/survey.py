@@ -17,6 +17,7 @@ from ..state.members import is_optimizer_state, slots_of
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import SCALARS, CannotSnapshot, encode, is_long_text
 from ..state.walk import Path, Slot, is_summed, is_trained, long_signature, shown, signatures
+from .moved_tensors import MovedTensors
 from .watch import MOST_CLONED_BYTES, Holder, members_dict
 
 _MOST_UNCHANGED = 300  # that are copied at each head in case they change
@@ -204,6 +205,7 @@ class Survey:
         """Checks that all else is as it was surveyed, and finds the tensors that are not copied."""
         found = {}
         slots = self._state.slots(self.level, self._dead, earlier)
+        self.moved = MovedTensors(slots, self._state.members)
         others = self._state.other_changes(slots, self._levels)
         for node in (*others, *self._others):
             if node not in others or node not in self._others:

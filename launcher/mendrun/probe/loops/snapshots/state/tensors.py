@@ -17,6 +17,7 @@ from .values import CannotSnapshot, as_text, dtype_named, from_text, is_array
 _MOST_KEPT_BYTES = 2**20
 _SAMPLED = 4096
 _FIRST_BYTES = 64
+_WORD_BYTES = 8
 _numbers = itertools.count(time.time_ns())  # a resumed job keeps some of the names before it
 
 
@@ -89,10 +90,13 @@ def _checksum(value: Any, is_whole: bool) -> Any:
     if part.is_cpu:
         return crc32(memory_of(part := in_one_piece(part)))
     torch = sys.modules["torch"]
-    bits = (
-        in_one_piece(part).view(-1).view(getattr(torch, f"int{min(64, 8 * part.element_size())}"))
-    )
-    return bits.sum(dtype=torch.int64) + 31 * bits[::7].sum(dtype=torch.int64)
+    data = in_one_piece(part).view(-1).view(torch.uint8)
+    # A sum of narrower integers would first make a copy, of up to eight times the size.
+    start = min(len(data), -data.storage_offset() % _WORD_BYTES)
+    end = len(data) - (len(data) - start) % _WORD_BYTES
+    ends = [each.sum() for each in (data[:start], data[end:]) if len(each)]
+    words = data[start:end].view(torch.int64) if start < end else data[:0].long()
+    return sum(ends, words.sum() + 31 * words[::7].sum())
 
 
 def in_one_piece(part: Any) -> Any:
