@@ -6,7 +6,14 @@ from textwrap import dedent
 
 import pytest
 
-from harness import JOBS, NEWEST_BY_ITSELF, SCALED_UPDATE, WAIT_FOR_STANDBY
+from harness import (
+    JOBS,
+    KILL_ON_18,
+    NEWEST_BY_ITSELF,
+    NO_SNAPSHOTS,
+    SCALED_UPDATE,
+    WAIT_FOR_STANDBY,
+)
 
 pytestmark = [pytest.mark.cold, pytest.mark.gpu, pytest.mark.trains]
 
@@ -297,3 +304,16 @@ def test_the_probe_takes_next_to_no_gpu_memory(trial, script):
     plain = trial.result["peak"]
     trial.run("--mend-set rescue.every=500ms exec python train.py --steps 90", 0, [None])
     assert trial.events("rescued") and trial.result["peak"] - plain < 2**22
+
+
+def test_a_tensor_that_the_job_s_checkpoint_forgets_is_named(trial, script):
+    """No step of the replay uses it, and it is not back at its first values either."""
+    forward = "loss = nn.functional.mse_loss(net(x), y); seen[step] = loss.detach()"
+    script(
+        model=MODEL,
+        setup='seen = torch.zeros(99, device="cuda")',
+        before=TO_GPU + KILL_ON_18,
+        forward=forward,
+    )
+    resumed = trial.run(f"{NO_SNAPSHOTS} exec python train.py")["attempts"][1]
+    assert resumed["exact"] is False and "`seen` has other values" in resumed["difference"]

@@ -7,11 +7,13 @@ import pytest
 from gpu.loops import REPLICATED, STAND_IN
 from harness import TWO_RANKS, wait_for
 from rescues import COLD, SCRIPT, TORCHRUN, starts, struck, undisturbed
+from snapshots.frameworks import framework_script
 from snapshots.loops import OPTIONS, undisturbed_ranks
 
 pytestmark = [pytest.mark.trains, pytest.mark.long]
 
 KNOWN_ERROR = "time.sleep(1); fake_cuda.nccl.watchdog.error = 'COMM_ERROR'"
+IN_BACKWARD = "calls == 13 and torch.cuda.synchronize(); loss.register_hook(lambda _: fault())"
 NO_SYNC = """--options '{"logging_nan_inf_filter": false, "ddp_find_unused_parameters": false}'"""
 
 
@@ -93,6 +95,25 @@ def drop_connections():
     env = {"FAULTS": "", "FAKE_NCCL_NETWORK": "15000"}
     trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env=env)
     assert "DistBackendError" in trial.stderr and "rank 0 saves step 13" in trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
+@pytest.mark.parametrize("framework", ["trainer", "lightning"])
+def test_a_survivor_writes_the_extra_state_from_behind_a_dead_all_reduce(trial, framework):
+    """The batches are large enough that sampling one takes a kernel."""
+    source = framework_script(framework).replace("= net()", "= net().cuda()")
+    source = source.replace(
+        "        fault()\n        return", f"        {IN_BACKWARD}\n        return"
+    )
+    source = source.replace("float(private.normal())}", "float(private.normal()), **wide()}")
+    source = source.replace("def forward(self, x):", "def forward(self, x, image=None):")
+    wide = "def wide(): return {'image': torch.ones(9000).cuda()}\n"
+    trial.write("train.py", STAND_IN + wide + source)
+    (trial.dir / "site-packages").symlink_to(".")
+    wanted = undisturbed_ranks(trial)
+    env = {"FAULTS": "kill:14:0", "PAUSE": "0.1"}
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env=env)
+    assert starts(summary) == [13] and summary["attempts"][1]["exact"], trial.stderr
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 

@@ -88,6 +88,15 @@ class Replay:
         now = self.steps[0].random.get("torch")
         return before is not None and not before.is_write and before.random.get("torch") != now
 
+    @property
+    def _has_noise(self) -> bool:
+        """Say whether a GPU may have rounded otherwise. Most repeat a forward pass bit for bit."""
+        before = self._before
+        now = self.steps[0]
+        if not (now.on_gpu or (before and before.on_gpu)):
+            return False
+        return not (before and before.losses and before.losses[:1] == now.losses[:1])
+
     # What was recorded.
 
     @property
@@ -322,7 +331,7 @@ class Replay:
     def _for_later_steps(self, before: TrailStep, first: TrailStep) -> Iterator[Difference]:
         """State that the job had moved on, although these steps may have no use for it."""
         now = self.steps[0]
-        may_round_otherwise = now.on_gpu or before.on_gpu or self._changed
+        may_round_otherwise = self._has_noise or self._changed
         for name, old in before.tensors.items():
             start = first.tensors.get(name, old)
             new = now.tensors.get(name, old)
@@ -352,7 +361,7 @@ class Replay:
                 continue  # a name that was None may since have held an object, which is not noted
             starts = [each.variables.get(name) for each in (first, origin) if each]
             # A float may be a time.
-            is_exact = _integer(old) is not None or (_length(old) != "" and not now.on_gpu)
+            is_exact = _integer(old) is not None or (_length(old) != "" and not self._has_noise)
             has_moved = starts[0] not in (None, old)
             is_back = any(_is_back(start, old, new) for start in starts)
             if old != new and (is_back or (has_moved and is_exact and is_comparable)):

@@ -71,6 +71,7 @@ class StepBoundary:
         runs_ahead = has_nccl and (loop.host_objects() is not None or not self._saves_live_host)
         waiting = probe.events.waiting_for_gpu.fire
         self._ahead = RunAhead(self.gpus, waiting) if runs_ahead else None
+        trail.early_gpus = self.gpus if runs_ahead else []
         has_places = has_nccl and self._saves_live_host
         self._tensors = TensorPlaces(loop.model, runs_ahead) if has_places else None
         self._places: list[Any] = []  # of those tensors, at the last step's end

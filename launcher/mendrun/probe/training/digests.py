@@ -17,8 +17,8 @@ _MOST_TENSORS = 8
 _MOST_OBJECTS = 64
 
 
-class QueuedLoss(NamedTuple):
-    """A loss that another stream may read once the events have passed."""
+class Queued(NamedTuple):
+    """What the GPU is to compute, and another stream may read once the events have passed."""
 
     value: Any
     events: list[Any]

@@ -16,7 +16,7 @@ from .. import patch_table as table
 from ..context import Probe
 from ..frames import outwards
 from ..hooks import Call
-from .digests import QueuedLoss
+from .digests import Queued
 from .dtypes import graph_nodes
 from .engine import EngineCalls
 from .first_update import FirstUpdates
@@ -101,9 +101,9 @@ class Steps:
         """Tells whether a backward pass has been made that no update has used yet."""
         return self._batches > 0
 
-    def losses_under_way(self) -> list[QueuedLoss]:
+    def losses_under_way(self) -> list[Queued]:
         events = self._loss_events if self._on_gpu else {}
-        return [QueuedLoss(loss, events.get(n, [])) for n, loss in enumerate(self._losses)]
+        return [Queued(loss, events.get(n, [])) for n, loss in enumerate(self._losses)]
 
     def _scaling(self, call: Call) -> None:
         if call.args[0].is_enabled() and len(call.args) > 1:

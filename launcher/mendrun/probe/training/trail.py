@@ -20,7 +20,7 @@ from ..frames import user_frames
 from ..protocol import NONE, TRAIL_STEPS, Reply, TrailStep
 from .data.first_input import FirstInput
 from .data.position import DataPosition
-from .digests import Inputs, LateValues, QueuedLoss, as_digest, as_floats, sample, spread
+from .digests import Inputs, LateValues, Queued, as_digest, as_floats, sample, spread
 from .identity import sampled_weights
 from .model_records import Model, OptimizerRecord
 from .models import Models, parameters_of
@@ -33,15 +33,15 @@ _MOST_LOSSES = 512
 _MOST_RATES = 16
 _GRADIENT_VALUES = 8
 _MOST_THROWAWAY_STEPS = 100
-_LOSS_SECONDS = 2.0  # for which a rescue waits until the GPU has computed one
+_COMPUTE_SECONDS = 2.0  # for which a rescue waits until the GPU has come to a loss
 
 
 class StepUnderWay(NamedTuple):
     """What there is of a step before its update, for the trail of a rescue."""
 
-    samples: dict[str, Any]
+    samples: Queued
     loaded: Inputs | None
-    losses: list[QueuedLoss]
+    losses: list[Queued]
     data: protocol.DataPass | None
 
 
@@ -108,8 +108,11 @@ class TrailRecorder:
         self.settings: Callable[[], dict[str, str]] = dict
         # What a hand-written loop gives its model is not kept on every step. These stand for it.
         self.first_loaded: Inputs | None = None  # from a DataLoader, since the last head
-        self.losses_under_way: Callable[[], list[QueuedLoss]] = list
+        self.losses_under_way: Callable[[], list[Queued]] = list
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
+        # Where a collective may come to block the stream, no kernel could sample the batch later.
+        self.early_gpus: list[Any] = []
+        self._early: Queued | None = None
         self._step_listeners = Subscriptions()
         self._step_listeners.add(probe.events.loss, self._note_pass)
         self._step_listeners.add(probe.events.updating, self._note_update)
@@ -142,9 +145,19 @@ class TrailRecorder:
         """Keeps a framework's batch on every step, since any may be under way at a failure."""
         if self._batch is None or self._batch[0] != self._probe.updates:
             self._batch = (self._probe.updates, Inputs(batch))
+            if gpus := self.early_gpus:
+                self._early = Queued(self._batch[1].samples(), device.record_events(gpus))
 
     def drop_batch(self) -> None:
-        self._batch = None
+        self._batch = self._early = None
+        self.early_gpus = []
+
+    def _early_samples(self) -> Queued | None:
+        if not (self._early and self._batch and self._batch[0] == self._probe.updates):
+            return None
+        kept = self._batch[1].unchanged()
+        samples = {n: each for n, each in self._early.value.items() if n.partition(" ")[2] in kept}
+        return self._early._replace(value=samples)
 
     def _batch_samples(self) -> dict[str, Any]:
         """Samples the batch of the step under way."""
@@ -155,9 +168,8 @@ class TrailRecorder:
 
     def step_under_way(self) -> StepUnderWay:
         losses = self.losses_under_way()[:_MOST_LOSSES]
-        return StepUnderWay(
-            self._batch_samples(), self.first_loaded, losses, self.data.after_step()
-        )
+        samples = self._early_samples() or Queued(self._batch_samples(), [])
+        return StepUnderWay(samples, self.first_loaded, losses, self.data.after_step())
 
     def _note_pass(self, loss: Any, may_be_loss: bool) -> None:
         draft = self._draft
@@ -371,7 +383,8 @@ class TrailRecorder:
         losses = [each.value for each in takewhile(_is_computed, under_way.losses)]
         for loss in losses:
             draft.values.add_floats("losses", sys.modules["torch"].as_tensor(loss, dtype=float))
-        samples = {**under_way.samples, **_loaded_samples(under_way.loaded)}
+        samples = under_way.samples.value if _is_computed(under_way.samples) else {}
+        samples = {**samples, **_loaded_samples(under_way.loaded)}
         if samples or losses:
             draft.add_inputs(samples)
             self._complete(draft, model, step, is_rescue=True, is_partial=True)
@@ -417,8 +430,8 @@ class TrailRecorder:
             self._send_finished(wait=True)
 
 
-def _is_computed(loss: QueuedLoss) -> bool:
-    return device.have_passed(loss.events, _LOSS_SECONDS)
+def _is_computed(queued: Queued) -> bool:
+    return device.have_passed(queued.events, _COMPUTE_SECONDS)
 
 
 def _loaded_samples(batch: Inputs | None) -> dict[str, Any]:

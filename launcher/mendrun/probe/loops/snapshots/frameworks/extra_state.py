@@ -53,7 +53,7 @@ class ExtraStateWriter:
         self._state = state
         self._writer = writer
         self._saved_step: int | None = None  # if the framework has saved since the last head
-        self.step_of_last_head = 0  # as the framework counts
+        self._heads: deque[tuple[int, int]] = deque(maxlen=2)  # the probe's step, and the loop's
         self.is_needed = False  # the framework's own resume would lose something
         self.forgets = ""  # one such thing, which is likely to change the training
 
@@ -66,6 +66,9 @@ class ExtraStateWriter:
         grave = (shown(slot.path) for slot in slots if _is_grave(slot))
         self.forgets = next(grave, "its place in a stream" if self._loop.forgets_data else "")
         self.is_needed |= bool(slots or self.forgets)
+
+    def note_head(self) -> None:
+        self._heads.append((self._probe.step, self._loop.step))
 
     def note_save(self) -> None:
         self._saved_step = self._loop.step
@@ -88,7 +91,7 @@ class ExtraStateWriter:
     def write_last_head(self, request: SaveRequest, level: Level | None, can_look: bool) -> bool:
         """Is called after a failure, with the level that is still running, if any."""
         loop = self._loop
-        step = self.step_of_last_head if request.end.is_over else loop.step
+        step = dict(self._heads).get(request.end.step, 0) if request.end.is_over else loop.step
         self._files.discard(step, range(loop.world_size) if request.random_by_rank else [loop.rank])
         with suppress(CannotSnapshot, RuntimeError):
             if can_look and level:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from .... import capabilities as can
-from .... import device
 from ....frames import variables_of
 from ....protocol import LOOP_HAS_ENDED, FollowsSnapshot, Reply, TakesSnapshots
 from ....rescue.rescuer import Rescuer
@@ -144,8 +143,7 @@ class FrameworkSnapshots(LoopHeads):
         if not (self._extra and self._rescuer):
             return ""
         if request.is_at_once:
-            # A look would wait behind a stuck collective.
-            can_look = not self._waits_for_epoch and device.is_idle(self._rescuer.boundary.gpus)
+            can_look = not self._waits_for_epoch
             level = next(reversed(self._running.levels), None)
             is_written = self._extra.write_last_head(request, level, can_look)
         else:
@@ -171,6 +169,8 @@ class FrameworkSnapshots(LoopHeads):
         self._extra.is_needed = self._resume is not None or self._writer.rnn_gpu is not None
         if self._rescuer and loop.world_size > 1 and loop.is_replicated():
             self._writer.last_head.file = RankFile(self._probe, self._rescuer.random.path)
+        if self._rescuer and self._rescuer.boundary.may_run_ahead:
+            self._writer.last_head.wait_for_update = self._rescuer.boundary.wait_for_queued_update
         return state
 
     def entered(self, level: Level) -> None:
@@ -184,7 +184,7 @@ class FrameworkSnapshots(LoopHeads):
         self._waits_for_epoch &= not (is_outer and level.draws.count)
         self._set_ready(not self._waits_for_epoch)
         if self._updates != self._probe.updates or (is_outer and level.draws.count):
-            self._extra.step_of_last_head = self._loop.step
+            self._extra.note_head()
             self._keep_head(self._writer, level)
         return self._write_due(is_at_head=True)
 

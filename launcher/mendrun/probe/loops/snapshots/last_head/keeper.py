@@ -178,6 +178,7 @@ class LastHead:
         if not (survey and record and found is not None):
             raise CannotSnapshot(self.problem or _NO_TIME)
         survey.check_unchanged(found)
+        has_run_ahead |= record is self._earlier
         copies = self._host_copies(record) if has_run_ahead else {}
         moved = survey.moved.on_host()
         self._names = {}

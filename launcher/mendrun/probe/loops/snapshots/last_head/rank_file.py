@@ -58,6 +58,7 @@ class RankFile:
         self._lock = threading.Lock()
         events = probe.events
         self._chances = Subscriptions()
+        self._chances.add(events.batch_loaded, self._write_arrived)
         self._chances.add(events.micro_batch, self._write_arrived)
         updates = (events.about_to_update, events.changing_weights)
         for event in (*updates, events.waiting_for_gpu, events.offering_rescue):
