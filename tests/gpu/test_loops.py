@@ -14,10 +14,9 @@ OFTEN = "--mend-set rescue.every=200ms"
 NEEDS = {"accelerate": "accelerate", "Fabric": "lightning", "ZeRO": "deepspeed"}
 
 
-def cases(loops):
-    for name in loops:
-        libraries = [library for word, library in NEEDS.items() if name.startswith(word)]
-        yield pytest.param(name, marks=pytest.mark.needs(*libraries))
+def case(name):
+    libraries = [library for word, library in NEEDS.items() if name.startswith(word)]
+    return pytest.param(name, marks=pytest.mark.needs(*libraries))
 
 
 def results(trial):
@@ -51,7 +50,7 @@ def check_exact(trial, summary, is_equal):
     assert summary["verified"]
 
 
-@pytest.mark.parametrize("kind", cases(ONE_GPU))
+@pytest.mark.parametrize("kind", [*map(case, ONE_GPU)])
 def test_an_exception_a_signal_and_a_kill(trial, run_both, kind):
     summary, is_equal = run_both(script(ONE_GPU[kind]), "raise:8,term:15,kill:39", OFTEN)
     check_exact(trial, summary, is_equal)
@@ -77,7 +76,7 @@ def test_a_dead_nccl_rank_costs_no_step(trial, run_both, kind):
     assert starts(summary)[:2] == [13, 24] and starts(summary)[2] >= 32, trial.stderr
 
 
-@pytest.mark.parametrize("kind", cases(SHARDED))
+@pytest.mark.parametrize("kind", [*map(case, SHARDED)])
 def test_a_dead_nccl_rank_s_shard_comes_from_a_timed_snapshot(trial, run_both, kind):
     summary, is_equal = run_both(SHARDED[kind], "kill:37:1", OFTEN, ranks=2)
     check_exact(trial, summary, is_equal)

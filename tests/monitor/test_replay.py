@@ -34,6 +34,18 @@ def test_a_gpu_s_loss_has_its_noise(on_gpu, loss, differs):
     assert bool(kinds(before, before._replace(losses=(loss,)))) == differs
 
 
+@pytest.mark.parametrize(
+    ("loss", "size", "differs"), [(2.0, 1.0, True), (2.001, 1.001, False), (2.001, 0.7, True)]
+)
+def test_a_gpu_s_tensor_differs_beyond_the_noise_that_its_loss_shows(loss, size, differs):
+    first = STEP._replace(on_gpu=True, tensors={"bank": "a"})
+    before = first._replace(tensors={"bank": "b"}, tensor_sizes={"bank": 1.0})
+    now = first._replace(tensors={"bank": "c"}, tensor_sizes={"bank": size}, losses=(loss,))
+    training = KnownTraining(0, opening=Trail(0, steps={0: [first]}))
+    found = list(Replay(training, Trail(20, steps={0: [before]}), 0, [now]).differences())
+    assert bool(found) == differs
+
+
 def test_the_gradients_speak_for_a_rank_that_recorded_nothing():
     assert kinds(STEP, STEP._replace(gradients=(1.0, 1.2))) == ["state"]
 

@@ -107,6 +107,7 @@ def test_a_survivor_writes_the_extra_state_from_behind_a_dead_all_reduce(trial, 
     )
     source = source.replace("float(private.normal())}", "float(private.normal()), **wide()}")
     source = source.replace("def forward(self, x):", "def forward(self, x, image=None):")
+    source = source.replace('open("saved", "w").close()', "self.saves = 1")  # as a config changes
     wide = "def wide(): return {'image': torch.ones(9000).cuda()}\n"
     trial.write("train.py", STAND_IN + wide + source)
     (trial.dir / "site-packages").symlink_to(".")
@@ -115,6 +116,16 @@ def test_a_survivor_writes_the_extra_state_from_behind_a_dead_all_reduce(trial, 
     summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env=env)
     assert starts(summary) == [13] and summary["attempts"][1]["exact"], trial.stderr
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
+def test_lightning_s_extra_state_after_it_has_moved_the_model_to_the_host(trial):
+    source = framework_script("lightning").replace("= net()", "= net().cuda()")
+    trial.write("train.py", STAND_IN + source)
+    (trial.dir / "site-packages").symlink_to(".")
+    trial.run("train.py", launcher=["python"])
+    wanted = trial.read("result-0.json")
+    summary = trial.run(f"{OPTIONS} exec python train.py", env={"FAULTS": "raise:14"})
+    assert starts(summary) == [13] and trial.read("result-0.json") == wanted, trial.stderr
 
 
 def test_one_rank_under_torchrun_saves_the_list_of_states_that_trainer_expects(trial):

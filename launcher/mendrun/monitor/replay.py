@@ -12,6 +12,7 @@ from mendrun.probe.protocol import NONE, TrailStep, changed_aspects
 # Relative. Other CPUs round otherwise, and a GPU adds in no fixed order.
 _LOSS_NOISE = {False: 1e-5, True: 1e-2}
 _GRADIENT_NOISE = {False: 1e-3, True: 0.1}
+_SIZE_NOISE = 0.1  # of a tensor in a variable, on a GPU
 # Between micro-batch sizes. Beyond the noise, a mean over tokens weighs its samples otherwise.
 _SPLIT_NOISE = 1e-3
 _SPLIT_LIMIT = 0.05
@@ -335,7 +336,8 @@ class Replay:
         for name, old in before.tensors.items():
             start = first.tensors.get(name, old)
             new = now.tensors.get(name, old)
-            if start != old != new and (new == start or not may_round_otherwise):
+            is_far = not self._changed and _has_other_size(name, before, now)
+            if start != old != new and (new == start or is_far or not may_round_otherwise):
                 yield Difference("state", f"`{_shown(name)}` has other values than before")
         for name, old in before.iterators.items():
             if first.iterators.get(name, old) == now.iterators.get(name) != old:
@@ -402,6 +404,11 @@ def _other_numbers(before: TrailStep, now: TrailStep, with_gradients: bool) -> s
             return f"a loss of {new:.6g}, and had {old:.6g} before"
     is_off = _distance(before.gradients, now.gradients) > _GRADIENT_NOISE[on_gpu]
     return "other gradients than before" if with_gradients and is_off else ""
+
+
+def _has_other_size(name: str, before: TrailStep, now: TrailStep) -> bool:
+    sizes = [each.tensor_sizes[name] for each in (before, now) if name in each.tensor_sizes]
+    return _distance(sizes[:1], sizes[1:]) > _SIZE_NOISE
 
 
 def _distance(one: Sequence[float], other: Sequence[float]) -> float:

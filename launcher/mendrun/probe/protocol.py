@@ -332,6 +332,7 @@ class TrailStep(NamedTuple):
     copies: Mapping[str, str] = {}  # digests of other sets of weights, such as an EMA
     needed_later: tuple[str, ...] = ()  # those of the copies that the job will load or return
     tensors: Mapping[str, str] = {}  # digests of the job's other tensors
+    tensor_sizes: Mapping[str, float] = {}  # the mean size of those that are on a GPU
     iterators: Mapping[str, str] = {}  # digests of the positions of those in its variables
     passes: tuple[str, ...] = ()  # the open ones over DataLoaders: a digest, and the batches taken
     slow_passes: tuple[str, ...] = ()  # those of them that only some steps draw from

@@ -45,6 +45,7 @@ class LoopSnapshots(Protocol):
     @property
     def has_next_head(self) -> bool: ...
     def write(self, request: SaveRequest) -> WrittenSave: ...
+    def before_checkpoint(self) -> None: ...
     def add_extra_state(self, request: SaveRequest) -> str: ...
 
 
@@ -401,6 +402,9 @@ class Rescuer:
             return self.snapshots.write(request)
         if is_snapshot:
             raise CannotRescue(LOOP_HAS_ENDED)
+        with suppress(Exception):
+            if self.snapshots and request.is_at_once:
+                self.snapshots.before_checkpoint()
         written = self.loop.write(request)
         with suppress(Exception):  # the checkpoint is of use without it
             if self.snapshots:

@@ -94,6 +94,11 @@ def sample(tensor: Any, most: int) -> Any:
     return flat[:: (len(flat) // most) | 1][:most].contiguous()  # an odd stride meets each column
 
 
+def mean_size(tensor: Any) -> Any:
+    """Gives a number that a GPU's noise hardly moves, unlike a digest."""
+    return sample(tensor, _MOST_ELEMENTS).float().abs().mean()
+
+
 def _checksum(tensor: Any) -> Any:
     """Sums a sample of a tensor's bits.
 

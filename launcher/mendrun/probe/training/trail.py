@@ -20,7 +20,7 @@ from ..frames import user_frames
 from ..protocol import NONE, TRAIL_STEPS, Reply, TrailStep
 from .data.first_input import FirstInput
 from .data.position import DataPosition
-from .digests import Inputs, LateValues, Queued, as_digest, as_floats, sample, spread
+from .digests import Inputs, LateValues, Queued, as_digest, as_floats, mean_size, sample, spread
 from .identity import sampled_weights
 from .model_records import Model, OptimizerRecord
 from .models import Models, parameters_of
@@ -65,15 +65,19 @@ class TrailDraft:
         if values is None:
             return None
 
-        def digests(kind: str) -> dict[str, str]:
+        def named(kind: str) -> dict[str, list[int]]:
             names = (name for name in values if name.startswith(f"{kind} "))
-            return {name.partition(" ")[2]: as_digest(values[name]) for name in names}
+            return {name.partition(" ")[2]: values[name] for name in names}
+
+        def digests(kind: str) -> dict[str, str]:
+            return {name: as_digest(each) for name, each in named(kind).items()}
 
         return TrailStep(
             inputs=digests("input"),
             first_sample=digests("sample"),
             copies=digests("copy"),
             tensors=digests("tensor"),
+            tensor_sizes={name: as_floats(each)[0] for name, each in named("size").items()},
             weights=as_digest(values.get("weights", ())),
             losses=as_floats(values.get("losses", ())),
             gradients=as_floats(values.get("gradients", ())),
@@ -199,6 +203,8 @@ class TrailRecorder:
             draft.values.add_digest(f"copy {name}", tensors)
         for name, tensor in variables.others.items():
             draft.values.add_digest(f"tensor {name}", [tensor])
+            if tensor.is_cuda:
+                draft.values.add_floats(f"size {name}", mean_size(tensor))
         draft.fields["needed_later"] = copies_for_later(stack, variables)
         random = {**variables.generators, **global_generators(self._gpu)}
         draft.fields.update(variables=variables.numbers | variables.holders, random=random)

@@ -55,6 +55,7 @@ class ExtraStateWriter:
         self._saved_step: int | None = None  # if the framework has saved since the last head
         self._heads: deque[tuple[int, int]] = deque(maxlen=2)  # the probe's step, and the loop's
         self.is_needed = False  # the framework's own resume would lose something
+        self._obstacle = ""  # to the last one after a failure
         self.forgets = ""  # one such thing, which is likely to change the training
 
     def look(self, level: Level) -> None:
@@ -93,13 +94,20 @@ class ExtraStateWriter:
         loop = self._loop
         step = dict(self._heads).get(request.end.step, 0) if request.end.is_over else loop.step
         self._files.discard(step, range(loop.world_size) if request.random_by_rank else [loop.rank])
-        with suppress(CannotSnapshot, RuntimeError):
+        try:
             if can_look and level:
                 self.look(level)
             if can_look and request.end.is_over:
                 table = TensorTable()
                 return self._write(step, self._writer.parts(request, table), table)
+        except (CannotSnapshot, RuntimeError) as why:
+            self._obstacle = str(why).partition("\n")[0][:200]
         return False
+
+    @property
+    def lacks(self) -> str:
+        """Says what a rescue without an extra state is known to lack, and why it has none."""
+        return self.forgets and self.forgets + f" ({self._obstacle})" * bool(self._obstacle)
 
     def _write(self, step: int, parts: dict[int, RankPart], table: TensorTable) -> bool:
         room = 3 * self._loop.size()  # for the job's own saves

@@ -135,6 +135,11 @@ class FrameworkSnapshots(LoopHeads):
             raise CannotRescue(LOOP_HAS_ENDED)
         return self._writer.write(request)
 
+    def before_checkpoint(self) -> None:
+        """Takes the last look now, since the framework's save changes objects such as a config."""
+        if self._writer:
+            self._writer.last_head.seal()
+
     def add_extra_state(self, request: SaveRequest) -> str:
         """Goes with the checkpoint that the framework has just written for a rescue.
 
@@ -149,7 +154,7 @@ class FrameworkSnapshots(LoopHeads):
         else:
             self.note_save()
             is_written = self._write_extra_if_saved()
-        return "" if is_written else self._extra.forgets
+        return "" if is_written else self._extra.lacks
 
     # Heads.
 

@@ -19,10 +19,8 @@ class MovedTensors:
     def __init__(self, slots: list[Slot], members: Members) -> None:
         torch = sys.modules["torch"]
         kinds = (torch.nn.Module, torch.optim.Optimizer)
-        outermost = (s for s in slots if s.kind == "object" and not s.in_model)
-        self._owners = {
-            s.path: weakref.ref(s.value) for s in outermost if issubclass(type(s.value), kinds)
-        }
+        owners = {s.path[:-1]: s.holder for s in slots if issubclass(type(s.holder), kinds)}
+        self._owners = {path: weakref.ref(owner) for path, owner in owners.items()}
         self._on_gpu = [s.path for s in slots if s.kind == "tensor" and _is(s.value, "is_cuda")]
         self._members = members
 

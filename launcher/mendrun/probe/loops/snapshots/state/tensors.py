@@ -124,7 +124,8 @@ def copy_of_first_values(value: Any) -> Any:
         return value.flat[:8].tobytes()
     part = getattr(value, "_local_tensor", value)
     if part.is_contiguous():  # it is on a GPU, and each operation takes several microseconds
-        return part.detach().as_strided((min(16, part.numel()),), (1,)).clone()
+        count = min(_FIRST_BYTES // part.element_size(), part.numel())
+        return part.detach().as_strided((count,), (1,)).clone()
     return sys.modules["torch"].atleast_1d(part.detach())[(0,) * (part.dim() - 1)][:16].clone()
 
 
