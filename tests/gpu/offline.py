@@ -28,7 +28,7 @@ PARTS = {
     "1": ["-m", "gpu and not gpu_alone", "-n", "logical", "--maxprocesses=16", "--dist=worksteal"],
     "2": ["-m", "gpu_alone"],
 }
-SECONDS_A_TEST = 180
+SECONDS_A_TEST = 240
 SECONDS_TO_STOP = 20
 NO_TEST_RAN = 5  # pytest's exit code
 

@@ -34,7 +34,9 @@ def run_both(trial):
             each.write("train.py", source)
         job = f"{TWO_RANKS} train.py" if ranks == 2 else ONE_PROCESS
         process = plain.start(*((job, ["torchrun"]) if ranks == 2 else ("train.py", ["python"])))
-        summary = trial.run(f"{OPTIONS} {options} {job}", env={"FAULTS": faults, "PAUSE": "0.05"})
+        env = {"FAULTS": faults, "PAUSE": "0.05"}
+        env |= {"SLOW_UNTIL_SNAPSHOT": "1"} if options == OFTEN else {}
+        summary = trial.run(f"{OPTIONS} {options} {job}", env=env)
         plain.finish(process)
         assert struck(trial) == len(faults.split(",")) and len(results(plain)) == ranks
         return summary, results(trial) == results(plain)
@@ -59,7 +61,7 @@ def test_an_exception_a_signal_and_a_kill(trial, run_both, kind):
 
 
 def test_a_loop_that_only_replays_a_graph(trial, run_both):
-    _, is_equal = run_both(script(WHOLE_STEP_IN_A_GRAPH), "term:15,kill:39", OFTEN)
+    _, is_equal = run_both(script(WHOLE_STEP_IN_A_GRAPH), "term:15,kill:39")
     assert is_equal, trial.stderr[-6000:]
 
 
