@@ -87,3 +87,20 @@ def test_a_script_that_searches_everywhere_resumes_with_the_ema_of_its_checkpoin
         path.unlink()
     trial.run(ONE_PROCESS, causes=[None])
     assert trial.result == {**resumed, "started_at": 0}
+
+
+def test_a_file_that_the_next_step_writes_does_not_make_a_save_look_cut_short(trial):
+    """Only the first save has a best model beside it."""
+    save = """
+        torch.save(state(), out / f"ckpt_{step}.pt")
+        if step == 5: torch.save(state(), out / "best.pt")
+    """
+    update = """
+        optimizer.zero_grad()
+        loss.backward()
+        if step == 11: time.sleep(1), (out / "status.txt").write_text("updating")
+        optimizer.step()
+    """
+    trial.script(save=save, update=update, before="if step == 12 and once(): die()")
+    trial.run(ONE_PROCESS, causes=["crash", None])
+    assert trial.result["started_at"] == 10 and not trial.events("set_aside"), trial.stderr

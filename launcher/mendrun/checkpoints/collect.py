@@ -39,7 +39,8 @@ class _Batch:
     tensors: set[str] = field(default_factory=set)
     shapes: Counter[str] = field(default_factory=Counter)
     save: Save | None = None
-    is_over: bool = False  # its next step is under way, and what that writes is no part of the save
+    # Once its next step is under way, its writes are no part of a save unless tensors follow them.
+    later: list[FileEvent] | None = None
 
 
 class SaveCollector:
@@ -105,7 +106,7 @@ class SaveCollector:
         elif entry.background or not entry.updates:
             self._see_background(entry)
         elif entry.action == "trains":
-            self._batch_of(entry).is_over = True
+            self._batch_of(entry).later = []
         elif entry.action in _IN_A_SAVE:
             self._see_write(entry)
         elif entry.action in ("mkdir", "folder"):
@@ -164,10 +165,13 @@ class SaveCollector:
 
     def _see_write(self, event: FileEvent) -> None:
         batch = self._batch_of(event)
-        path = event.path
-        batch.is_over &= event.action != "tensors"
-        if batch.is_over:
+        if batch.later is not None and event.action != "tensors":
+            batch.later += [event] * (len(batch.later) < _MOST_ALIKE)
             return
+        later, batch.later = batch.later or [], None
+        for each in later:
+            self._see_write(each)
+        path = event.path
         if path not in batch.files:
             if len(batch.files) >= _MOST_FILES:
                 return
