@@ -56,6 +56,8 @@ def snapshot(options):
     with scratch() as running:
         train(running, [sys.executable, "-c", IMPATIENT, *MENDRUN[3:], *JOB, *options])
         while len(events(running, "rescued")) < SNAPSHOTS:
+            for refusal in events(running, "not_rescued"):
+                sys.exit(refusal["text"])
             time.sleep(0.2)
         time.sleep(3)
         steps = running.steps()

@@ -10,6 +10,7 @@
 | `frameworks/` | adds to it for the loops of Trainer and Lightning |
 | `state/` | finds, encodes and puts back the job's variables; it knows nothing of loops |
 | `job_state.py` | looks at the variables; `data/` and `gradients.py` add what is in none |
+| `rnn_dropout.py` | adds the random state that cuDNN keeps for itself |
 | `last_head/` | keeps what a snapshot of the last head needs, for a failure in mid-step |
 | `writer.py`, `files.py` | make each rank's part, and write and read it |
 | `quick_save.py` | writes its tensors to a file in memory |

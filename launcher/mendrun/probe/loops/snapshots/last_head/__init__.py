@@ -10,4 +10,5 @@ objects, and sorts them into three kinds:
 
 `keeper.py` decides when to survey, and builds the snapshot. `rank_file.py` lets a rank's copies
 outlive it, so that a survivor can write that rank's part too, if `rank_digests.py` allows.
+`host_tensors.py` and `moved_tensors.py` serve jobs on a GPU.
 """
