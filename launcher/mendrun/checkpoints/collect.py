@@ -166,7 +166,8 @@ class SaveCollector:
     def _see_write(self, event: FileEvent) -> None:
         batch = self._batch_of(event)
         if batch.later is not None and event.action != "tensors":
-            batch.later += [event] * (len(batch.later) < _MOST_ALIKE)
+            if len(batch.later) < _MOST_ALIKE:
+                batch.later.append(event)
             return
         later, batch.later = batch.later or [], None
         for each in later:

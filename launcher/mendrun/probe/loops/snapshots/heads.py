@@ -20,6 +20,7 @@ from .running import Level, RunningLoops, Site
 from .state.values import CannotSnapshot
 
 if TYPE_CHECKING:
+    from ...rescue.rescuer import Rescuer
     from .resume import SnapshotResume
     from .writer import SnapshotWriter
 
@@ -119,6 +120,15 @@ class LoopHeads(ABC):
                 self._state.note_outer_head(self._running.levels)
         except CannotSnapshot:  # a snapshot will say what cannot be saved
             level.head_state = None
+
+    def _prepare_for_lost_ranks(self, writer: SnapshotWriter, rescuer: Rescuer) -> None:
+        """Has each head outlive this rank, and an update that a dead peer holds back."""
+        from .last_head.rank_file import RankFile
+
+        if rescuer.loop.world_size > 1 and rescuer.loop.is_replicated():
+            writer.last_head.file = RankFile(self._probe, rescuer.random.path)
+        if rescuer.boundary.may_run_ahead:
+            writer.last_head.wait_for_update = rescuer.boundary.wait_for_queued_update
 
     def _keep_head(self, writer: SnapshotWriter, level: Level) -> None:
         """Keeps this head, at which a step has ended, for a failure in the next."""

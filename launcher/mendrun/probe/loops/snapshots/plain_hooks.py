@@ -111,7 +111,6 @@ class PlainLoopHooks(LoopHeads):
 
     def _begin_training(self, model: Model | None) -> None:
         from ...rescue.rescuer import Rescuer
-        from .last_head.rank_file import RankFile
         from .plain_loop import PlainLoop
 
         self._retire()
@@ -129,10 +128,7 @@ class PlainLoopHooks(LoopHeads):
         self._rescuer = Rescuer(self._probe, self._models, loop, self._trail)
         self._probe.events.batch_loaded.listen(self._note_batch)
         self._trail.losses_under_way = self._steps.losses_under_way
-        if loop.world_size > 1 and loop.is_replicated():
-            loop.writer.last_head.file = RankFile(self._probe, self._rescuer.random.path)
-        if self._rescuer.boundary.may_run_ahead:
-            loop.writer.last_head.wait_for_update = self._rescuer.boundary.wait_for_queued_update
+        self._prepare_for_lost_ranks(loop.writer, self._rescuer)
         return None
 
     def _note_batch(self, _: Any, batch: Any) -> None:

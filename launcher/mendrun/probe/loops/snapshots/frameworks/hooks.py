@@ -12,7 +12,6 @@ from ....rescue.rescuer import Rescuer
 from ...training_loop import CannotRescue, FollowedLoop, SaveRequest, WrittenSave
 from ..heads import LoopHeads, Observers
 from ..job_state import JobState
-from ..last_head.rank_file import RankFile
 from ..resume import SnapshotResume
 from ..running import Level
 from ..state.members import set_member
@@ -172,10 +171,8 @@ class FrameworkSnapshots(LoopHeads):
         self._writer = SnapshotWriter(self._observers, self._running, state, lambda: loop.model)
         self._extra = ExtraStateWriter(self._probe, loop, self._files, state, self._writer)
         self._extra.is_needed = self._resume is not None or self._writer.rnn_gpu is not None
-        if self._rescuer and loop.world_size > 1 and loop.is_replicated():
-            self._writer.last_head.file = RankFile(self._probe, self._rescuer.random.path)
-        if self._rescuer and self._rescuer.boundary.may_run_ahead:
-            self._writer.last_head.wait_for_update = self._rescuer.boundary.wait_for_queued_update
+        if self._rescuer:
+            self._prepare_for_lost_ranks(self._writer, self._rescuer)
         return state
 
     def entered(self, level: Level) -> None:

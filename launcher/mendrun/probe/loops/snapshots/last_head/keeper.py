@@ -203,8 +203,8 @@ class LastHead:
 
     def _host_copies(self, record: Record) -> dict[Path, Any]:
         assert self._host
-        for path in self._host.left_out:
-            raise CannotSnapshot(f"{shown(path)} may have changed since the last step")
+        if left_out := self._host.left_out:
+            raise CannotSnapshot(f"{shown(left_out[0])} may have changed since the last step")
         return self._host.rebuilt(record.host_tensors)
 
     def other_part(self, path: str, step: int) -> tuple[list[Place], list[StateNode]]:

@@ -321,9 +321,11 @@ class Restorer:
             tensors.local(tensor).copy_(saved)
         else:
             place = described.get("device", "cpu")
-            is_beside = weight is not None and weight.device.type == place
-            own = (main_gpu() if place == "cuda" else None) or place
-            tensor = saved.to(weight.device if is_beside else own, dtype, copy=True)
+            if weight is not None and weight.device.type == place:
+                place = weight.device
+            elif place == "cuda":
+                place = main_gpu() or place
+            tensor = saved.to(place, dtype, copy=True)
         if "parameter" in described:
             return torch.nn.Parameter(tensor, requires_grad="trained" in described)
         return tensor.requires_grad_("trained" in described)
