@@ -2,7 +2,8 @@
 
 Lost time is the whole time since the first step, less the steps that were kept at their usual pace.
 So it counts restarts, redone steps and saves. Each peer's job saves at Young's interval for that
-failure rate, which is the best one. Under mendrun the job saves nothing by itself.
+failure rate, which is the best one. Under mendrun the job saves nothing by itself. The
+undisturbed job has neither kills nor saves, and so shows what the machine's noise adds to each row.
 """
 
 import argparse
@@ -52,6 +53,10 @@ def dlrover(running, peers, job):
     running.start([peers / "dlrover-run", "--nnodes", "1", *RANKS, *job], **address)
 
 
+def undisturbed(running, peers, job):
+    torchrun(running, peers, job)
+
+
 def kill_times(seed, seconds, mean_gap):
     """As many as the mean gap asks for, at random. The last leaves time for its recovery."""
     rng, count = random.Random(seed), round(seconds / mean_gap)
@@ -61,8 +66,8 @@ def kill_times(seed, seconds, mean_gap):
 
 def save_seconds(job):
     with scratch() as running:
-        torchrun(running, None, [*job, "--save-seconds", "1"])
-        running.first_step(lambda step: step.number > 20)
+        torchrun(running, None, [*job, "--save-seconds", "0.5"])
+        running.first_step(lambda step: step.number > 12)
         return statistics.median(map(float, (running.folder / "saves.log").read_text().split()))
 
 
@@ -96,48 +101,55 @@ def table_cells(steps, killed, seconds):
     lost = seconds - (steps[-1].number - 1) * pace
     recovered = f"{len(recoveries)} of {len(killed)}"
     return (
-        f"{lost:.0f} s, {lost / seconds:.1%} | {sum(redone)} | {spread(recoveries)} | {recovered}"
+        f"{lost:.1f} s, {lost / seconds:.1%} | {sum(redone)} | {spread(recoveries)} | {recovered}"
     )
 
 
-def compare(engine, mean_gap, launchers, args):
-    job = [LOOP_JOB, "--engine", engine]
-    cost = save_seconds(job)
-    interval = math.sqrt(2 * cost * mean_gap)
+def compare(mean_gap, launchers, args):
+    storage = ["--storage", str(args.storage)] if args.storage else []
+    jobs = {engine: [LOOP_JOB, "--engine", engine, *storage] for engine in args.engine}
     times, peers = kill_times(args.seed, args.seconds, mean_gap), args.peers.absolute() / "bin"
-    with ThreadPoolExecutor(len(launchers) if args.overlap else 1) as pool:
+    print(f"\n{len(times)} kills in {args.seconds} s.")
+    saving = {}
+    for engine, job in jobs.items():
+        interval = math.sqrt(2 * (cost := save_seconds(job)) * mean_gap)
+        saving[engine] = [*job, "--save-seconds", str(interval)]
+        print(f"{engine}: a save takes {cost:.2f} s, so the peers save every {interval:.0f} s.")
+    pairs = list(itertools.product(launchers, jobs))
+    with ThreadPoolExecutor(len(pairs) if args.overlap else 1) as pool:
         rows = {}
-        for number, launcher in enumerate(launchers):
-            own = job if launcher is mendrun else [*job, "--save-seconds", str(interval)]
+        for number, (launcher, engine) in enumerate(pairs):
+            job = jobs[engine] if launcher in (mendrun, undisturbed) else saving[engine]
+            kills = [] if launcher is undisturbed else times
             delay = number * (args.overlap or 0)
-            rows[launcher.__name__] = pool.submit(
-                measure, launcher, peers, own, times, args.seconds, delay
+            rows[engine, launcher.__name__] = pool.submit(
+                measure, launcher, peers, job, kills, args.seconds, delay
             )
-    print(f"\n{engine}, {len(times)} kills in {args.seconds} s.", end=" ")
-    print(f"A save takes {cost:.2f} s, so the peers' jobs save every {interval:.0f} s.\n")
-    print("| Launcher | Time lost | Steps redone | Kill to next step | Recovered |")
-    print("| --- | --- | --- | --- | --- |")
-    for name, row in rows.items():
-        print(f"| {name} | {row.result()} |", flush=True)
+    print("\n| Job | Launcher | Time lost | Steps redone | Kill to next step | Recovered |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for (engine, name), row in sorted(rows.items()):
+        print(f"| {engine} | {name} | {row.result()} |", flush=True)
 
 
 def main():
-    launchers = {each.__name__: each for each in (mendrun, torchrun, ft_launcher, dlrover)}
+    functions = (undisturbed, mendrun, torchrun, ft_launcher, dlrover)
+    launchers = {each.__name__: each for each in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="a venv made by install-peers")
-    parser.add_argument("--seconds", type=int, default=900, help="for each launcher")
+    parser.add_argument("--seconds", type=int, default=600, help="for each launcher")
     parser.add_argument("--engine", nargs="+", choices=["ddp", "fsdp"], default=["ddp", "fsdp"])
     parser.add_argument(
-        "--gap", nargs="+", type=int, default=[90, 300], help="mean seconds between kills"
+        "--gap", nargs="+", type=int, default=[100, 300], help="mean seconds between kills"
     )
+    parser.add_argument("--storage", type=float, help="MB/s that saves get; the disk's by default")
     parser.add_argument("--seed", type=int, default=0, help="of the kill times")
     parser.add_argument("--only", nargs="+", choices=launchers, default=list(launchers))
     parser.add_argument(
         "--overlap", type=float, metavar="S", help="start one every S seconds, and not in turn"
     )
     args = parser.parse_args()
-    for engine, gap in itertools.product(args.engine, args.gap):
-        compare(engine, gap, [launchers[name] for name in args.only], args)
+    for gap in args.gap:
+        compare(gap, [launchers[name] for name in args.only], args)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--engine", choices=["ddp", "fsdp"], default="ddp")
 parser.add_argument("--save-seconds", type=float, help="of training between saves; none by default")
 parser.add_argument("--megabytes", type=int, default=400, help="of weights and Adam's moments")
+parser.add_argument("--storage", type=float, help="MB/s that saves get; the disk's own by default")
 args = parser.parse_args()
 
 dist.init_process_group("gloo")
@@ -64,6 +65,8 @@ def save(step, slot):
             torch.save({"step": step, "state": state()}, file)
             file.flush()
             os.fsync(file.fileno())
+    if args.storage:
+        time.sleep(max(0, began + args.megabytes / args.storage - time.time()))
     dist.barrier()
     if rank == 0:
         Path("out/new").write_text(str(slot))

@@ -68,7 +68,7 @@ class InlineVerifier:
     def hurry(self, is_hurried=True):
         pass
 
-    def submit(self, path, only=None, unread=()):
+    def submit(self, path, only=None, unread=(), is_urgent=False):
         self.queue.append((Future(), path, None if only is None else [*only]))
         return self.queue[-1][0]
 

@@ -15,6 +15,8 @@ DRAWS = [
     numpy.random.rand,
     numpy.random.randn,
     lambda: torch.randn(()).item(),
+    lambda: torch.randn((), dtype=torch.float64).item(),
+    lambda: torch.rand(624).sum().item(),  # which brings it back to the same position
 ]
 
 
@@ -32,6 +34,18 @@ def test_whichever_generators_were_used_the_state_comes_back(tmp_path, seed):
     expected = draws()
     RandomState.from_text(read_slots(file.path, 7)[0].as_text()).restore()
     assert draws() == expected
+
+
+def test_torch_s_state_is_read_only_when_it_has_changed(tmp_path, monkeypatch):
+    torch.manual_seed(1)
+    file, reads = RandomStateFile(str(tmp_path), 0, None), []
+    read = file._read_torch
+    monkeypatch.setattr(file, "_read_torch", lambda: reads.append(read()))
+    for step, change in enumerate([int, int, lambda: torch.manual_seed(2), int], 1):
+        change()
+        file.keep(step)
+    assert len(reads) == 2
+    assert read_slots(file.path, 4)[0].tensors()[0].equal(torch.get_rng_state())
 
 
 def test_another_step_s_state_or_a_torn_one_is_not_given_out(tmp_path):

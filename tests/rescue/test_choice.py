@@ -107,7 +107,7 @@ def test_a_timed_save_is_due_an_interval_after_the_last_save_of_any_kind():
     assert schedule.elapsed_interval(229, 0, 0) is None
 
 
-def test_the_automatic_interval_follows_the_last_save_s_cost():
+def test_the_automatic_interval_follows_what_a_save_costs():
     schedule = Schedule("auto")
     schedule.start(0)
     assert schedule.elapsed_interval(100, 0, 0) == SHORTEST_SECONDS
@@ -122,6 +122,17 @@ def test_saves_in_memory_take_under_a_hundredth_of_the_time():
     schedule.note_cost(50)
     assert schedule.elapsed_interval(5000, 0, 0) is None
     assert schedule.elapsed_interval(1e9, 0, 0) > 5000
+
+
+def test_one_slow_save_in_memory_is_paid_for_over_several_intervals():
+    schedule, intervals = Schedule(None), []
+    schedule.start(0)
+    costs = [0.1] * 4 + [0.5] + [0.1] * 4
+    for cost in costs:
+        schedule.note_cost(cost)
+        intervals.append(schedule.elapsed_interval(1e9, 100, failures=10))
+    assert max(intervals) == pytest.approx(25)
+    assert sum(costs) / sum(intervals) == pytest.approx(0.008)
 
 
 def test_the_first_save_in_memory_comes_late_however_cheap_it_is():

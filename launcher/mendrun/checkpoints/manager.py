@@ -287,9 +287,9 @@ class CheckpointManager:
             return []
         return self.layout.parts_of(save, self.collector.tensors.get(save, set()))
 
-    def verify(self, part: Part) -> Future[Verdict]:
+    def verify(self, part: Part, is_urgent: bool = False) -> Future[Verdict]:
         only = part.stamp if part.is_folder else None
-        return self.verifier.submit(part.held or part.path, only, part.unread)
+        return self.verifier.submit(part.held or part.path, only, part.unread, is_urgent)
 
     def _seal(self, save: Save, parts: list[Part]) -> None:
         rewritten = self._written_after(save)

@@ -1,13 +1,16 @@
 """Says when a timed save is due."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Literal
 
 SHORTEST_SECONDS = 30.0
 _FIRST_AFTER_FAILURE = 5.0
 _SHORTEST_IN_MEMORY = 1.0
 _PAUSES_APART = 125  # so that saves which nobody asked for take under 1% of the job's time
+_AVERAGED = 4  # so that one slow save does not leave a long time without any
 _ASSUMED_SECONDS = 3600.0  # between two failures, until the run has shown more
 
 
@@ -46,8 +49,12 @@ class Schedule:
     def __init__(self, every: float | Literal["auto"] | None) -> None:
         self._every = every
         self._saved_at: float | None = None
-        self._save_seconds = 0.0
-        self.has_saved = False  # in this run, so that the cost is no guess
+        self._costs: deque[float] = deque(maxlen=_AVERAGED)
+        self.guessed_cost = 0.0  # counts until a save has shown one
+
+    @property
+    def has_saved(self) -> bool:
+        return bool(self._costs)
 
     def start(self, now: float) -> None:
         """Start the clock, if no save has yet."""
@@ -57,9 +64,8 @@ class Schedule:
     def restart(self, now: float) -> None:
         self._saved_at = now
 
-    def note_cost(self, seconds: float, is_guess: bool = False) -> None:
-        self._save_seconds = seconds
-        self.has_saved = not is_guess
+    def note_cost(self, seconds: float) -> None:
+        self._costs.append(seconds)
 
     def count_failures(self, steps_lost: Iterable[int]) -> int:
         """In memory, count only those that cost steps: more saves gain nothing at the others."""
@@ -69,10 +75,11 @@ class Schedule:
         """Return the interval if it has passed, and else None."""
         if self._saved_at is None:
             return None
+        cost = fmean(self._costs or [self.guessed_cost])
         if self._every is None:
-            seconds = memory_interval(self._save_seconds, run_seconds, failures, not self.has_saved)
+            seconds = memory_interval(cost, run_seconds, failures, not self.has_saved)
         elif self._every == "auto":
-            seconds = best_interval(self._save_seconds, run_seconds, failures)
+            seconds = best_interval(cost, run_seconds, failures)
         else:
             seconds = float(self._every)
         return seconds if now >= self._saved_at + seconds else None

@@ -30,6 +30,7 @@ class _Question:
     path: Path
     only: list[str] | None
     unread: list[str]
+    is_urgent: bool
     verdict: Future[Verdict]
 
 
@@ -72,20 +73,24 @@ class Verifier:
         self.submit(Path(os.devnull))
 
     def submit(
-        self, path: Path, only: Collection[str] | None = None, unread: Collection[str] = ()
+        self,
+        path: Path,
+        only: Collection[str] | None = None,
+        unread: Collection[str] = (),
+        is_urgent: bool = False,
     ) -> Future[Verdict]:
         """For a folder, `only` has the relative names of the files that count as being in it.
 
-        Those in `unread` are taken to be sound, since other nodes read them.
+        Those in `unread` are taken to be sound, since other nodes read them. One that
+        `is_urgent` is read at full speed.
         """
         future: Future[Verdict] = Future()
         with self._lock:
             if self._closed:
                 future.set_result(_unverified(path))
                 return future
-            self._requests.put(
-                _Question(path.absolute(), None if only is None else [*only], [*unread], future)
-            )
+            names = None if only is None else [*only]
+            self._requests.put(_Question(path.absolute(), names, [*unread], is_urgent, future))
             if self._thread.ident is None:
                 self._thread.start()
         return future
@@ -108,7 +113,7 @@ class Verifier:
 
     def _ask(self, question: _Question) -> Verdict:
         path = question.path
-        rate = 0 if self._is_hurried else self._rate
+        rate = 0 if self._is_hurried or question.is_urgent else self._rate
         with suppress(OSError):  # the helper could not start
             if helper := self._running_helper():
                 helper.send(

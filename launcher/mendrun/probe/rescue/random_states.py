@@ -27,6 +27,9 @@ _HEAD = struct.Struct("<q4I")  # the step, and the size of each of the four stat
 _TAIL = struct.Struct("<q")  # the step again, since a kill can cut a write short
 _MT19937_BYTES = 2500
 _WATCHED_BYTES = 64  # its position, and the words beside that, which each refill or seed changes
+# In the state of torch's generator, 624 words of 8 bytes follow the seed and the position.
+_TORCH_WORDS = slice(24, 24 + 624 * 8)
+_TORCH_SEARCHED_BYTES = 256  # of the generator's own memory, which is ten times as large
 
 
 class RandomState(NamedTuple):
@@ -114,7 +117,7 @@ def _as_tensor(state: bytes) -> Any:
 
 
 class RandomStateFile:
-    """This rank's file. Python's and numpy's states are slow to read, and seldom change."""
+    """This rank's file. The host's states are slow to read, and seldom change in a job on a GPU."""
 
     def __init__(self, folder: str, rank: int | str, gpu: Any) -> None:
         import numpy
@@ -123,6 +126,7 @@ class RandomStateFile:
         self._gpu = gpu
         self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._numpy: Any = numpy.random
+        self._numpy_global = self._numpy.mtrand._rand
         self._generator = sys.modules["torch"].default_generator
         # The generators' own memory, which shows at next to no cost whether they have been used.
         self._python_memory = _memory(
@@ -131,8 +135,10 @@ class RandomStateFile:
         )
         self._bits: Any = None  # numpy's bit generator, which the script may replace at any time
         self._numpy_memory: Any = None
-        self._python_seen = self._numpy_seen = bytearray()  # that compares with no copy
-        self._python_state = self._numpy_state = b""
+        self._torch_memory = _torch_memory(self._generator)
+        # A bytearray compares with such memory without a copy.
+        self._python_seen = self._numpy_seen = self._torch_seen = bytearray()
+        self._python_state = self._numpy_state = self._torch_state = b""
         self._written: tuple[Any, ...] = ()
         self._unwritten: tuple[Any, ...] = ()
         self.waits = False  # for `flush`, since no other rank could use the file
@@ -140,13 +146,14 @@ class RandomStateFile:
     def keep(self, step: int, slot: int | None = None) -> None:
         if self._python_seen != self._python_memory:
             self._read_python()
-        if (bits := self._numpy.mtrand._rand._bit_generator) is not self._bits:
+        if (bits := self._numpy_global._bit_generator) is not self._bits:
             self._follow_numpy(bits)
         if not self._numpy_seen or self._numpy_seen != self._numpy_memory:
             self._read_numpy()
-        cpu = self._generator.get_state()
+        if self._torch_seen != self._torch_memory:
+            self._read_torch()
         cuda = None if self._gpu is None else device.random_state(self._gpu)
-        self._unwritten = (step, slot, self._python_state, self._numpy_state, cpu, cuda)
+        self._unwritten = step, slot, self._python_state, self._numpy_state, self._torch_state, cuda
         if not self.waits:
             self.flush()
 
@@ -154,7 +161,6 @@ class RandomStateFile:
         if not self._unwritten:
             return
         step, slot, python, numpy, cpu, cuda = self._unwritten
-        cpu = device.as_bytes(cpu)
         cuda = b"" if cuda is None else device.as_bytes(cuda)
         if (kept := (step, slot, python, numpy, cpu, cuda)) == self._written:
             return  # as at most steps' ends: an update draws no random number
@@ -198,13 +204,27 @@ class RandomStateFile:
         self._numpy_state = marshal.dumps(state)
         self._numpy_seen = bytearray() if isinstance(state, str) or state[3] else memory
 
+    def _read_torch(self) -> None:
+        memory = bytearray(self._torch_memory or b"")
+        self._torch_state = state = device.as_bytes(self._generator.get_state())
+        self._torch_seen = bytearray() if any(state[_TORCH_WORDS.stop :]) else memory
+
     def __del__(self) -> None:
         with suppress(AttributeError, OSError, TypeError):
             os.close(self._file)
 
 
 def _memory(address: int, size: int) -> Any:
-    return (ctypes.c_char * size).from_address(address)
+    return memoryview((ctypes.c_char * size).from_address(address)).cast("B") if size else b""
+
+
+def _torch_memory(generator: Any) -> Any:
+    """Finds its seed, its position and its first words. Returns None in an unknown layout."""
+    state = device.as_bytes(generator.get_state())
+    first_words = struct.pack("8I", *struct.unpack_from("8Q", state, _TORCH_WORDS.start))
+    address = getattr(generator, "_cdata", 0)
+    start = bytes(_memory(address, _TORCH_SEARCHED_BYTES)).find(first_words) if address else -1
+    return _memory(address, start + len(first_words)) if start > 0 else None
 
 
 def read_slots(path: str, step: int) -> Slots:

@@ -66,9 +66,8 @@ class Rescuer:
         with probe.own_writes():
             self.random = RandomStateFile(probe.link.folder, loop.rank, gpu)
         self.random.waits = loop.world_size == 1 and bool(loop.snapshots_of)
-        self._lock = threading.RLock()  # guards the next five; it is quicker to take than this:
-        self._changed = threading.Condition(self._lock)
         self._step_ends = 0
+        self._changed = threading.Condition()  # guards the next four
         self._asked: AskOffer | None = None  # the rescue that is under way
         self._order: WriteRescue | None = None
         self._is_running = True
@@ -130,9 +129,9 @@ class Rescuer:
         if self._is_running and (boundary.has_updated or (is_epoch_end and boundary.last.step)):
             self.random.keep(self._probe.step)
             boundary.after_step()
-            with self._lock:
-                self._step_ends += 1
-                asked = self._asked
+            # `_obey` does these two the other way round, so one of the threads sees the other's.
+            self._step_ends += 1
+            asked = self._asked
             if asked is not None and not asked.at_once:
                 self._write_if_agreed(asked)
 

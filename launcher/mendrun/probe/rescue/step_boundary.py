@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import get_ident
 from typing import Any, NamedTuple
 
 from .. import device
@@ -46,12 +47,13 @@ class StepBoundary:
         self._probe = probe
         self._loop = loop
         self._trail = trail
-        self._training_thread = threading.get_ident()
+        self._training_thread = get_ident()
         self._rescue_thread = 0
         # The training thread takes it for a moment on each step, and a rescue for all its length.
         self._gate = threading.Lock()
         self._forward_hook: Any = None  # while a rescue has the gate
         self._last = (0, loop.position())  # a StepEnd would take longer to make at each step
+        self._has_position = not loop.snapshots_of
         self.has_updated = False  # since `last`
         self.gpus = device.gpus_of(list(loop.model.parameters()))
         if not self.gpus and probe.gpu is not None:  # as when the optimizer has copies on the host
@@ -120,7 +122,7 @@ class StepBoundary:
 
     def before_update(self) -> None:
         """Notes an update's start, in any thread: one inside backward runs in autograd's."""
-        if self.has_updated or threading.get_ident() == self._rescue_thread:
+        if self.has_updated or (self._rescue_thread and self._rescue_thread == get_ident()):
             return
         if self._ahead:
             self._ahead.wait()
@@ -141,7 +143,7 @@ class StepBoundary:
                 self._statistics.take()
                 self._synced = None
                 self.after_update()
-            self._last = (self._probe.step, self._loop.position())
+            self._last = (self._probe.step, self._loop.position() if self._has_position else None)
             self.has_updated = False
             if self._tensors:
                 self._places = self._tensors.now()
@@ -235,7 +237,7 @@ class StepBoundary:
         return None
 
     def _wait_for_thaw(self, *_: Any) -> None:
-        if threading.get_ident() == self._training_thread:
+        if get_ident() == self._training_thread:
             with self._gate:
                 pass
 
@@ -255,7 +257,7 @@ class StepBoundary:
         """Lets another thread read the state. Raises CannotRescue, also at the end."""
         only_copies = self.gpus and self._is_replicated and (is_running or self.is_stuck)
         copies = self._copies
-        self._rescue_thread = threading.get_ident()
+        self._rescue_thread = get_ident()
         try:
             self._check_stream()
             with copies.only_copies(when_stuck) if only_copies else copies.own_streams():

@@ -40,7 +40,7 @@ class Steps:
         self._readback = device.Readback(self._report)
         self._losses: list[Any] = []
         self._loss_events: dict[int, list[Any]] = {}  # by the place of a loss that is on a GPU
-        self._batches = 0
+        self.pending = 0  # backward passes that no update has used yet
         self._usual_batches = 0  # the most that a step has had
         self._on_gpu = False
         self._unscaled: Any = None
@@ -96,11 +96,6 @@ class Steps:
 
     # Backward passes.
 
-    @property
-    def has_pending(self) -> bool:
-        """Tells whether a backward pass has been made that no update has used yet."""
-        return self._batches > 0
-
     def losses_under_way(self) -> list[Queued]:
         events = self._loss_events if self._on_gpu else {}
         return [Queued(loss, events.get(n, [])) for n, loss in enumerate(self._losses)]
@@ -135,14 +130,14 @@ class Steps:
         if self._unseen_update is not None:
             self._catch_up()
         # A script may leave its optimizer out after an overflow, on every step from then on.
-        if self._batches >= (2 * self._usual_batches or _MOST_PENDING):
+        if self.pending >= (2 * self._usual_batches or _MOST_PENDING):
             self._send_pending()
         self._saw_backward = True
         self.managed = False
-        self._batches += 1
+        self.pending += 1
         loss = root if unscaled is None else unscaled
         events = self._events  # on most steps these have no listener, and a call costs time
-        if events.backward.listeners and self._batches == 1:
+        if events.backward.listeners and self.pending == 1:
             events.backward.fire(root, unscaled is not None)
         if events.micro_batch.listeners:
             events.micro_batch.fire(root)
@@ -250,12 +245,12 @@ class Steps:
         model = self.models.current
         losses = self._losses
         is_waiting = self._on_gpu or self._readback.queued or self._readback.copying
-        if is_waiting or self._bad_steps or self._batches != 1 or len(losses) != 1:
+        if is_waiting or self._bad_steps or self.pending != 1 or len(losses) != 1:
             return False
         if model is None or not math.isfinite(loss := losses[0]):
             return False
         self._losses = []
-        self._batches = 0
+        self.pending = 0
         probe.updates += 1
         probe.step = model.step = step = model.step + 1
         rate = _rate_of(optimizer)
@@ -273,22 +268,22 @@ class Steps:
         self._lead = _no_optimizer
         skipped = 1.0 if self._is_dropped else skipped
         self._is_dropped = False
-        if (self._saw_backward and not self._batches) or device.is_capturing():
+        if (self._saw_backward and not self.pending) or device.is_capturing():
             return
         if not self.models.leads(record):
             # Its losses are not on the scale of the lead's.
             self._losses = []
-            self._batches = 0
+            self.pending = 0
             return
         if not model.is_reported:
             model.is_reported = True
-            self._first_updates.report(record, self._batches)
+            self._first_updates.report(record, self.pending)
             if self.models.has_optimizer:
                 self._bare_weights = None
         probe.updates += 1
         probe.step = model.step = model.step + 1
         self._lead = record.optimizer
-        self._usual_batches = max(self._usual_batches, self._batches)
+        self._usual_batches = max(self._usual_batches, self.pending)
         self._send(model.number, _rate_of(record.optimizer()), 0, skipped, scale)
         probe.events.stepped.fire()
 
@@ -297,7 +292,7 @@ class Steps:
     def _send_pending(self) -> None:
         current = self.models.current
         self._probe.updates += bool(self._probe.updates)  # what it writes next is another save
-        self._batches = math.ceil(self._batches / (self._usual_batches or 1))  # now in steps
+        self.pending = math.ceil(self.pending / (self._usual_batches or 1))  # now in steps
         self._send(current.number if current else 0, math.nan, protocol.NO_UPDATE)
 
     def _send(
@@ -306,11 +301,11 @@ class Steps:
         values = [self._number(skipped), self._number(scale), *self._losses]
         step = self._probe.step
         now = time.time()
-        label = (model, step, now, rate, self._batches, flags)
+        label = (model, step, now, rate, self.pending, flags)
         on_gpu = self._on_gpu
         self._on_gpu = False
         self._losses = []
-        self._batches = 0
+        self.pending = 0
         if not self._readback.put(label, values, on_gpu):
             # Which step failed must not depend on how far the GPU had got.
             unread = (model, step, now, 0.0, 0.0, rate, 0, protocol.UNREAD)
@@ -349,7 +344,7 @@ class Steps:
         if self._probe.link.socket is None or not self._probe.can_read(self._probe.gpu):
             return
         self._catch_up()
-        if self._batches:
+        if self.pending:
             self._send_pending()
         self._flush()
         if self._bare_weights is not None and not self._probe.updates:

@@ -202,7 +202,7 @@ class AttemptRescueWork:
             baseline=self._monitor.numerics.baseline(first.model, step),
             rescue=self._details(written, first),
         )
-        self._rescues.add(save, self._checkpoints.verify(part))
+        self._rescues.add(save, self._checkpoints.verify(part, is_urgent=order.mode != "save"))
         self._saves.store()
         return save
 

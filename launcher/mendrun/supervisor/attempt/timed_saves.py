@@ -18,7 +18,7 @@ from mendrun.rescue.schedule import Schedule
 from mendrun.rescue.stages import DIED_MEANWHILE
 
 _BYTES_A_SECOND = 4e9  # by which the pause for a first snapshot is guessed
-_LOOK_AHEAD_SECONDS = 5.0  # for getting a save's memory
+_LOOK_AHEAD_SECONDS = 5.0  # for getting the first one's memory
 _SMALL_BYTES = 2**23
 
 
@@ -92,7 +92,7 @@ class TimedSaves:
         in_memory = self._uses_memory and ranks.take_snapshots
         if in_memory and not self._schedule.has_saved:
             self._expect_cost()
-        if in_memory and self._elapsed_interval(now + _LOOK_AHEAD_SECONDS):
+        if in_memory and self._needs_memory(now):
             self._get_memory()
         seconds = self._elapsed_interval(now)
         is_ready = self._every or (in_memory and not self._checkpoints.rescues.memory.is_filling)
@@ -106,6 +106,12 @@ class TimedSaves:
         run_seconds = sum((a.ended or time.time()) - a.started for a in attempts if a.started)
         failures = self._schedule.count_failures(a.steps_lost for a in attempts if a.cause)
         return self._schedule.elapsed_interval(now, run_seconds, failures)
+
+    def _needs_memory(self, now: float) -> bool:
+        """A survivor may need it at any time. Of two snapshots, the older soon leaves its own."""
+        held = sum(save.is_in_memory for save in self._checkpoints.saves.rescues)
+        ahead = 0.0 if held else _LOOK_AHEAD_SECONDS
+        return held == 1 or self._elapsed_interval(now + ahead) is not None
 
     def _get_memory(self) -> None:
         store = self._checkpoints.rescues
@@ -121,8 +127,9 @@ class TimedSaves:
         saves = self._checkpoints.saves.rescues
         known = [save.rescue.seconds for save in saves if save.rescue and save.is_in_memory]
         ranks = self._rescue.ranks
-        guess = ranks.snapshot_size / len(ranks.all) / _BYTES_A_SECOND
-        self._schedule.note_cost(min(known, default=guess), is_guess=not known)
+        self._schedule.guessed_cost = ranks.snapshot_size / len(ranks.all) / _BYTES_A_SECOND
+        if known:
+            self._schedule.note_cost(min(known))
 
     def _give_up(self, why: str) -> None:
         self._checkpoints.rescues.memory.stop_reuse()

@@ -132,16 +132,18 @@ class LoopHeads(ABC):
 
     def _keep_head(self, writer: SnapshotWriter, level: Level) -> None:
         """Keeps this head, at which a step has ended, for a failure in the next."""
-        if self._updates != self._probe.updates:
+        probe = self._probe
+        last_head = writer.last_head
+        if self._updates != probe.updates:
             writer.gradients.at_head()
-        self._updates = self._probe.updates
-        if self._state:
+        self._updates = probe.updates
+        if self._state and self._state.open_files.files:
             self._state.open_files.flush()
-        writer.last_head.note(self._running.levels, self._probe.step)
-        if writer.last_head.is_learning:
+        last_head.note(self._running.levels, probe.step)
+        if last_head.is_learning:
             self._learning.start()
         if level.has_inner:
-            writer.last_head.seal()  # the next pass may replace the model
+            last_head.seal()  # the next pass may replace the model
 
     def _before_update(self) -> None:
         self._learning.stop()

@@ -14,21 +14,19 @@ class OpenFiles:
     """Has those that a look at the job's objects has found."""
 
     def __init__(self) -> None:
-        self._files: dict[int, weakref.ref[Any]] = {}
+        self.files: dict[int, weakref.ref[Any]] = {}
 
     def note(self, slots: Iterable[Slot]) -> None:
         for slot in slots:
             if slot.kind == "other" and _is_plain_file(slot.value):
-                self._files[id(slot.value)] = weakref.ref(slot.value)
+                self.files[id(slot.value)] = weakref.ref(slot.value)
 
     def flush(self) -> None:
-        if not self._files:
-            return
-        for key, file in list(self._files.items()):
+        for key, file in list(self.files.items()):
             try:
                 file().flush()  # type: ignore[union-attr]
             except (AttributeError, ValueError, OSError, RuntimeError):  # gone, closed or failing
-                del self._files[key]
+                del self.files[key]
 
 
 def _is_plain_file(value: Any) -> bool:

@@ -21,6 +21,7 @@ from .state.values import CannotSnapshot
 if TYPE_CHECKING:
     from ...rescue.rescuer import Rescuer
     from .resume import SnapshotResume
+    from .writer import SnapshotWriter
 
 _MOST_UNSEEN_STEPS = 64  # before the first head
 
@@ -90,23 +91,30 @@ class PlainLoopHooks(LoopHeads):
             self._rescuer.after_loop(error)
 
     def _at_head(self, level: Level) -> None:
-        if self._updates == self._probe.updates or self._steps.has_pending:
+        if self._updates == self._probe.updates or self._steps.pending:
             return  # no step ends here
         model = self._models.current
-        if self._owner is None and model is self._model and level in self._outside:
-            return  # its training is over
         if self._owner is None:
+            if model is self._model and level in self._outside:
+                return  # its training is over
             self._begin_training(model)
-        self._model = self._model or model
-        if not (self._rescuer and self._writer) or model is not self._model:
+        if self._model is None:
+            self._model = model
+        rescuer = self._rescuer
+        writer = self._writer
+        if rescuer is None or writer is None or model is not self._model:
             return  # such as a linear probe, which is trained in the middle of a pass
         self._trail.first_loaded = None
-        if not self._rescuer.boundary.has_updated:  # as in a job without an optimizer
-            self._rescuer.boundary.before_update()
-        self._keep_head(self._writer, level)
-        self._rescuer.after_step()
-        if self._limit != self._writer.mid_step_obstacle:
-            self._limit = self._writer.mid_step_obstacle
+        if not rescuer.boundary.has_updated:  # as in a job without an optimizer
+            rescuer.boundary.before_update()
+        self._keep_head(writer, level)
+        rescuer.after_step()
+        if self._limit or writer.gradients.lasting or writer.last_head.lasting_problem:
+            self._tell_limit(writer)
+
+    def _tell_limit(self, writer: SnapshotWriter) -> None:
+        if self._limit != writer.mid_step_obstacle:
+            self._limit = writer.mid_step_obstacle
             self._probe.link.send(NoSnapshots(self._limit, only_in_mid_step=True))
 
     def _begin_training(self, model: Model | None) -> None:

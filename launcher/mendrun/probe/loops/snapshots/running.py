@@ -124,7 +124,8 @@ class RunningLoops:
             compiler = set_eval_frame and set_eval_frame(None)
             try:
                 level.updates_at_head = self._probe.updates
-                level.visits.clear()
+                if level.visits:
+                    level.visits.clear()
                 self._listener.at_head(level, iterator)
                 level.draws.count += 1
             except Exception as error:
@@ -181,14 +182,14 @@ class RunningLoops:
         if not self.levels:
             return not self._probe.updates and site.idle_visits < _MOST_IDLE_TOP_VISITS
         has_trained = self._probe.updates != self.levels[-1].updates_at_head
-        return not (has_trained or self._steps.has_pending or site.idle_visits >= _MOST_IDLE_VISITS)
+        return not (has_trained or self._steps.pending or site.idle_visits >= _MOST_IDLE_VISITS)
 
     def _leave(self, level: Level) -> None:
         site = level.site
         updates = self._probe.updates - level.updates_at_entry
         site.has_trained |= updates > 0
         site.idle_visits = 0 if updates else site.idle_visits + 1
-        if self._steps.has_pending and not site.has_trained:  # it goes over micro-batches
+        if self._steps.pending and not site.has_trained:  # it goes over micro-batches
             site.idle_visits = _MOST_IDLE_VISITS
         if updates and len(self.levels) > 1 and not self.follows_all:
             site.short_visits = site.short_visits + 1 if updates < _FEWEST_UPDATES else 0

@@ -57,7 +57,7 @@ class LoaderPasses:
         self._made = itertools.count()
         self.loaders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.by_iterator: weakref.WeakKeyDictionary[Any, LoaderPass] = weakref.WeakKeyDictionary()
-        self._for_training: list[tuple[Any, LoaderPass]] = []  # a list is quicker at each head
+        self.for_training: list[tuple[Any, LoaderPass]] = []  # a list is quicker at each head
         self.newest: LoaderPass | None = None
         self.next_skips = 0
         # In a resume.
@@ -88,7 +88,7 @@ class LoaderPasses:
             if self.newest:
                 self.by_iterator[iterator] = self.newest
                 passes = (each for each in self.by_iterator.items() if each[1].is_for_training)
-                self._for_training = [(weakref.ref(each), own) for each, own in passes]
+                self.for_training = [(weakref.ref(each), own) for each, own in passes]
 
     def _before_batch(self, call: Call) -> None:
         iterator = call.args[0]
@@ -121,11 +121,9 @@ class LoaderPasses:
 
     def open_passes(self) -> list[Any]:
         """Gives each one's count, and the random states before its last batches, for marshal."""
-        if not self._for_training:
-            return []
         return [
             (iterator._num_yielded + own.skipped, tuple(own.before_batches))
-            for reference, own in self._for_training
+            for reference, own in self.for_training
             if (iterator := reference()) is not None
         ]
 

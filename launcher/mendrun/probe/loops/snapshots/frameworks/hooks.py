@@ -180,7 +180,7 @@ class FrameworkSnapshots(LoopHeads):
         super().entered(level)
 
     def _at_head(self, level: Level) -> None:
-        if self._steps.has_pending or not (self._writer and self._loop and self._extra):
+        if self._steps.pending or not (self._writer and self._loop and self._extra):
             return self._write_due(is_at_head=False)
         is_outer = level is self._running.levels[0]
         self._waits_for_epoch &= not (is_outer and level.draws.count)

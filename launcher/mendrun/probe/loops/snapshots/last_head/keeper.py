@@ -71,30 +71,35 @@ class LastHead:
 
     def note(self, levels: list[Level], step: int) -> None:
         level = levels[-1]
-        position = level.draws.count, self._positions.passes.open_passes()
+        passes = self._positions.passes
+        position = level.draws.count, passes.open_passes() if passes.for_training else []
         record = None
         self._heads += 1
         is_due = self._heads >= _HEADS_PER_SURVEY and self._state.has_time
         is_same = self._survey and self._survey.level is level
         if self._watch and is_same and not is_due and self._changes == self._positions.changes:
-            record = self._watch.record(step, position, is_kept=self._host is not None)
-        if record is None and self._survey and self.wait_for_update:
-            self.wait_for_update()  # until then, the survey that is about to go may be needed
-        if record is not None:
-            self._in_vain = 0
-        elif self._has_given_up or self._is_resting:
-            self._drop(self.problem or _NO_TIME)
+            record = self._watch.record(step, position, self._host is not None)
+        if record is None:
+            record = self._record_anew(levels, step, position)
         else:
-            self._in_vain = min(self._in_vain + 1, _MOST_IN_VAIN + 9)
-            record = self._survey_again(levels, step, position)
-        if record and self._host:
+            self._in_vain = 0
+        if self._host and record:
             record.host_tensors = self._host.copy()
             self._earlier = self._record
-        if record and self._rnn_gpu:
+        if self._rnn_gpu and record:
             record.more_nodes = rnn_dropout_nodes(self._rnn_gpu, record.table)
         self._record = record
-        if record and self.file and not record.more_nodes:
+        if self.file and record and not record.more_nodes:
             self.file.keep_record(step, record.data, record.table.tensors)
+
+    def _record_anew(self, levels: list[Level], step: int, position: Any) -> Record | None:
+        if self._survey and self.wait_for_update:
+            self.wait_for_update()  # until then, the survey that is about to go may be needed
+        if self._has_given_up or self._is_resting:
+            self._drop(self.problem or _NO_TIME)
+            return None
+        self._in_vain = min(self._in_vain + 1, _MOST_IN_VAIN + 9)
+        return self._survey_again(levels, step, position)
 
     @property
     def _is_resting(self) -> bool:

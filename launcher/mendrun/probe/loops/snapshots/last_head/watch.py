@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 from collections.abc import Callable
 from functools import partial
-from operator import is_, itemgetter
+from operator import itemgetter
 from types import FrameType
 from typing import Any
 
@@ -58,8 +58,7 @@ class Holder:
         self.get_plain = _getter([slot.path[-1] for slot in self.plain])
         self.objects = {slot.path[-1]: slot.value for slot in self.fixed}
         self.aliases = {slot.path[-1] for slot in self.fixed if slot.kind == "alias"}
-        self.get_objects = _getter(list(self.objects))
-        self.object_values = self.objects.values()
+        self.object_items = self.objects.items()
         self.plain = self.fixed = []
         self.encoded = [slot._replace(value=None, holder=None) for slot in self.encoded]
 
@@ -82,19 +81,16 @@ class Sampled:
 
     def __init__(self, slot: Slot, holders: list[Holder]) -> None:
         self.source = _source_of(slot, holders)
-        self._key = slot.path[-1]
-        self._address = 0  # of the view
-        self._view: Any = None
+        self.key = slot.path[-1]
+        self.address = 0  # of the view
+        self.view: Any = None
 
-    def first_values(self, members_by_holder: dict[Holder, Any]) -> Any:
-        source = self.source
-        value = (members_by_holder[source] if type(source) is Holder else source)[self._key]
-        if self._address and value.data_ptr() == self._address:
-            return self._view.raw
-        self._view = tensors.view_of_first_values(value)
-        is_plain = self._view is not None and not hasattr(value, "_local_tensor")
-        self._address = value.data_ptr() if is_plain else 0
-        return tensors.copy_of_first_values(value) if self._view is None else self._view.raw
+    def first_values(self, value: Any) -> Any:
+        """Is for a value that the view is not of."""
+        self.view = tensors.view_of_first_values(value)
+        is_plain = self.view is not None and not hasattr(value, "_local_tensor")
+        self.address = value.data_ptr() if is_plain else 0
+        return tensors.copy_of_first_values(value) if self.view is None else self.view.raw
 
 
 class Watch:
@@ -108,8 +104,7 @@ class Watch:
         optimizer_states: list[Any],
     ) -> None:
         # One grows at a weight's first update, which a loss scaler or a router may put off.
-        self._states = optimizer_states
-        self._state_sizes = [*map(len, optimizer_states)]
+        self._state_sizes = [(state, len(state)) for state in optimizer_states]
         self._holders = holders
         self._sampled = [Sampled(slot, holders) for slot in sampled]
         self._count_of = count_of
@@ -125,32 +120,36 @@ class Watch:
 
         It writes over the last record, unless that `is_kept`.
         """
-        if [*map(len, self._states)] != self._state_sizes:
-            return None
+        for state, size in self._state_sizes:
+            if len(state) != size:
+                return None
         if self._record.table.tensors or is_kept:
             self._record = Record()
         record = self._record  # a new one at each head would take longer
         plain: list[Any] = []
         encoded = []
         samples = []
-        seen = {}
+        variables: Any = None
         try:
             for holder in self._holders:
-                seen[holder] = members = holder.read() if holder.members is None else holder.members
+                if (members := holder.members) is None:
+                    members = holder.read()
+                    variables = members if holder.frame else variables
                 if [*map(type, members.values())] != holder.types:
                     return None
-                if (get := holder.get_objects) and not (
-                    all(map(is_, get(members), holder.object_values))
-                    or self._follow_replaced(holder, members)
-                ):
-                    return None
+                for key, old in holder.object_items:
+                    if members[key] is not old and not self._follow_replaced(holder, members):
+                        return None
                 if get := holder.get_plain:
                     plain += get(members)
                 for slot in holder.encoded:
                     encoded.append(self._encoded(slot, members[slot.path[-1]]))
             data = marshal.dumps((head, plain, encoded), 2)
             for each in self._sampled:
-                samples.append(each.first_values(seen))
+                source = each.source
+                value = (variables if source is None else source)[each.key]
+                is_viewed = each.address and value.data_ptr() == each.address
+                samples.append(each.view.raw if is_viewed else each.first_values(value))
         except (CannotSnapshot, LookupError, ValueError, AttributeError):
             return None
         record.step, record.data, record.samples = step, data, samples
@@ -211,10 +210,10 @@ def _are_alike(old: Any, new: Any) -> bool:
 
 
 def _source_of(slot: Slot, holders: list[Holder]) -> Any:
+    """Gives None for the loop's own frame."""
     if type(slot.holder) is FrameType:
-        return next(
-            (each for each in holders if each.frame is slot.holder), {slot.path[-1]: slot.value}
-        )
+        is_watched = any(each.frame is slot.holder for each in holders)
+        return None if is_watched else {slot.path[-1]: slot.value}
     if isinstance(slot.holder, (list, tuple)):
         return slot.holder
     members = members_dict(slot.holder)
