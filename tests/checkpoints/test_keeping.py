@@ -273,6 +273,15 @@ def test_reading_keeps_to_its_rate_until_it_is_hurried(tmp_path):
         verifier.close()
 
 
+def test_an_urgent_checkpoint_is_read_at_full_speed(tmp_path):
+    put(tmp_path / "ckpt.pt", tensors(1.0))
+    verifier = Verifier(Helper, rate=1)
+    try:
+        assert verifier.submit(tmp_path / "ckpt.pt", is_urgent=True).result(60).state is State.SOUND
+    finally:
+        verifier.close()
+
+
 def test_a_nearly_full_disk_is_left_to_the_job(run, monkeypatch):
     run.job.save(10)
     leave_free(monkeypatch, 10)

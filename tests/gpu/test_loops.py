@@ -48,7 +48,7 @@ def run_both(trial):
 def check_exact(trial, summary, is_equal):
     assert is_equal, trial.stderr[-6000:]
     assert all(each["exact"] is not False for each in summary["attempts"]), trial.stderr[-6000:]
-    assert all("NCCL needs one for each rank" in text for text in summary["warnings"])
+    assert summary["warnings"] == []
     assert summary["verified"]
 
 

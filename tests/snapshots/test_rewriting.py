@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from mendrun.probe.loops.snapshots.data.positions import is_plain_iterator
 from mendrun.probe.loops.snapshots.source.candidates import Candidates, may_train
 from mendrun.probe.loops.snapshots.source.liveness import dead_variables
 from mendrun.probe.loops.snapshots.source.rewrite import rewritten
@@ -29,6 +30,8 @@ class Hooks:
         if moment == "leave" and self.open[-1:] == [name]:
             self.open.pop()
         self.heads += moment == "head"
+        if moment == "iterator" and is_plain_iterator(value):
+            return map(next, map(self.get, repeat(("next", "", 0)), repeat(value)))
         if moment != "for":
             return value
         return map(next, map(self.head, chain.from_iterable(map(repeat, map(iter, [value])))))
@@ -67,6 +70,7 @@ def statements(draw, depth, in_loop):
     number = draw.randrange(1000)
     items = ["range(3)", "[]", "items(2)", "failing()", "stream", "zip(range(2),\n stream)", "5"]
     simple = [f"step({number})", "step(next(stream, 'end'))", "step(next(stream))"]
+    simple += ["step([each for _, each in zip(range(2), stream)])"]
     simple += [f"if step({number}) % 3 == 0: {each}" for each in ("return 7", "raise KeyError")]
     simple += [f"if step({number}) % 2: {each}" for each in ("break", "continue")] * 2 * in_loop
     compound = [
@@ -134,6 +138,23 @@ def test_a_loop_is_chosen_by_what_the_functions_that_it_calls_do():
 )
 def test_generators_and_compiled_functions_are_left_alone(source):
     assert chosen(source) == []
+
+
+def test_only_an_iterator_that_a_loop_may_leave_unfinished_is_counted():
+    source = """
+        def other():
+            for x in islice(unrelated, 2): pass
+        def score():
+            later = islice(stored, 2)
+            for x, y in zip(weights, averages): pass
+            for x in whole: pass
+            for x in left: break
+            return [x for _, x in zip(range(2), self.paired)]
+        for x, y in tqdm(zip(first, islice(second, 5), made())):
+            step(score())
+    """
+    found = Candidates(ast.parse(dedent(source))).iterators
+    assert sorted(map(ast.unparse, found)) == ["first", "left", "second", "self.paired"]
 
 
 def test_a_module_that_uses_numba_is_left_alone():

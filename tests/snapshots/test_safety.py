@@ -269,6 +269,8 @@ HABITS = """
     [
         ("pass", 34),
         ("model[0].weight.register_hook(lambda gradient: gradient * (gradient > 0))", 0),
+        ("model[0].forward = lambda x: nn.Linear.forward(model[0], x).relu()", 0),
+        ("model[0].forward = model[0].forward", 34),
         ("def clip(): nn.utils.clip_grad_value_(model.parameters(), 0.01)", 0),
     ],
 )
@@ -312,6 +314,17 @@ def test_a_few_changed_records_in_a_long_list_are_kept(trial):
     more = "total=sum(each['weight'] for each in samples)"
     write(trial, setup=setup, before="samples[calls * 42 + 1]['weight'] = 0.5", more=more)
     assert starts(run_and_compare(trial, "term:25")) == [25]
+
+
+@pytest.mark.parametrize(("count", "start"), [(100, 25), (1000, 0)])
+def test_the_objects_in_a_long_list_are_kept_or_else_nothing_is(trial, count, start):
+    write(
+        trial,
+        setup=f"meters = [types.SimpleNamespace(seen=0) for _ in range({count})]",
+        before="meters[calls * 2 + 1].seen += 1",
+        more="seen=[each.seen for each in meters]",
+    )
+    assert run_and_compare(trial, "term:25")["attempts"][-1]["first_step"] - 1 == start
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def too_many_ranks(job: Job, hardware: Hardware) -> Iterator[Finding]:
     ranks, gpus = job.launch.local_ranks or 0, len(hardware.gpus)
     if hardware.known and 0 < gpus < ranks and not _avoids_gpus(job):
         text = f"{ranks} ranks will start on this node, which has {gpus} GPU{'s' * (gpus > 1)}."
-        yield Finding("user_error", f"{text} NCCL needs one for each rank.")
+        yield Finding("user_error", f"{text} NCCL needs one for each rank.", is_often_harmless=True)
 
 
 def _avoids_gpus(job: Job) -> bool:

@@ -114,7 +114,7 @@ class Inputs:
     """The tensors of one batch. It only refers to them, which costs next to nothing."""
 
     def __init__(self, batch: Any) -> None:
-        self._tensors = [(each, each._version) for each in islice(_tensors(batch), _MOST_TENSORS)]
+        self._tensors = [(each, each._version) for each in islice(tensors_in(batch), _MOST_TENSORS)]
 
     def __bool__(self) -> bool:
         return bool(self._tensors)
@@ -136,7 +136,7 @@ class Inputs:
         return found
 
 
-def _tensors(batch: Any) -> Iterator[Any]:
+def tensors_in(batch: Any) -> Iterator[Any]:
     tensor = sys.modules["torch"].Tensor
     queue = [batch]
     for each in islice(queue, _MOST_OBJECTS):

@@ -66,12 +66,15 @@ class SnapshotResume:
         return is_on_the_way and (places[0].loop, places[0].visit) == (site.name, visit)
 
     def enter(self, level: Level) -> None:
-        """Gives the loop's iterator the random state that it was made with."""
+        """Gives the loop's iterator the draws of earlier loops, and the random state of then."""
         if (size := distributed_world_size()) != self.part.world_size:
             raise CannotSnapshot(f"it is of {self.part.world_size} ranks, and the job has {size}")
         place = self.part.places[len(self._levels)]
         if level.is_bare and level.numbers is not None and place.first_number is not None:
             level.numbers = _reaching(level.numbers, place.first_number, place.draws["count"])
+        for iterator, position in zip(level.iterators, place.draws.get("iterators", ())):  # noqa: B905
+            if position:
+                self._positions.at_position(iterator, position, is_new=False)
         level.entry_random = place.entry_random
         set_random(level.entry_random)
         self._levels.append(level)

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from ...context import Probe
 from ...hooks import is_from_signal_handler
 from ...training.steps import Steps
-from .data.positions import Draws, Positions
+from .data.positions import Draws, Positions, is_plain_iterator
 from .state.capture import StateMark, StateNode
 from .state.tensors import TensorTable
 
@@ -46,6 +46,7 @@ class Level:
         self.frame = frame
         self.draws = Draws()  # one for each pass that has begun
         self.numbers: range | None = None  # what it goes over, if that is a range
+        self.iterators: list[Any] = []  # as it begins: those that it shares with other loops
         self.is_bare = False  # nothing wraps that range, so a resume can put another in its place
         self.updates_at_entry = updates
         self.updates_at_head = updates
@@ -82,6 +83,7 @@ class RunningLoops:
         self._thread = get_ident()  # 0 once it is off
         self._sites: dict[str, Site] = {}
         self._top_visits: Counter[str] = Counter()
+        self._iterators: dict[str, list[Any]] = {}  # of the loop that is about to begin
         self.positions = positions
         self.levels: list[Level] = []
         self.follows_all = False  # only loops that are known to train report to it
@@ -99,6 +101,7 @@ class RunningLoops:
     def turn_off(self) -> None:
         self._thread = 0
         self.levels = []
+        self._iterators = {}
         self.positions.let_go()
 
     def get(self, key: tuple[str, str, int], value: Any) -> Any:
@@ -145,10 +148,14 @@ class RunningLoops:
         moment, name, line = key
         level = self.levels[-1] if self.levels else None
         if moment == "next":
-            self.positions.note_draw(value, frame.f_code, line)
+            self.positions.note_draw(value, frame.f_code, line or frame.f_lineno)
+        elif moment == "iterator" and is_plain_iterator(value):
+            if name:
+                self._iterators.setdefault(name, []).append(value)
+            return map(next, map(self.get, repeat(("next", "", 0)), repeat(value)))
         elif moment in ("for", "while"):
             return self._enter(name, line, value, frame, moment == "for")
-        elif level and level.frame is frame and level.site.name == name:
+        elif moment != "iterator" and level and level.frame is frame and level.site.name == name:
             self.at_head(level, None) if moment == "head" else self._leave(level)
         return value
 
@@ -157,18 +164,22 @@ class RunningLoops:
         self._sites[name] = site
         visits = self.levels[-1].visits if self.levels else self._top_visits
         visits[name] += 1
+        iterators = self._iterators.pop(name, [])
         if not (self._listener.is_awaited(site, visits[name]) or self._may_follow(site)):
             return items
         level = Level(site, visits[name], frame, self._probe.updates)
         bare = getattr(items, "__dict__", {}).get("iterable", items)  # as inside tqdm
         level.numbers = bare if type(bare) is range else None
         level.is_bare = type(items) is range
+        level.iterators = iterators
         self.levels.append(level)
         self._listener.entered(level)
+        level.draws.iterators = list(map(self.positions.position_of, iterators))
+        level.iterators = []
         if not is_for:
             return items
         items = level.numbers if level.is_bare else items
-        self.positions.by_line[frame.f_code, line] = level.draws
+        self.positions.loops_by_line[frame.f_code, line] = level.draws
         # All of this is compiled code, so that no frame of mendrun's lies under the job's iterator.
         same_iterator = chain.from_iterable(map(repeat, map(iter, [items])))
         return map(next, map(self.at_head, repeat(level), same_iterator))

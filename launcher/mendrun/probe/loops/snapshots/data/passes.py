@@ -6,7 +6,6 @@ does, was augmented with the state of a moment in the last step.
 
 from __future__ import annotations
 
-import itertools
 import sys
 import weakref
 from collections import deque
@@ -54,7 +53,7 @@ class LoaderPasses:
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self._made = itertools.count()
+        self._made = 0
         self.loaders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.by_iterator: weakref.WeakKeyDictionary[Any, LoaderPass] = weakref.WeakKeyDictionary()
         self.for_training: list[tuple[Any, LoaderPass]] = []  # a list is quicker at each head
@@ -62,13 +61,14 @@ class LoaderPasses:
         self.next_skips = 0
         # In a resume.
         self.wanted_random: Any = None  # for a pass that begins now
-        self._wanted_batches: list[dict[int, Any]] = []
+        self._wanted_batches: list[tuple[int | None, dict[int, Any]]] = []  # each with its loader
         probe.patcher.wrap(table.NEW_LOADER, after=self._number_loader)
         probe.patcher.wrap(table.START_PASS, self._before_pass, self._after_pass)
         probe.patcher.wrap(table.NEXT_BATCH, before=self._before_batch)
 
     def _number_loader(self, call: Call, _: None) -> None:
-        self.loaders[next(self._made)] = call.args[0]
+        self.loaders[self._made] = call.args[0]
+        self._made += 1
 
     def _before_pass(self, call: Call) -> None:
         if "numpy" not in sys.modules:
@@ -96,11 +96,19 @@ class LoaderPasses:
         if own is None or not own.may_draw:
             return
         count = iterator._num_yielded + own.skipped
-        if wanted := next((each for each in self._wanted_batches if count in each), None):
+        if wanted := self._wanted_batches and self._wanted_for(own, count):
             RandomState(*wanted.pop(count)).restore()
         own.before_batches.append((count, tuple(RandomState.now(self._probe.gpu))))
         if iterator._num_yielded < 2:
             self._probe.events.batch_loaded.listen(self._check_draws)
+
+    def _wanted_for(self, own: LoaderPass, count: int) -> dict[int, Any] | None:
+        """A loader that each epoch makes anew had a higher number, since epochs are skipped."""
+        for number, states in self._wanted_batches:
+            is_of_other = number is not None and number != own.number and number < self._made
+            if count in states and not is_of_other:
+                return states
+        return None
 
     def _check_draws(self, iterator: Any, _: Any) -> None:
         """Judges by the second batch, since the sampler draws for the first."""
@@ -120,9 +128,9 @@ class LoaderPasses:
             own.before_batches.clear()
 
     def open_passes(self) -> list[Any]:
-        """Gives each one's count, and the random states before its last batches, for marshal."""
+        """Gives each one's count, the random states before its last batches, and its loader."""
         return [
-            (iterator._num_yielded + own.skipped, tuple(own.before_batches))
+            (iterator._num_yielded + own.skipped, tuple(own.before_batches), own.number)
             for reference, own in self.for_training
             if (iterator := reference()) is not None
         ]
@@ -130,7 +138,9 @@ class LoaderPasses:
     # In a resume.
 
     def expect(self, open_passes: list[Any]) -> None:
-        self._wanted_batches = [dict(states) for _, states in open_passes]
+        self._wanted_batches = [
+            (next(iter(loader), None), dict(states)) for _, states, *loader in open_passes
+        ]
 
     def begin_again(self, number: int | None, random: Any, generator: Any) -> Any:
         loader = self.loaders.get(number) if number is not None else None

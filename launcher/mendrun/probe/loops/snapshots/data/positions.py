@@ -30,14 +30,16 @@ class Draws:
     the last few draws in which one began, as it does inside `cycle(loader)`.
     """
 
-    __slots__ = ("count", "starts")
+    __slots__ = ("count", "iterators", "starts")
 
     def __init__(self) -> None:
         self.count = 0
         self.starts: dict[int, Any] = {}
+        self.iterators: list[Any] = []  # where those that a loop shares stood as it began
 
     def encoded(self) -> dict[str, Any]:
-        return {"count": self.count, "starts": [list(each) for each in self.starts.items()]}
+        found = {"count": self.count, "starts": [list(each) for each in self.starts.items()]}
+        return {**found, "iterators": self.iterators} if self.iterators else found
 
 
 class Positions:
@@ -51,6 +53,7 @@ class Positions:
         self._weak: weakref.WeakKeyDictionary[Any, Draws] = weakref.WeakKeyDictionary()
         self._held: dict[int, tuple[Any, Draws]] = {}  # those that allow no weak reference, by id
         self.by_line: dict[tuple[Any, int], Draws] = {}  # of what each line has drawn from last
+        self.loops_by_line: dict[tuple[Any, int], Draws] = {}
         self.changes = 0  # of what a snapshot's places say, besides the counts
         self._known_workers = 0
         # In a resume.
@@ -97,14 +100,16 @@ class Positions:
     def let_go(self) -> None:
         self._held = {}
         self.by_line = {}
+        self.loops_by_line = {}
 
     def _after_pass(self, _: Call, iterator: Any) -> None:
         self.forget(iterator)
         self.changes += len(self._workers) != self._known_workers
         self._known_workers = len(self._workers)
         begun = self.passes.newest
-        lines = ((frame.f_code, frame.f_lineno) for frame in outwards(sys._getframe()))
-        for draws in filter(None, map(self.by_line.get, lines)):
+        lines = [(frame.f_code, frame.f_lineno) for frame in outwards(sys._getframe())]
+        drawing = (*map(self.by_line.get, lines), *map(self.loops_by_line.get, lines))
+        for draws in filter(None, drawing):
             if begun and draws.count:
                 draws.starts.setdefault(draws.count - 1, begun.random)
                 draws.starts = dict(list(draws.starts.items())[-_MOST_STARTS:])
@@ -172,13 +177,24 @@ class Positions:
                 self.passes.wanted_random = wanted = starts.get(draws.count)
                 if wanted is not None:
                     set_random(wanted)
-                has_all &= next(iterator, self) is not self
+                has_all &= self._drop(next(iterator, self))
                 draws.count += 1
                 self._skipped += 1
         self.passes.expect([])
         self.passes.wanted_random = None
         draws.starts = starts
         return has_all
+
+    def _drop(self, item: Any) -> bool:
+        if self._skipping:
+            self._skipping.note_dropped(item)
+        return item is not self
+
+
+def is_plain_iterator(value: Any) -> bool:
+    """A class of the job's own may begin anew in its `__iter__`."""
+    kind = type(value)
+    return kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
 
 
 def _is_in_use(held: tuple[Any, Draws]) -> bool:

@@ -9,6 +9,7 @@ import itertools
 import mmap
 import sys
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,9 +18,34 @@ from .... import patch_table as table
 from ....context import Probe
 from ....hooks import Call, Hook
 from ....rescue.random_states import RandomState
+from ....training.digests import tensors_in
 from .passes import MOST_AHEAD
 
 _LOADING_SECONDS = 2.0  # for so long they are loaded all the same, since that is the surer way
+
+
+class FirstBatch:
+    """Shows whether the job keeps its batches for later passes, as `itertools.cycle` does."""
+
+    def __init__(self, unneeded: int) -> None:
+        self.unneeded = unneeded  # batches, if it does not
+        self._loaded: list[Any] = []  # a list or a dict allows no weak reference
+        self._tensors: list[Any] = []
+        self._was_dropped = False
+
+    def note_loaded(self, batch: Any) -> None:
+        self._loaded = [batch]
+        self._tensors += map(weakref.ref, tensors_in(batch))
+
+    def is_gone(self, dropped: Any) -> bool:
+        """Is given what each draw has come to, which a wrapper may have made of the batch."""
+        if not self._was_dropped:
+            self._was_dropped = True
+            self._tensors += map(weakref.ref, tensors_in(dropped))
+            return False
+        if self._loaded and sys.getrefcount(self._loaded[0]) <= 2:  # the list's and the argument's
+            self._loaded = []
+        return not self._loaded and all(each() is None for each in self._tensors)
 
 
 class BatchSkipping:
@@ -28,18 +54,32 @@ class BatchSkipping:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._unneeded = memoryview(mmap.mmap(-1, 8)).cast("q")  # forked workers see it change
+        self._first: FirstBatch | None = None
         self.end = probe.patcher.wrap(table.NEW_FETCHER, after=self._made)
 
     @contextmanager
     def of(self, draws: int, open_passes: list[Any]) -> Iterator[None]:
         """Is for that many draws. A wrapper that packs or buffers batches needs the real ones."""
-        ahead = [count - draws for count, _ in open_passes]
+        ahead = [count - draws for count, *_ in open_passes]
         if ahead and all(0 <= each <= MOST_AHEAD for each in ahead):
-            self._unneeded[0] = draws - MOST_AHEAD
+            self._first = FirstBatch(draws - MOST_AHEAD)
+            self._probe.events.batch_loaded.listen(self._note_loaded)
         try:
             yield
         finally:
+            self._probe.events.batch_loaded.remove(self._note_loaded)
+            self._first = None
             self._unneeded[0] = 0
+
+    def _note_loaded(self, _: Any, batch: Any) -> None:
+        self._probe.events.batch_loaded.remove(self._note_loaded)
+        if self._first:
+            self._first.note_loaded(batch)
+
+    def note_dropped(self, item: Any) -> None:
+        if self._first and self._first.is_gone(item):
+            self._unneeded[0] = self._first.unneeded
+            self._first = None
 
     def _made(self, _: Call, fetcher: Any) -> None:
         if not isinstance(fetcher.dataset, sys.modules["torch"].utils.data.IterableDataset):

@@ -34,7 +34,7 @@ def follow_loops(method: Any, depth: int, hooks: Any) -> bool:
     if _compiled(tree, code).co_names != code.co_names:  # the file has changed since
         return False
     loops = dict.fromkeys(_loops_down_to(tree, depth), code.co_name)
-    report_loops(tree, loops, set(), f"{os.path.basename(code.co_filename)}:{owner}")
+    report_loops(tree, loops, f"{os.path.basename(code.co_filename)}:{owner}")
     function.__globals__[HOOKS] = hooks
     function.__code__ = _compiled(tree, code)
     return bool(loops)

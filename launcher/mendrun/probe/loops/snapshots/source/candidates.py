@@ -1,4 +1,4 @@
-"""Picks the loops that may train, and the calls of `next` that may feed them.
+"""Picks the loops that may train, and the iterators that may feed them.
 
 It goes by names, and leaves all other code exactly as it is: some libraries compile or hash a
 function's bytecode. A training loop that is missed gets no snapshot, and its user is told.
@@ -10,6 +10,8 @@ import ast
 import re
 from collections.abc import Iterator
 from typing import Any
+
+from .shared_iterators import VARIABLES, shared_iterators
 
 _CALLS = "backward|step|train|training|fit|optimize|optimise|learn|epoch|finetune|pretrain"
 _NAMES = "optimi[sz]ers?|optim|epochs?|folds?"
@@ -72,6 +74,7 @@ class Candidates:
             found = [each for each in scope.nodes if self._is_candidate(each)]
             if found and scope.can_be_rewritten:
                 self.loops.update(dict.fromkeys(found, scope.name))
+        self.iterators: dict[ast.AST, ast.AST] = {}  # each with the loop that draws from it
         self._find_draws()
 
     def _is_candidate(self, node: ast.AST) -> bool:
@@ -99,6 +102,9 @@ class Candidates:
         for scope in self._scopes:
             if scope.name in names and scope.can_be_rewritten:
                 self.draws.update(filter(_is_draw, scope.nodes))
+                for node in scope.nodes:
+                    found = shared_iterators(node, may_train=node in self.loops)
+                    self.iterators.update(dict.fromkeys(found, node))
 
 
 def own_nodes(body: list[Any]) -> Iterator[ast.AST]:
@@ -120,4 +126,4 @@ def _is_draw(node: ast.AST) -> bool:
     """A call whose argument is made on the spot, as in `next(iter(x))`, keeps no position."""
     if not (isinstance(node, ast.Call) and getattr(node.func, "id", "") == "next" and node.args):
         return False
-    return isinstance(node.args[0], (ast.Name, ast.Attribute, ast.Subscript))
+    return isinstance(node.args[0], VARIABLES)

@@ -6,9 +6,10 @@
                           finally:
                               __mendrun__.get(("leave", ...), None)
 
-A `while` gets such a call before it, in its condition and after it, and `next(it)` one around `it`.
-Each call has the form of `dict.get`. So a function that is pickled for another process takes an
-empty dict along in the hooks' place, and works there as it was written.
+A `while` gets such a call before it, in its condition and after it. `next(it)` gets one around
+`it`, and so does `for x in islice(it, n)`. Each call has the form of `dict.get`. So a function that
+is pickled for another process takes an empty dict along in the hooks' place, and works there as it
+was written.
 """
 
 from __future__ import annotations
@@ -31,28 +32,40 @@ def rewritten(tree: ast.Module, path: str, hooks_module: str) -> ast.Module | No
     chosen = Candidates(tree)
     if not chosen.loops:
         return None
-    report_loops(tree, chosen.loops, chosen.draws, os.path.basename(path))
+    _Rewriter(chosen.loops, chosen.draws, chosen.iterators, os.path.basename(path)).visit(tree)
     statement = ast.parse(f"{HOOKS} = __import__('sys').modules[{hooks_module!r}].HOOKS").body[0]
     index = _after_preamble(tree)
     tree.body.insert(index, _at(statement, tree.body[index]))
     return tree
 
 
-def report_loops(tree: ast.AST, loops: dict[ast.AST, str], draws: set[ast.AST], file: str) -> None:
+def report_loops(tree: ast.AST, loops: dict[ast.AST, str], file: str) -> None:
     """`loops` has the name of each one's function."""
-    _Rewriter(loops, draws, file).visit(tree)
+    _Rewriter(loops, set(), {}, file).visit(tree)
 
 
 class _Rewriter(ast.NodeTransformer):
     """Names a loop by its file, its function and its number there, which most edits leave alone."""
 
-    def __init__(self, loops: dict[ast.AST, str], draws: set[ast.AST], file: str) -> None:
+    def __init__(
+        self,
+        loops: dict[ast.AST, str],
+        draws: set[ast.AST],
+        iterators: dict[ast.AST, ast.AST],
+        file: str,
+    ) -> None:
         self._draws = draws
+        self._iterators = iterators
         self._names = {}
         counts: Counter[str] = Counter()
         for loop, function in loops.items():
             counts[function] += 1
             self._names[loop] = f"{file}:{function}:{counts[function]}"
+
+    def visit(self, node: ast.AST) -> Any:
+        new = super().visit(node)
+        loop = self._iterators.get(node)
+        return self._hook("iterator", loop, new) if loop else new
 
     def visit_For(self, loop: ast.For) -> Any:
         self.generic_visit(loop)

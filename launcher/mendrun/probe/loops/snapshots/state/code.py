@@ -27,19 +27,32 @@ def code_by_path(slots: Iterable[Slot], members: Members) -> dict[Path, str]:
 
 
 def code_of(value: Any, members: Members) -> str:
-    """Names a function, or the job's own hooks on a weight, a module or an optimizer."""
+    """Names a function, or the job's own hooks or methods on a weight, a module or an optimizer."""
     torch = sys.modules["torch"]
     if type(value) is FunctionType:
         return f"the function {value.__qualname__}"
     if is_tensor(value) and is_trained(value):
         tables = [getattr(value, name, None) for name in _OF_WEIGHTS]
     elif issubclass(type(value), (torch.nn.Module, torch.optim.Optimizer)):
-        tables = list(map((dict_of(value) or {}).get, _OF_OBJECTS))
+        tables = [*map((dict_of(value) or {}).get, _OF_OBJECTS), _patched_methods(value)]
     else:
         return ""
     hooks = (_function_in(hook) for table in tables if table for hook in list(table.values()))
     names = [each.__qualname__ for each in hooks if _is_jobs(each.__module__, members)]
     return f"the hooks {', '.join(names)}" if names else ""
+
+
+def _patched_methods(value: Any) -> dict[str, Any]:
+    """Finds those such as `model.forward = other`. A library may leave the class's own there."""
+    own = (dict_of(value) or {}).items()
+    methods = (
+        (name, each, getattr(type(value), name, None)) for name, each in own if callable(each)
+    )
+    return {
+        name: each
+        for name, each, first in methods
+        if type(first) is FunctionType and _function_in(each) is not first
+    }
 
 
 def _is_jobs(module: str, members: Members) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from ....training.script.variables import generator_state as digest_of_generator
 from . import tensors
 from .dataframes import is_dataframe, sampled_columns
-from .members import SEQUENCES, Key, Members, generator_state, is_optimizer_state
+from .members import SEQUENCES, Key, Members, dict_of, generator_state, is_optimizer_state
 from .plain_objects import is_plain_object
 from .values import (
     PACKED,
@@ -46,6 +46,7 @@ CODE = (type, FunctionType, ModuleType)
 _MOST_SLOTS = 300_000
 _MOST_IN_VALUE = 256
 _MOST_KEYS = 64
+_MOST_OBJECTS = 256  # in a list, such as a meter for each class
 _MOST_TENSOR_KEYS = 16_384
 _MOST_PLAIN_OBJECTS = 1024  # in one dict; more are a table, such as a vocabulary
 _MOST_SUMMED_BYTES = 2**26
@@ -182,7 +183,7 @@ def kind_of(value: Any, members: Members) -> Kind:
         is_zero_3s = "ds_tensor" in getattr(value, "__dict__", ())  # its optimizer has the shard
         return "other" if is_zero_3s or tensors.local(value) is None else "tensor"
     if issubclass(kind, _CONTAINERS):
-        return _kind_of_container(value)
+        return _kind_of_container(value, members)
     if kind in PACKED:
         return "value" if len(value) <= _MOST_IN_VALUE else "long"
     if is_array(value):
@@ -198,7 +199,7 @@ def kind_of(value: Any, members: Members) -> Kind:
     return "object" if members.is_looked_into(value) else "other"
 
 
-def _kind_of_container(value: Any) -> Kind:
+def _kind_of_container(value: Any, members: Members) -> Kind:
     if _room_left(value, _MOST_IN_VALUE) >= 0:
         return "value"
     if isinstance(value, (set, frozenset)):
@@ -208,7 +209,16 @@ def _kind_of_container(value: Any) -> Kind:
     is_state = is_tensor(first) or isinstance(first, sys.modules["torch"].nn.Module)
     has_objects = isinstance(value, dict) and not is_scalar(first)
     most = _MOST_TENSOR_KEYS if is_state or has_objects else _MOST_KEYS
+    if most < length <= _MOST_OBJECTS and _has_state(first, members):
+        return "container"
     return "container" if length <= most else "long"
+
+
+def _has_state(item: Any, members: Members) -> bool:
+    if generator_state(item) is not None:
+        return True
+    is_object = not issubclass(type(item), _CONTAINERS)
+    return is_object and (members.is_looked_into(item) or is_plain_object(item, members))
 
 
 def _room_left(value: Any, room: int) -> int:
@@ -289,7 +299,14 @@ def _every_nth(container: Any, every: int) -> bytes:
     try:
         return marshal.dumps(items, 2)
     except ValueError:
-        return marshal.dumps([each if type(each) in SCALARS else id(each) for each in items], 2)
+        return marshal.dumps([e if type(e) in SCALARS else _numbers_in(e) for e in items], 2)
+
+
+def _numbers_in(item: Any) -> list[Any]:
+    """Leaves out its other members, which a data set's item may load when they are first needed."""
+    members = item if type(item) is dict else dict_of(item)
+    values = members.values() if type(members) is dict else ()
+    return [id(item), *(each for each in values if type(each) in (int, float))]
 
 
 def _dataframe_signature(slot: Slot) -> str:
