@@ -106,3 +106,38 @@ def test_slow_batches_that_a_cycle_keeps_are_all_loaded_again(trial, batches):
     trial.write("train.py", script(body))
     assert starts(trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})) == [13]
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+@pytest.mark.parametrize(
+    ("noise", "kind", "start"),
+    [
+        ("torch.rand(4)", "itertools.cycle", 0),
+        ("random.random()", "itertools.cycle", 13),
+        ("torch.rand(4)", "forever", 13),
+    ],
+    ids=["shared with dropout", "the loader's alone", "not kept"],
+)
+def test_kept_batches_must_have_had_the_same_random_numbers(trial, noise, kind, start):
+    body = f"""
+    class Augmented(Dataset):
+        def __len__(self):
+            return 16
+        def __getitem__(self, index):
+            return ROWS[index] + {noise}
+    def forever(loader):
+        while True:
+            yield from loader
+    model = net()
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    stream = {kind}(DataLoader(Augmented(), 1))
+    for step in range(32):
+        error(model, next(stream).float()).backward()
+        fault()
+        optimizer.step(), optimizer.zero_grad()
+    finish(model)
+    """
+    trial.write("train.py", script(body))
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})
+    assert summary["attempts"][-1]["first_step"] - 1 == start
+    assert start or "it keeps its batches for later passes" in trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")

@@ -41,6 +41,7 @@ class LoaderPass:
         self.is_for_training = sys.modules["torch"].is_grad_enabled()
         self.skipped = 0  # batches that a framework's own resume has passed over
         self.may_draw = True  # from this process's generators, for a batch that is read ahead
+        self.was_set = False  # a resume has set the random state for one of its batches
         self.first_batch: tuple[int, RandomState] | None = None  # the updates and state after it
         self.before_batches: deque[tuple[int, Any]] = deque(maxlen=MOST_AHEAD)
 
@@ -62,6 +63,7 @@ class LoaderPasses:
         # In a resume.
         self.wanted_random: Any = None  # for a pass that begins now
         self._wanted_batches: list[tuple[int | None, dict[int, Any]]] = []  # each with its loader
+        self.has_drawn_otherwise = False  # for the batches before those
         probe.patcher.wrap(table.NEW_LOADER, after=self._number_loader)
         probe.patcher.wrap(table.START_PASS, self._before_pass, self._after_pass)
         probe.patcher.wrap(table.NEXT_BATCH, before=self._before_batch)
@@ -97,10 +99,18 @@ class LoaderPasses:
             return
         count = iterator._num_yielded + own.skipped
         if wanted := self._wanted_batches and self._wanted_for(own, count):
-            RandomState(*wanted.pop(count)).restore()
+            self._set_random_for_batch(own, RandomState(*wanted.pop(count)))
         own.before_batches.append((count, tuple(RandomState.now(self._probe.gpu))))
         if iterator._num_yielded < 2:
             self._probe.events.batch_loaded.listen(self._check_draws)
+
+    def _set_random_for_batch(self, own: LoaderPass, wanted: RandomState) -> None:
+        """A generator that both the loader and the steps draw from has not come this far."""
+        if own.first_batch and not own.was_set:
+            states = zip(own.first_batch[1], RandomState.now(self._probe.gpu), wanted)  # noqa: B905
+            self.has_drawn_otherwise |= any(now not in (first, then) for first, now, then in states)
+        own.was_set = True
+        wanted.restore()
 
     def _wanted_for(self, own: LoaderPass, count: int) -> dict[int, Any] | None:
         """A loader that each epoch makes anew had a higher number, since epochs are skipped."""

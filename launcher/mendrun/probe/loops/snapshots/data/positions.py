@@ -14,7 +14,7 @@ from ....frames import outwards
 from ....hooks import Call
 from ....training.data.position import DataPosition
 from ..state.tensors import TensorTable, inline
-from ..state.values import decode, encode
+from ..state.values import CannotSnapshot, decode, encode
 from .passes import LoaderPasses, random_now, set_random
 from .skipping import BatchSkipping
 from .workers import PersistentWorkers, SavedWorkers
@@ -147,6 +147,11 @@ class Positions:
         self._skipping = self._skipping or BatchSkipping(self._probe)
 
     def arrive(self) -> None:
+        if self._skipping and self._skipping.has_kept_batches and self.passes.has_drawn_otherwise:
+            raise CannotSnapshot(
+                "it keeps its batches for later passes, as itertools.cycle does, and they cannot"
+                " be loaded again with the random numbers that they had"
+            )
         self._open_passes = []
         self._workers.has_arrived = True
         if self._skipping:
@@ -172,23 +177,20 @@ class Positions:
         starts = dict(position["starts"])
         skipping = self._skipping and self._skipping.of(position["count"], self._open_passes)
         self.passes.expect(self._open_passes)
-        with skipping or nullcontext():
+        with skipping or nullcontext(id) as drop:
             while draws.count < position["count"]:
                 self.passes.wanted_random = wanted = starts.get(draws.count)
                 if wanted is not None:
                     set_random(wanted)
-                has_all &= self._drop(next(iterator, self))
+                drop(item := next(iterator, self))
+                has_all &= item is not self
+                del item
                 draws.count += 1
                 self._skipped += 1
         self.passes.expect([])
         self.passes.wanted_random = None
         draws.starts = starts
         return has_all
-
-    def _drop(self, item: Any) -> bool:
-        if self._skipping:
-            self._skipping.note_dropped(item)
-        return item is not self
 
 
 def is_plain_iterator(value: Any) -> bool:

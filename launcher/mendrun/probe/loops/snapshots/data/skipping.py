@@ -10,7 +10,7 @@ import mmap
 import sys
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,25 +27,37 @@ _LOADING_SECONDS = 2.0  # for so long they are loaded all the same, since that i
 class FirstBatch:
     """Shows whether the job keeps its batches for later passes, as `itertools.cycle` does."""
 
-    def __init__(self, unneeded: int) -> None:
-        self.unneeded = unneeded  # batches, if it does not
+    def __init__(self) -> None:
         self._loaded: list[Any] = []  # a list or a dict allows no weak reference
-        self._tensors: list[Any] = []
-        self._was_dropped = False
+        self._loaded_tensors: list[Any] = []
+        self._dropped_tensors: list[Any] = []  # a wrapper may have made these of those
+        self._drops = 0
 
-    def note_loaded(self, batch: Any) -> None:
-        self._loaded = [batch]
-        self._tensors += map(weakref.ref, tensors_in(batch))
+    def note_loaded(self, _: Any, batch: Any) -> None:
+        if not (self._drops or self._loaded):
+            self._loaded = [batch]
+            self._loaded_tensors = list(map(weakref.ref, tensors_in(batch)))
 
-    def is_gone(self, dropped: Any) -> bool:
-        """Is given what each draw has come to, which a wrapper may have made of the batch."""
-        if not self._was_dropped:
-            self._was_dropped = True
-            self._tensors += map(weakref.ref, tensors_in(dropped))
-            return False
+    def note_dropped(self, item: Any) -> None:
+        if not self._drops:
+            self._dropped_tensors = list(map(weakref.ref, tensors_in(item)))
+        self._drops += 1
         if self._loaded and sys.getrefcount(self._loaded[0]) <= 2:  # the list's and the argument's
             self._loaded = []
-        return not self._loaded and all(each() is None for each in self._tensors)
+
+    @property
+    def is_gone(self) -> bool:
+        return not (self._loaded or any(_alive(self._loaded_tensors + self._dropped_tensors)))
+
+    @property
+    def is_kept(self) -> bool:
+        """One tensor that lives on may be a constant, such as a mask that each batch has."""
+        is_whole = self._loaded or (self._dropped_tensors and all(_alive(self._dropped_tensors)))
+        return bool(is_whole) and self._drops > MOST_AHEAD + 1
+
+
+def _alive(references: list[Any]) -> list[bool]:
+    return [each() is not None for each in references]
 
 
 class BatchSkipping:
@@ -54,32 +66,31 @@ class BatchSkipping:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._unneeded = memoryview(mmap.mmap(-1, 8)).cast("q")  # forked workers see it change
-        self._first: FirstBatch | None = None
+        self.has_kept_batches = False
         self.end = probe.patcher.wrap(table.NEW_FETCHER, after=self._made)
 
     @contextmanager
-    def of(self, draws: int, open_passes: list[Any]) -> Iterator[None]:
-        """Is for that many draws. A wrapper that packs or buffers batches needs the real ones."""
+    def of(self, draws: int, open_passes: list[Any]) -> Iterator[Callable[[Any], None]]:
+        """Is for that many draws, and gives what to call with each one's item.
+
+        A wrapper that packs, buffers or keeps batches needs the real ones.
+        """
         ahead = [count - draws for count, *_ in open_passes]
-        if ahead and all(0 <= each <= MOST_AHEAD for each in ahead):
-            self._first = FirstBatch(draws - MOST_AHEAD)
-            self._probe.events.batch_loaded.listen(self._note_loaded)
+        is_one_to_one = ahead and all(0 <= each <= MOST_AHEAD for each in ahead)
+        first = FirstBatch()
+
+        def drop(item: Any) -> None:
+            first.note_dropped(item)
+            if is_one_to_one and not self._unneeded[0] and first.is_gone:
+                self._unneeded[0] = draws - MOST_AHEAD
+
+        self._probe.events.batch_loaded.listen(first.note_loaded)
         try:
-            yield
+            yield drop
         finally:
-            self._probe.events.batch_loaded.remove(self._note_loaded)
-            self._first = None
+            self._probe.events.batch_loaded.remove(first.note_loaded)
             self._unneeded[0] = 0
-
-    def _note_loaded(self, _: Any, batch: Any) -> None:
-        self._probe.events.batch_loaded.remove(self._note_loaded)
-        if self._first:
-            self._first.note_loaded(batch)
-
-    def note_dropped(self, item: Any) -> None:
-        if self._first and self._first.is_gone(item):
-            self._unneeded[0] = self._first.unneeded
-            self._first = None
+        self.has_kept_batches |= first.is_kept
 
     def _made(self, _: Call, fetcher: Any) -> None:
         if not isinstance(fetcher.dataset, sys.modules["torch"].utils.data.IterableDataset):
