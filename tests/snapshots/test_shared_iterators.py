@@ -48,7 +48,7 @@ KINDS = {
     },
     "zip, which draws one too many": {
         "head": "x, _ in zip(stream, DataLoader(ROWS, 4, shuffle=True))",
-        "evaluation": "return torch.cat(list(islice(held_out, 2))).sum().item()",
+        "evaluation": "return torch.cat(list(islice(held_out, 5))).sum().item()",
     },
     "a cycle that is left by break": {
         "kind": "cycle",
@@ -140,4 +140,26 @@ def test_kept_batches_must_have_had_the_same_random_numbers(trial, noise, kind, 
     summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})
     assert summary["attempts"][-1]["first_step"] - 1 == start
     assert start or "it keeps its batches for later passes" in trial.stderr
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
+def test_tokens_are_counted_without_a_call_for_each(trial):
+    body = """
+    def batch():
+        calls = []
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(event))
+        drawn = list(itertools.islice(tokens, 4000))
+        sys.setprofile(None)
+        assert len(calls) < 400 or not step
+        return torch.tensor(drawn).view(-1, 4) / 777
+    model, tokens = net(), itertools.cycle(range(777))
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    for step in range(20):
+        error(model, batch()).backward()
+        fault()
+        optimizer.step(), optimizer.zero_grad()
+    finish(model)
+    """
+    trial.write("train.py", script(body))
+    assert starts(trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})) == [13]
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 from collections import Counter
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any, Protocol
 
 from ...context import Probe
@@ -149,15 +149,21 @@ class RunningLoops:
         level = self.levels[-1] if self.levels else None
         if moment == "next":
             self.positions.note_draw(value, frame.f_code, line or frame.f_lineno)
-        elif moment == "iterator" and is_plain_iterator(value):
-            if name:
-                self._iterators.setdefault(name, []).append(value)
-            return map(next, map(self.get, repeat(("next", "", 0)), repeat(value)))
+        elif moment == "iterator":
+            return self._counted(name, value) if is_plain_iterator(value) else value
         elif moment in ("for", "while"):
             return self._enter(name, line, value, frame, moment == "for")
-        elif moment != "iterator" and level and level.frame is frame and level.site.name == name:
+        elif level and level.frame is frame and level.site.name == name:
             self.at_head(level, None) if moment == "head" else self._leave(level)
         return value
+
+    def _counted(self, loop: str, iterator: Any) -> Any:
+        """Only a loop that may train pays for a call at each draw: others may draw tokens."""
+        noted = map(next, map(self.get, repeat(("next", "", 0)), repeat(iterator)))
+        if loop:
+            self._iterators.setdefault(loop, []).append(iterator)
+            return noted
+        return chain(islice(noted, 1), self.positions.counted(iterator))
 
     def _enter(self, name: str, line: int, items: Any, frame: Any, is_for: bool) -> Any:
         site = self._sites.get(name) or Site(name, frame.f_code.co_filename, line)

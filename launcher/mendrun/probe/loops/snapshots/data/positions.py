@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 import weakref
 from contextlib import nullcontext, suppress
-from itertools import islice
+from itertools import compress, islice, repeat
+from operator import length_hint
 from typing import Any
 
 from .... import patch_table as table
@@ -30,12 +31,25 @@ class Draws:
     the last few draws in which one began, as it does inside `cycle(loader)`.
     """
 
-    __slots__ = ("count", "iterators", "starts")
+    __slots__ = ("_caught_up", "_tally", "count", "iterators", "starts")
 
     def __init__(self) -> None:
         self.count = 0
         self.starts: dict[int, Any] = {}
         self.iterators: list[Any] = []  # where those that a loop shares stood as it began
+        self._tally: Any = None  # it shrinks with each draw that runs no Python code
+        self._caught_up = sys.maxsize  # its length when `count` last had all of those
+
+    def counted(self, iterator: Any) -> Any:
+        self._tally = self._tally or repeat(True, sys.maxsize)
+        return map(next, compress(repeat(iterator), self._tally))
+
+    def catch_up(self) -> Draws:
+        if self._tally:
+            left = length_hint(self._tally)
+            self.count += self._caught_up - left
+            self._caught_up = left
+        return self
 
     def encoded(self) -> dict[str, Any]:
         found = {"count": self.count, "starts": [list(each) for each in self.starts.items()]}
@@ -69,12 +83,20 @@ class Positions:
 
     def draws_from(self, iterator: Any) -> Draws:
         """Is called just before a draw."""
+        draws = self._known_or_new(iterator)
+        if not (draws.count or draws.starts):
+            draws.starts[0] = random_now(self._probe)
+        return draws
+
+    def counted(self, iterator: Any) -> Any:
+        """Gives its items, at next to no cost for each. Its first draw must be noted."""
+        return self._known_or_new(iterator).counted(iterator)
+
+    def _known_or_new(self, iterator: Any) -> Draws:
         draws = self._draws_of(iterator)
         if draws is None:
             draws = Draws()
             self._remember(iterator, draws)
-        if not (draws.count or draws.starts):
-            draws.starts[0] = random_now(self._probe)
         return draws
 
     def _remember(self, iterator: Any, draws: Draws) -> None:
@@ -89,8 +111,9 @@ class Positions:
     def _draws_of(self, iterator: Any) -> Draws | None:
         with suppress(TypeError):
             if iterator in self._weak:
-                return self._weak[iterator]
-        return self._held.get(id(iterator), (None, None))[1]
+                return self._weak[iterator].catch_up()
+        held = self._held.get(id(iterator))
+        return held[1].catch_up() if held else None
 
     def forget(self, iterator: Any) -> None:
         """Is for one that begins again, as that of persistent workers does."""
@@ -110,7 +133,7 @@ class Positions:
         lines = [(frame.f_code, frame.f_lineno) for frame in outwards(sys._getframe())]
         drawing = (*map(self.by_line.get, lines), *map(self.loops_by_line.get, lines))
         for draws in filter(None, drawing):
-            if begun and draws.count:
+            if begun and draws.catch_up().count:
                 draws.starts.setdefault(draws.count - 1, begun.random)
                 draws.starts = dict(list(draws.starts.items())[-_MOST_STARTS:])
                 self.changes += 1
