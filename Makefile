@@ -73,6 +73,7 @@ bench: $(VENV)/.development
 	.ci/install-system && $(BIN)/python benchmarks/upload.py
 	$(BIN)/python benchmarks/spares.py --peers .venv-peers
 	$(BIN)/python benchmarks/compare.py --peers .venv-peers
+	$(BIN)/python benchmarks/compare.py --peers .venv-peers --storage 250
 
 # ARGS='--program trl-sft --case killed' tries less; ARGS=--help lists the options.
 programs: $(VENV)/.installed
