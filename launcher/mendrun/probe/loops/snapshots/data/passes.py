@@ -113,15 +113,12 @@ class LoaderPasses:
         wanted.restore()
 
     def _wanted_for(self, own: LoaderPass, count: int) -> dict[int, Any] | None:
-        wanted = (each for each in self._wanted_batches if count in each[1])
-        return next((states for n, states in wanted if not self._is_of_other(n, own)), None)
-
-    def _is_of_other(self, number: int | None, own: LoaderPass) -> bool:
-        """Numbers can shift, since a resume skips epochs and the job's own may add a loader."""
-        if number is None or own.number is None or number == own.number:
-            return False
-        is_open = any(each.number == number for each in self.by_iterator.values())
-        return is_open or own.number < number < self._made
+        """A loader that each epoch makes anew had a higher number, since epochs are skipped."""
+        for number, states in self._wanted_batches:
+            is_of_other = number is not None and number != own.number and number < self._made
+            if count in states and not is_of_other:
+                return states
+        return None
 
     def _check_draws(self, iterator: Any, _: Any) -> None:
         """Judges by the second batch, since the sampler draws for the first."""
