@@ -64,11 +64,11 @@ class TimedSaves:
         # One that was not even begun may have met a skipped update, or a rank's death.
         was_dropped, self._was_dropped = self._was_dropped, True
         is_unready = order.in_memory and not order.step_end
-        if is_unready or problem.endswith((LOOP_HAS_ENDED, CHANGED_MEANWHILE)):
-            return  # that passes
-        if order.in_memory and not problem.endswith(DIED_MEANWHILE):
+        if is_unready or problem.endswith((LOOP_HAS_ENDED, CHANGED_MEANWHILE, DIED_MEANWHILE)):
+            return  # that passes, or is reported as the attempt's failure
+        if order.in_memory:
             self._give_up(problem)
-        elif not order.in_memory and (order.step_end or was_dropped):
+        elif order.step_end or was_dropped:
             self._journal.warn(f"A timed save was not made: {problem}.")
 
     def on_own_save(self) -> None:
