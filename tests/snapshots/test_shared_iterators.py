@@ -59,6 +59,12 @@ KINDS = {
 }
 
 
+def check_no_step_is_lost(trial, body):
+    trial.write("train.py", script(body))
+    assert starts(trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})) == [13]
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_epoch_goes_on_with_one_iterator(trial, kind):
     trial.write("train.py", script(LOOP.format(**DEFAULTS | KINDS[kind])))
@@ -103,9 +109,7 @@ def test_slow_batches_that_a_cycle_keeps_are_all_loaded_again(trial, batches):
         optimizer.step(), optimizer.zero_grad()
     finish(model)
     """
-    trial.write("train.py", script(body))
-    assert starts(trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})) == [13]
-    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+    check_no_step_is_lost(trial, body)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +164,4 @@ def test_tokens_are_counted_without_a_call_for_each(trial):
         optimizer.step(), optimizer.zero_grad()
     finish(model)
     """
-    trial.write("train.py", script(body))
-    assert starts(trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:14"})) == [13]
-    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+    check_no_step_is_lost(trial, body)

@@ -53,7 +53,6 @@ class StepBoundary:
         self._gate = threading.Lock()
         self._forward_hook: Any = None  # while a rescue has the gate
         self._last = (0, loop.position())  # a StepEnd would take longer to make at each step
-        self._has_position = not loop.snapshots_of
         self.has_updated = False  # since `last`
         self.gpus = device.gpus_of(list(loop.model.parameters()))
         if not self.gpus and probe.gpu is not None:  # as when the optimizer has copies on the host
@@ -143,7 +142,8 @@ class StepBoundary:
                 self._statistics.take()
                 self._synced = None
                 self.after_update()
-            self._last = (self._probe.step, self._loop.position() if self._has_position else None)
+            position = self._loop.position() if self._saves_live_host else None
+            self._last = (self._probe.step, position)
             self.has_updated = False
             if self._tensors:
                 self._places = self._tensors.now()

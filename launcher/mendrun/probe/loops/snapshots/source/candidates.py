@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .shared_iterators import VARIABLES, shared_iterators
+from .shared_iterators import VARIABLES, called_name, shared_iterators
 
 _CALLS = "backward|step|train|training|fit|optimize|optimise|learn|epoch|finetune|pretrain"
 _NAMES = "optimi[sz]ers?|optim|epochs?|folds?"
@@ -118,8 +118,7 @@ def own_nodes(body: list[Any]) -> Iterator[ast.AST]:
 
 
 def _called(nodes: list[ast.AST]) -> set[str]:
-    functions = (node.func for node in nodes if isinstance(node, ast.Call))
-    return {getattr(each, "id", "") or getattr(each, "attr", "") for each in functions}
+    return {called_name(node) for node in nodes if isinstance(node, ast.Call)}
 
 
 def _is_draw(node: ast.AST) -> bool:

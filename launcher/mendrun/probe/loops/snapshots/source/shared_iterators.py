@@ -22,7 +22,7 @@ def shared_iterators(node: ast.AST, may_train: bool) -> Iterator[ast.AST]:
     if isinstance(node, ast.For):
         is_left = any(isinstance(each, (ast.Break, ast.Return)) for each in ast.walk(node))
         yield from _variables(node.iter, is_left, may_train)
-    elif isinstance(node, ast.Call) and _name_of(node) in ("list", "tuple") and node.args:
+    elif isinstance(node, ast.Call) and called_name(node) in ("list", "tuple") and node.args:
         yield from _variables(node.args[0], False, False)
     for comprehension in _run_at_once(node):
         yield from _variables(comprehension.generators[0].iter, False, False)
@@ -36,17 +36,17 @@ def _run_at_once(node: ast.AST) -> list[Any]:
 
 def _variables(items: Any, is_cut_short: bool, may_train: bool) -> Iterator[ast.AST]:
     """Most other uses of `zip` pair lists, in code that runs too often for a call of mendrun's."""
-    name = _name_of(items)
+    name = called_name(items)
     if isinstance(items, VARIABLES) and is_cut_short:
         yield items
     elif name == "zip":
-        is_cut_short |= may_train or "range" in map(_name_of, items.args)
+        is_cut_short |= may_train or "range" in map(called_name, items.args)
         for each in items.args:
             yield from _variables(each, is_cut_short, may_train)
     elif name in ("islice", "enumerate", "tqdm") and items.args:
         yield from _variables(items.args[0], is_cut_short or name == "islice", may_train)
 
 
-def _name_of(call: Any) -> str:
+def called_name(call: Any) -> str:
     function = getattr(call, "func", None)
     return getattr(function, "id", "") or getattr(function, "attr", "")

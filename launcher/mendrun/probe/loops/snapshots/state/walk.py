@@ -210,7 +210,7 @@ def _kind_of_container(value: Any, members: Members) -> Kind:
     has_objects = isinstance(value, dict) and not is_scalar(first)
     most = _MOST_TENSOR_KEYS if is_state or has_objects else _MOST_KEYS
     if most < length <= _MOST_OBJECTS and _has_state(first, members):
-        return "container"
+        most = _MOST_OBJECTS
     return "container" if length <= most else "long"
 
 
