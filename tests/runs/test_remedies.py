@@ -60,6 +60,18 @@ def test_a_nan_made_in_the_backward_pass_is_traced_to_its_forward_line(trial):
     assert line_of(trial, "train.py", "distance = ") in summary["explanation"]
 
 
+def test_a_save_between_dropped_updates_is_no_progress_once_they_are_too_many(trial):
+    wait_for_progress = """
+        for _ in range(600 if step == 17 and started_at else 0):
+            if '"progress"' not in Path("run/events.jsonl").read_text():
+                time.sleep(0.05)
+    """
+    forward = "loss = (net(x) * (step < 13 or step in (15, 16))).square().sum().sqrt() / 16"
+    trial.script(before=wait_for_progress, forward=forward)
+    trial.run("exec python train.py", 93, ["nonfinite", "nonfinite"])
+    assert [event["step"] for event in trial.events("progress")] == [15]
+
+
 def test_masked_labels_are_a_data_problem_even_in_fp16(trial):
     forward = """
         with torch.autocast("cpu", torch.float16):

@@ -11,6 +11,7 @@ from mendrun.job.job import Changes, Job
 from mendrun.monitor.starts import JOB_CHANGED
 from mendrun.policy.ladders import Choice
 from mendrun.recovery import bad_nodes, verified
+from mendrun.recovery.decide import is_numeric
 from mendrun.recovery.launch_rules import Forecast, decide_at_launch
 from mendrun.recovery.resume import resume_run
 from mendrun.recovery.state import RunState
@@ -213,6 +214,8 @@ def _recover(
         lost = replacement.lost_machines(services.cluster)
         state = bad_nodes.after_failure(services.policy, state, result, lost)
         services.state_file.update(state=state)
+    elif is_numeric(result):
+        state = attempt.saves.state_before_trouble()
     announce.failure(services.journal, services.policy, result, services.cluster.name)
     choice, decision = _decide_and_repair(job, result, state, services)
     announce.lost_work(services.journal, result, decision)

@@ -53,6 +53,7 @@ class AttemptSaves:
         self.made_progress = False
         self.last_step_at = 0.0
         self.newest_good: Save | None = None  # of those that this attempt wrote
+        self._progress: tuple[Save, RunState] | None = None  # with the state before that save
         self._monitor = monitor
         self._workers = monitor.workers
         self._checkpoints.begin_attempt(self.timeline)
@@ -68,6 +69,14 @@ class AttemptSaves:
     @property
     def trouble_since(self) -> int | None:
         return self._monitor.numerics.trouble_since
+
+    def state_before_trouble(self) -> RunState:
+        """Take back the progress of a save that bad numbers have made void since."""
+        if self._progress is None or self.trouble_since is None:
+            return self.state
+        save, before = self._progress
+        is_void = save.model == self._workers.position[0] and save.step >= self.trouble_since
+        return before if is_void else self.state
 
     def store(self, job: Job | None = None) -> None:
         """Write state.json, with all that a rerun needs to know of the saves."""
@@ -119,6 +128,7 @@ class AttemptSaves:
             self._checkpoints.trainings.clear()
             self._workers.bases.clear()
             self.state = self.state.in_next_stage()
+            self._progress = None
             self.timeline.work = 0.0
             self.timeline.first_step_at = 0.0
 
@@ -224,6 +234,7 @@ class AttemptSaves:
             )
         self.newest_good = save
         if self.state.is_progress((save.model, save.step)):
+            self._progress = (save, self.state)
             self.state = self.state.after_save(self._policy, (save.model, save.step))
             self.made_progress = True
             self._monitor.on_progress()
