@@ -33,7 +33,7 @@ from .state.walk import CODE, Path, Slot, Walk, is_trained, signature, signature
 FROZEN = "frozen"  # the kind of a node that only has a checksum
 _NUMBERS = (int, bool, type(None))
 _SHARE_OF_TIME = 0.005
-_FIRST_SECONDS = 2.0
+_FIRST_SECONDS = 5.0  # the first steps need ten looks or so, as the loop makes its variables
 _MOST_IN_GLOBAL = 300
 _MOST_COPIED_BYTES = 2**23  # of one tensor, at the head of an outer loop
 
