@@ -102,7 +102,7 @@ class LoopHeads(ABC):
         if self._resume and self._resume.is_on_the_way(level) and error is None:
             self._refuse(CannotSnapshot(f"{level.site} has ended before the snapshot's place"))
         if self._writer and self._updates == self._probe.updates:
-            self._writer.last_head.seal(level)
+            self._writer.last_head.seal(level, goes_on=error is None)
         elif self._writer:
             self._writer.last_head.let_go(level)
 
@@ -143,7 +143,7 @@ class LoopHeads(ABC):
         if last_head.is_learning:
             self._learning.start()
         if level.has_inner:
-            last_head.seal()  # the next pass may replace the model
+            last_head.seal(goes_on=True)  # the next pass may replace the model
 
     def _before_update(self) -> None:
         self._learning.stop()

@@ -19,7 +19,7 @@ from ..state.walk import Path, shown
 from .host_tensors import HostTensors
 from .rank_digests import Digests, are_alike, note_digests
 from .rank_file import RankFile, read_rank_file
-from .survey import HeadLayout, Survey, Watched
+from .survey import HeadLayout, Survey, Watched, is_large
 from .watch import Record, Watch
 
 _HEADS_PER_SURVEY = 512
@@ -60,6 +60,7 @@ class LastHead:
         self._earlier: Record | None = None  # of the head before, if Python may run ahead
         self._host: HostTensors | None = None  # likewise
         self._found: dict[Path, WeakTensor] | None = None  # once the loop has been left
+        self._samples: dict[Path, Any] = {}  # of each large tensor, as the job went on from there
         self._early: set[Path] = set()
         self.is_learning = False  # which tensors change before the update
         self._digests: Digests = {}
@@ -151,10 +152,14 @@ class LastHead:
         self.problem = problem
         self._survey = self._watch = self._record = self._found = None
         self._earlier = self._host = None
+        self._samples = {}
         self.is_learning = False
 
-    def seal(self, level: Level | None = None) -> None:
-        """Takes a last look, and lets go of the job's objects. It is for when the loop is left."""
+    def seal(self, level: Level | None = None, goes_on: bool = False) -> None:
+        """Takes a last look, and lets go of the job's objects. It is for when the loop is left.
+
+        A job that `goes_on` may change any tensor, as an evaluation does that merges an adapter.
+        """
         if self._watch and self._survey and level in (None, self._survey.level):
             self.before_update()
         if self._watch and self._survey and level in (None, self._survey.level):
@@ -163,6 +168,7 @@ class LastHead:
             try:
                 with self._state.timed():
                     self._found = self._survey.tensors_now(earlier)
+                    self._samples = self._survey.samples(self._found) if goes_on else {}
             except (CannotSnapshot, RuntimeError) as why:
                 self._drop(str(why))
 
@@ -187,7 +193,7 @@ class LastHead:
         copies = self._host_copies(record) if has_run_ahead else {}
         moved = survey.moved.on_host()
         self._names = {}
-        for node in filter(_is_large, survey.layout.nodes):
+        for node in filter(is_large, survey.layout.nodes):
             tensor = found[node.path].get() if node.path in found else None
             tensor = moved.get(node.path, tensor)
             if tensor is None:
@@ -195,7 +201,8 @@ class LastHead:
             if has_run_ahead:
                 survey.check_in_place(node.path, tensor)
             self._names[node.path] = table.put(copies.get(node.path, tensor))["name"]
-        for path, sample in zip(survey.sampled_paths, record.samples):  # noqa: B905
+        at_head = zip(survey.sampled_paths, record.samples)  # noqa: B905
+        for path, sample in (*at_head, *self._samples.items()):
             if not tensors.are_equal(
                 sample, tensors.first_values(table.tensors[self._names[path]])
             ):
@@ -215,7 +222,7 @@ class LastHead:
     def other_part(self, path: str, step: int) -> tuple[list[Place], list[StateNode]]:
         """Builds the part of the rank with that file, with this rank's large tensors."""
         layout, digests, copies = read_rank_file(path, step)
-        for node in filter(_is_large, layout.nodes):
+        for node in filter(is_large, layout.nodes):
             own, other = (each.get(repr(node.path), {}) for each in (self._digests, digests))
             if node.path not in self._names or not are_alike(own, other):
                 raise CannotSnapshot(f"{shown(node.path)} differs from rank to rank")
@@ -224,7 +231,7 @@ class LastHead:
     def _built(self, layout: HeadLayout, copies: Any) -> tuple[list[Place], list[StateNode]]:
         (count, passes), plain, encoded = copies
         *outer, place = layout.places
-        nodes = [self._with_name(node) if _is_large(node) else node for node in layout.nodes]
+        nodes = [self._with_name(node) if is_large(node) else node for node in layout.nodes]
         nodes += filter(None, map(_node_of, layout.watched, [*plain, *encoded]))
         draws = {**place.draws, "count": count, **encoded_passes(passes)}
         return [*outer, place._replace(draws=draws)], nodes
@@ -232,10 +239,6 @@ class LastHead:
     def _with_name(self, node: StateNode) -> StateNode:
         described = {key: each for key, each in node.data["tensor"].items() if key != "large"}
         return node._replace(data={"tensor": {**described, "name": self._names[node.path]}})
-
-
-def _is_large(node: StateNode) -> bool:
-    return type(node.data) is dict and "large" in node.data.get("tensor", ())
 
 
 def _node_of(watched: Watched, value: Any) -> StateNode | None:

@@ -231,6 +231,12 @@ class Survey:
                 raise _changed_unseen(path)
         return found
 
+    def samples(self, found: dict[Path, WeakTensor]) -> dict[Path, Any]:
+        """Copies a few values of each tensor that a rescue would read as it is by then."""
+        paths = (node.path for node in self.layout.nodes if is_large(node))
+        live = {p: found[p].get() for p in paths if p in found and p not in self.statistics}
+        return {path: tensors.first_values(each) for path, each in live.items() if each is not None}
+
     def _is_pointed_elsewhere(self, slot: Slot) -> bool:
         """Tells whether an alias is of another object, under another path, than at the survey."""
         if slot.kind == "other" or slot.path not in self._named:
@@ -292,6 +298,10 @@ def _can_be_watched(slot: Slot, root: Any) -> bool:
 
 def _named_by_path(value: Any) -> Any:
     return {**tensors.description(value), "large": True}
+
+
+def is_large(node: StateNode) -> bool:
+    return type(node.data) is dict and "large" in node.data.get("tensor", ())
 
 
 def _is_plain(value: Any) -> bool:
