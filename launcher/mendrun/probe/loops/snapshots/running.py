@@ -17,7 +17,7 @@ from .state.tensors import TensorTable
 
 _MOST_IDLE_VISITS = 20  # after so many in a row without an update, a loop does not train
 _MOST_IDLE_TOP_VISITS = 4  # each costs a look at all of the job's objects
-_FEWEST_UPDATES = 4  # a loop that twice ends after fewer is a part of its parent's step
+_FEWEST_PASSES = 4  # a loop that twice ends after fewer is a part of its parent's step
 
 HOOKS: Any = {}  # what rewritten modules report to
 
@@ -209,7 +209,9 @@ class RunningLoops:
         if self._steps.pending and not site.has_trained:  # it goes over micro-batches
             site.idle_visits = _MOST_IDLE_VISITS
         if updates and len(self.levels) > 1 and not self.follows_all:
-            site.short_visits = site.short_visits + 1 if updates < _FEWEST_UPDATES else 0
+            # One update is that of a step's micro-batches. Several may each have a few of them.
+            is_short = updates == 1 or max(updates, level.draws.count - 1) < _FEWEST_PASSES
+            site.short_visits = site.short_visits + 1 if is_short else 0
             self.levels[-2].has_inner = site.short_visits < 2
         error = sys.exc_info()[1]
         self._listener.left(level, None if error is level.handled_error else error)
