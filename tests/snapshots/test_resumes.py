@@ -161,6 +161,17 @@ _OWN_STATE = """
 """
 
 
+def test_a_snapshot_without_rank_0_s_statistics_is_passed_over_and_rescues_go_on(trial):
+    loop = _OWN_STATE.format(norm="nn.BatchNorm1d(8)", broadcasts=True, noted="1")
+    forward, fault = "loss = error(ddp, x)", "fault()"
+    loop = loop.replace(forward, f"{fault}; {forward}").replace(f" {fault}\n", " pass\n")
+    trial.write("train.py", script(loop))
+    wanted = undisturbed_ranks(trial)
+    summary = trial.run(f"{OPTIONS} {TWO_RANKS} train.py", env={"FAULTS": "kill:4:0,kill:8:1"})
+    assert starts(summary) == [0, 7] and "lacks rank 0's BatchNorm" in trial.stderr
+    assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
+
+
 @pytest.mark.parametrize(
     ("norm", "broadcasts", "noted", "start"),
     [

@@ -138,10 +138,10 @@ class ReplayCheck:
             yield from self.stop(start, found.text, *self._if_better(start, math.inf))
         elif (found := by_kind.get("samples")) and start.save and start.save.rescue:
             yield from self.stop(start, found.text)
-        elif differences and self._can_do_without_snapshot(start):
-            yield from self.stop(start, differences[0].text)
         elif differences and (better := self._if_better(start, self._max_lost_work)):
             yield from self.stop(start, differences[0].text, *better)
+        elif differences and self._can_do_without_snapshot(start):
+            yield from self.stop(start, differences[0].text)
 
     def _can_do_without_snapshot(self, start: Start) -> bool:
         """Say whether it has resumed from one, and an earlier start would redo little."""
@@ -181,9 +181,9 @@ class ReplayCheck:
         saves = self._known.saves
         if start.save.rescue:
             snapshots = [save for save in saves.rescues if save.is_snapshot]
-            is_better = not start.save.is_snapshot and self._has_earlier(
-                start.save, snapshots, most
-            )
+            # A failure may have come while the job had changed its weights for a moment.
+            may_be_worse = start.save.rescue.is_at_end or not start.save.is_snapshot
+            is_better = may_be_worse and self._has_earlier(start.save, snapshots, most)
             return [BETTER_SAVE] if is_better else []
         exact = [*saves.rescues, *(save for save in saves.own if save.is_exact)]
         if self._has_earlier(start.save, exact, most):

@@ -65,8 +65,13 @@ def avoidable_loss(save: Save, others: Sequence[Save], max_lost_work: float) -> 
     """Say what a rescue lacks, if one of the `others` would redo little instead."""
     assert save.rescue
     earlier = (each.work for each in others if each.model == save.model and each.step < save.step)
-    is_cheap = save.work - max(earlier, default=-math.inf) <= max_lost_work
-    return f"it lacks {save.rescue.forgets}" if save.rescue.forgets and is_cheap else ""
+    lacks = save.rescue.forgets
+    start = -math.inf
+    if save.is_snapshot and save.rescue.has_own_statistics:
+        lacks = "rank 0's BatchNorm statistics"
+        start = 0.0  # the check of its resume would send the job back there too
+    is_cheap = save.work - max(earlier, default=start) <= max_lost_work
+    return f"it lacks {lacks}" if lacks and is_cheap else ""
 
 
 def unfit_for(save: Save, remedies: Collection[str]) -> str:
