@@ -8,7 +8,7 @@ import pytest
 
 from harness import ONE_PROCESS, wait_for
 from rescues import starts
-from snapshots.loops import OPTIONS, script, steps_run, struck
+from snapshots.loops import OPTIONS, TIMED, script, steps_run, struck
 
 pytestmark = pytest.mark.trains
 LOOP = """
@@ -28,9 +28,9 @@ LOOP = """
 """
 
 
-def write(trial, data="DataLoader(ROWS, 4, shuffle=True)", more="", **parts):
+def write(trial, data="DataLoader(ROWS, 4, shuffle=True)", more="", loop=LOOP, **parts):
     parts = {**dict.fromkeys(("setup", "opening", "before", "closing"), "pass"), **parts}
-    trial.write("train.py", script(LOOP.format(data=data, more=more, **parts)))
+    trial.write("train.py", script(loop.format(data=data, more=more, **parts)))
 
 
 def run_and_compare(trial, faults, options=""):
@@ -86,6 +86,64 @@ def test_weights_that_are_changed_after_the_last_head_are_not_saved(trial):
     write(trial, closing=f"{change}\n        {crash} open('struck-x', 'w'), {{}}[0]")
     summary = run_and_compare(trial, "none:0")
     assert starts(summary) == [0] and "No rescue" in trial.stderr
+
+
+def test_an_evaluation_that_merges_an_adapter_into_one_weight_is_noticed(trial):
+    crash = "if epoch == 2 and not os.path.exists('struck-x') and os.environ.get('FAULTS'):"
+    merge = "model[0].weight.data += 0.1"
+    write(
+        trial,
+        setup="model = net(nn.Linear(8, 8)); optimizer = torch.optim.Adam(model.parameters())",
+        closing=f"{merge}\n        {crash} open('struck-x', 'w'), {{}}[0]\n        "
+        + merge.replace("+", "-"),
+    )
+    assert starts(run_and_compare(trial, "none:0")) == [0]
+    assert "`model.0.weight` in __main__ has changed" in trial.stderr
+
+
+def test_a_failure_amid_perturbed_weights_goes_back_to_a_timed_snapshot(trial):
+    attack = """error(model, x).backward()
+            kept = model[0].weight.data.clone()
+            model[0].weight.data += 0.1
+            fault()
+            model[0].weight.data.copy_(kept)"""
+    loop = LOOP.replace("error(model, x).backward()\n            fault()", attack)
+    write(trial, loop=loop)
+    summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:25", **TIMED})
+    assert struck(trial) == 1 and 0 < starts(summary)[-1] <= 24
+    assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
+    assert "did not resume from it exactly" in trial.stderr
+
+
+def test_a_folder_that_each_launch_makes_anew_gets_the_training_s_files(trial):
+    setup = """os.makedirs('runs', exist_ok=True)
+    folder = f"runs/exp{len(os.listdir('runs'))}"
+    os.makedirs(f'{folder}/weights')
+    log = open(f'{folder}/log.txt', 'w')"""
+    closing = """print(epoch, file=log, flush=True)
+        epoch or torch.save(model[0].bias.data, f'{folder}/weights/best.pt')
+        torch.save(torch.tensor(epoch), f'{folder}/last.pt')"""
+    more = "best=torch.load(f'{folder}/weights/best.pt').tolist(), log=open(log.name).read()"
+    write(trial, setup=setup, closing=closing, more=more)
+    assert starts(run_and_compare(trial, "raise:15,raise:25")) == [14, 24]
+    last = [(trial.dir / f"runs/exp{number}/last.pt").read_bytes() for number in range(3)]
+    assert len(set(last)) == 3, "a write has reached an earlier folder"
+
+
+def test_an_epoch_of_few_accumulated_updates_is_followed(trial):
+    loop = LOOP.replace("optimizer.step()", "if n % 4 < 3: continue\n            optimizer.step()")
+    write(trial, "enumerate(ROWS.split(5))", loop=loop.replace("for x in", "for n, x in"))
+    assert starts(run_and_compare(trial, "raise:31")) == [7]
+
+
+def test_a_second_loop_is_named_as_the_obstacle(trial):
+    second = """
+    while "Not possible" not in open("run/events.jsonl").read() and calls < 900:
+        error(model, ROWS).backward(), fault(), optimizer.step()
+    """
+    write(trial, loop=LOOP + second)
+    trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"PAUSE": "0.02"})
+    assert "only its first loop" in trial.events("rescue_support")[-1]["text"]
 
 
 @pytest.mark.parametrize(("faults", "start"), [("term:24", 24), ("raise:25", 0)])

@@ -244,6 +244,7 @@ class LedgerWriter:
             return
         if not os.path.lexists(path):
             self._saves.ask_before_writing(path, False)
+            self._probe.events.making_folder.fire(path)
             self._record("mkdir", path)
         elif not self._is_rewritten_often(path):
             self._record("folder", path)

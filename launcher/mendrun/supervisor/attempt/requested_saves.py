@@ -103,14 +103,14 @@ class RequestedSaves:
         )
 
     def _say_what_is_possible(self) -> None:
-        loop = self._rescue.ranks.loop
+        ranks = self._rescue.ranks
+        loop = ranks.loop
         summary = self._journal.summary
-        if self._why_not and summary.rescue and not self._why_off():
+        if self._why_not and summary.rescue and not (self._why_off() or ranks.obstacle):
             return  # its loop is over
         why_not = self._why_not
         text = f"Not possible: {why_not}."
         if loop and not why_not:
-            ranks = self._rescue.ranks
             text = describe_support(loop, ranks.mid_step_obstacle, ranks.timed_obstacle)
         if text != summary.rescue:
             summary.rescue = text

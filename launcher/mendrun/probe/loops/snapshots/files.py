@@ -32,7 +32,7 @@ class Place(NamedTuple):
     entry_random: Any
     head_random: Any
     head_nodes: list[StateNode]
-    set_up: list[StateNode]  # as the outermost loop began: integers, and frozen weights' checksums
+    set_up: list[StateNode]  # as the outermost loop began: integers, frozen weights, folders
 
 
 class RankPart(NamedTuple):

@@ -13,6 +13,7 @@ from ...training.model_records import Model
 from . import running
 from .heads import LoopHeads, Observers
 from .job_state import JobState
+from .output_folders import OutputFolders
 from .running import Level, RunningLoops
 from .source.loading import RewritingLoader
 from .state.members import Members
@@ -40,6 +41,7 @@ class PlainLoopHooks(LoopHeads):
         self._outside: list[Level] = []  # the loops of folds or trials around that
         self._limit = ""  # as the supervisor was last told
         self._obstacle = ""
+        self._folders = OutputFolders(probe)
         codes = [RunningLoops.get.__code__, RunningLoops.at_head.__code__]
         probe.patcher.use(table.SKIP_CODE, lambda skip_code: list(map(skip_code, codes)))
         probe.events.loop_replaced.listen(self._leave_to_framework)
@@ -50,6 +52,8 @@ class PlainLoopHooks(LoopHeads):
         if not self._probe.orders.snapshots:
             return self._running.turn_off()
         self._resume = resume
+        if resume:
+            resume.folders = self._folders
         return self._loader.take_over_script()
 
     def _leave_to_framework(self) -> None:
@@ -76,7 +80,9 @@ class PlainLoopHooks(LoopHeads):
     def _new_state(self, top: Level) -> JobState:
         is_loaded = any(record.is_loaded for record in self._models.records.values())
         has_loaded = is_loaded or self._probe.has_read_resume_point
-        return JobState(self._probe, self._positions, top, has_loaded, Members())
+        state = JobState(self._probe, self._positions, top, has_loaded, Members())
+        state.set_up += self._folders.nodes()
+        return state
 
     def _arrived(self) -> None:
         self._begin_training(None)
@@ -89,6 +95,12 @@ class PlainLoopHooks(LoopHeads):
             self._owner = None
             self._writer.gradients.end()
             self._rescuer.after_loop(error)
+            if not self._outside:
+                self._probe.events.stepped.listen(self._tell_of_later_loop)
+
+    def _tell_of_later_loop(self) -> None:
+        self._probe.events.stepped.remove(self._tell_of_later_loop)
+        self._probe.link.send(NoSnapshots("only its first loop is followed, and it is in a second"))
 
     def _at_head(self, level: Level) -> None:
         if self._updates == self._probe.updates or self._steps.pending:

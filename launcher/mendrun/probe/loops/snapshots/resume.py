@@ -18,6 +18,7 @@ from .data.passes import set_random
 from .data.positions import Positions
 from .files import Place, RankPart, read_places, read_tensors
 from .job_state import FROZEN, JobState
+from .output_folders import FOLDER, OutputFolders
 from .rnn_dropout import restore_rnn_dropout
 from .running import Level, Site
 from .state.capture import StateNode
@@ -48,6 +49,7 @@ class SnapshotResume:
         self._levels: list[Level] = []  # those on the way that it has entered
         self._skipped = 0  # how many of them it has skipped the passes of
         self._files = None if is_extra else WrittenFiles(probe, lambda: self.part.began_at)
+        self.folders: OutputFolders | None = None
         with suppress(CannotSnapshot):  # the first loop will say so
             _ = self.part  # before a loader starts its workers
 
@@ -101,6 +103,7 @@ class SnapshotResume:
         self._skip_passes(level, iterator, place)
         if is_last:
             self._arrive(restorer, place)
+            self._bring_files_along(state)
             self._finish([slot.value for slot in state.slots(level)])
         else:
             restorer().restore(place.head_nodes, is_final=False)
@@ -113,6 +116,12 @@ class SnapshotResume:
             if place.head_random:
                 set_random(place.head_random)
         return is_last
+
+    def _bring_files_along(self, state: JobState) -> None:
+        if self._files and self.folders:
+            part = self.part
+            taken = self.folders.bring_along(part.places[0].set_up, state.set_up, part.began_at)
+            self._files.put_back_later(taken)
 
     def _finish(self, objects: list[Any]) -> None:
         self._positions.arrive()
@@ -141,13 +150,14 @@ class SnapshotResume:
 
     def _undo_own_resume(self, place: Place, restorer: Restorer, state: JobState) -> None:
         """A script that has loaded another checkpoint than before would skip batches for that."""
-        numbers = [each for each in place.set_up if each.kind != FROZEN]
+        numbers = [each for each in place.set_up if each.kind not in (FROZEN, FOLDER)]
         if self._changed_aspects:  # a remedy may have turned a switch
             numbers = [each for each in numbers if type(each.data) is not bool]
         loaded = [n for n in numbers if self.part.has_loaded or state.has_loaded_at(n.path)]
         restorer.restore(loaded, is_final=False)
         if loaded:
-            state.set_up = place.set_up
+            folders = [each for each in state.set_up if each.kind == FOLDER]
+            state.set_up = [*(each for each in place.set_up if each.kind != FOLDER), *folders]
 
     @property
     def _changed_aspects(self) -> frozenset[str]:

@@ -43,6 +43,11 @@ class WrittenFiles:
                 if is_truncated:
                     detach(path, status, truncating=True)
 
+    def put_back_later(self, sources: dict[str, str]) -> None:
+        """Has each of these paths get the contents of another."""
+        for path, source in sources.items():
+            self._old[path] = open(source, "rb")  # noqa: SIM115
+
     def put_back(self, open_files: list[Any]) -> None:
         """Writes into the same files, which the job may have open. It goes on at their ends."""
         self._probe.events.replacing_file.remove(self._keep)
