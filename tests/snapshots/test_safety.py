@@ -130,6 +130,18 @@ def test_a_folder_that_each_launch_makes_anew_gets_the_training_s_files(trial):
     assert len(set(last)) == 3, "a write has reached an earlier folder"
 
 
+def test_a_forced_resume_into_another_folder_overwrites_none_of_its_files(trial):
+    setup = "folder = os.environ['FOLDER']; os.makedirs(folder, exist_ok=True)"
+    closing = "epoch or [open(f'{folder}/{name}', 'w').write('new') for name in 'ab']"
+    write(trial, setup=setup, closing=f"{closing}; epoch < 2 or os.environ['MENDED']")
+    (trial.dir / "second").mkdir()
+    trial.write("second/a", "the user's")
+    trial.run(f"--mend-set standby=false {ONE_PROCESS}", 93, env={"FOLDER": "first"})
+    env = {"FOLDER": "second", "MENDED": "1"}
+    trial.run(f"--mend-set standby=false --mend-resume {ONE_PROCESS}", env=env)
+    assert [(trial.dir / "second" / name).read_text() for name in "ab"] == ["the user's", "new"]
+
+
 def test_an_epoch_of_few_accumulated_updates_is_followed(trial):
     loop = LOOP.replace("optimizer.step()", "if n % 4 < 3: continue\n            optimizer.step()")
     write(trial, "enumerate(ROWS.split(5))", loop=loop.replace("for x in", "for n, x in"))

@@ -129,7 +129,7 @@ class Events:
     changing_file: ProbeEvent[Callable[[str], object]]  # one that exists
     # A file that exists is truncated (True), or has another renamed to it.
     replacing_file: ProbeEvent[Callable[[str, bool], object]]
-    making_folder: ProbeEvent[Callable[[str], object]]  # one that does not exist
+    making_folder: ProbeEvent[Callable[[str], object]]  # it may exist already
     file_event: ProbeEvent[Callable[[str], object]]  # the path of each entry in the ledger
     writing: ProbeEvent[Plain]  # the training thread takes a state, or writes a file
     may_be_saving: ProbeEvent[Callable[[bool, Model | None], object]]  # whether a state was taken

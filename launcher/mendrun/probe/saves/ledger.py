@@ -242,9 +242,9 @@ class LedgerWriter:
         path = _full_path(path)
         if _is_relative(folders) or _is_bytecode(path + "/"):
             return
+        self._probe.events.making_folder.fire(path)
         if not os.path.lexists(path):
             self._saves.ask_before_writing(path, False)
-            self._probe.events.making_folder.fire(path)
             self._record("mkdir", path)
         elif not self._is_rewritten_often(path):
             self._record("folder", path)

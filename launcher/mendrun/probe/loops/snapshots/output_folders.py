@@ -18,11 +18,11 @@ from ...saves.ledger import detach
 from .state.capture import StateNode
 
 FOLDER = "folder"  # the kind of a node that names a folder, and the function that made it
-_MOST_FOLDERS = 64
+_MOST_FOLDERS = 256
 
 
 class OutputFolders:
-    """Notes the folders that the script's set-up makes."""
+    """Notes the folders that the script's set-up makes, also where another rank was quicker."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
@@ -46,7 +46,7 @@ class OutputFolders:
     ) -> dict[str, str]:
         """Puts what was written `since` then into the folders that stand for the `earlier` ones.
 
-        Returns the files whose names the set-up has taken, each with its earlier one.
+        Returns each file there that is not a link, with the earlier one of its name.
         """
         taken = {}
         earlier, own = ([n for n in each if n.kind == FOLDER] for each in (earlier, own))
@@ -58,27 +58,26 @@ class OutputFolders:
                     continue  # such as a tracker's own record
                 if not os.path.lexists(new):
                     self._link_or_copy(old, new)
-                elif not os.path.samefile(old, new):
+                if os.path.exists(new) and os.path.samefile(old, new):
+                    self._linked.add(os.path.realpath(new))
+                elif os.path.isfile(new):
                     taken[os.path.realpath(new)] = old
+        if self._linked:
+            self._probe.events.replacing_file.listen(self._before_replacing)
         return taken
 
     def _link_or_copy(self, old: str, new: str) -> None:
         """Checkpoints may be too large for a second copy. Another rank may be doing the same."""
-        with self._probe.own_writes(), suppress(FileExistsError, shutil.SameFileError):
+        with self._probe.own_writes():
             os.makedirs(os.path.dirname(new), exist_ok=True)
             if has_tensor_suffix(old):
                 with suppress(OSError):
                     os.link(old, new)
-                    return self._keep_writes_apart(new)
-            shutil.copy2(old, new)
-        return None
-
-    def _keep_writes_apart(self, path: str) -> None:
-        if not self._linked:
-            self._probe.events.replacing_file.listen(self._before_replacing)
-        self._linked.add(os.path.realpath(path))
+            if not os.path.lexists(new):
+                shutil.copy2(old, new)
 
     def _before_replacing(self, path: str, is_truncated: bool) -> None:
+        """Keeps a write from reaching the earlier folder."""
         path = os.path.realpath(path)
         if is_truncated and path in self._linked and (status := os.stat(path)).st_nlink > 1:
             detach(path, status, truncating=True)

@@ -19,6 +19,7 @@ from ...saves.ledger import detach
 from .state.values import CannotSnapshot
 
 _MOST_FILES = 256
+_CLOCK_SECONDS = 0.02  # by which the time of a file may lag
 
 
 class WrittenFiles:
@@ -44,9 +45,12 @@ class WrittenFiles:
                     detach(path, status, truncating=True)
 
     def put_back_later(self, sources: dict[str, str]) -> None:
-        """Has each of these paths get the contents of another."""
+        """Has each of these files get its source's contents, if this launch has written it."""
         for path, source in sources.items():
-            self._old[path] = open(source, "rb")  # noqa: SIM115
+            written = os.path.getmtime(path)
+            is_copy = written == os.path.getmtime(source)
+            if written >= self._launched - _CLOCK_SECONDS and not is_copy:
+                self._old[path] = open(source, "rb")  # noqa: SIM115
 
     def put_back(self, open_files: list[Any]) -> None:
         """Writes into the same files, which the job may have open. It goes on at their ends."""
