@@ -79,6 +79,7 @@ def test_tasks_whose_mendruns_cannot_meet_still_finish(trial):
         assert all(summary["verified"] for summary in finish(nodes, 0, [None]))
 
 
+@pytest.mark.long
 def test_tasks_with_no_process_group_are_jobs_of_their_own(trial):
     helper = "subprocess.run([sys.executable, '-c', 'import time; time.sleep(1)'])"
     trial.write("job.py", f"import os, subprocess, sys\n{helper}\nassert os.environ['RANK'] == '0'")

@@ -38,6 +38,7 @@ def test_a_nan_on_one_node_gets_the_precision_that_every_node_has(trial):
     assert trial.result["started_at"] == 10
 
 
+@pytest.mark.long
 def test_the_origin_beats_a_node_that_finished(trial):
     """Node 0's command exits with 0, as a shell script may, before node 1 fails."""
     trial.write(
@@ -139,6 +140,7 @@ def test_a_frozen_leader_is_given_up(trial):
     nodes[0].signal_all(signal.SIGKILL)
 
 
+@pytest.mark.long
 def test_a_bad_gpu_on_one_node_ends_the_other(trial):
     trial.script()
     port, gpus = two_ports(), [H100, {"fail": {"*": "GpuIsLost"}}]

@@ -51,6 +51,7 @@ def assert_told(trial, summary, *words):
     assert last["difference"] in summary["warnings"] and "(full)" not in trial.stderr
 
 
+@pytest.mark.long
 def test_a_resume_that_repeats_its_trail_is_exact(trial):
     summary = disturbed(trial, before=KILL_ON_18)
     assert [attempt["exact"] for attempt in summary["attempts"]] == [None, True]
@@ -58,6 +59,7 @@ def test_a_resume_that_repeats_its_trail_is_exact(trial):
     assert "Confirmed: resumed at step 15 (full), and repeats" in trial.stderr
 
 
+@pytest.mark.long
 def test_with_no_step_after_the_save_it_is_not_called_exact(trial):
     summary = disturbed(trial, save=KILL_AFTER_SAVE)
     assert (summary["attempts"][1]["exact"], summary["attempts"][1]["resume"]) == (None, "full")
@@ -65,6 +67,7 @@ def test_with_no_step_after_the_save_it_is_not_called_exact(trial):
 
 
 @pytest.mark.parametrize("fault", [{"before": KILL_ON_18}, {"save": KILL_AFTER_SAVE}])
+@pytest.mark.long
 def test_other_dropout_is_told_with_or_without_a_trail(trial, fault):
     assert_told(trial, disturbed(trial, model=DROPOUT, **fault), "random numbers")
     assert not is_as_undisturbed(trial)
@@ -76,6 +79,7 @@ def test_another_shuffle_is_told(trial):
     assert_told(trial, summary, "other samples")
 
 
+@pytest.mark.long
 def test_a_loader_that_only_draws_its_base_seed_is_exact(trial):
     summary = disturbed(trial, setup=epochs())
     assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
@@ -89,6 +93,7 @@ def test_a_loader_that_only_draws_its_base_seed_is_exact(trial):
     ],
     ids=["the rest of an epoch", "all epochs again, with the same samples"],
 )
+@pytest.mark.long
 def test_a_loop_that_is_elsewhere_is_stopped_before_it_saves(trial, loop, words):
     import torch
 
@@ -98,6 +103,7 @@ def test_a_loop_that_is_elsewhere_is_stopped_before_it_saves(trial, loop, words)
     assert "Confirmed" not in trial.stderr
 
 
+@pytest.mark.long
 def test_a_loop_that_counts_what_is_left_is_exact(trial):
     loop = epochs().replace("range(step // 5, 6)", "range(6 - step // 5)")
     summary = disturbed(trial, setup=loop.replace(' | {"epoch": epoch}', ""))
@@ -138,6 +144,7 @@ def test_a_cyclic_rate_may_be_that_of_step_one(trial, fault):
     assert trial.result["started_at"] == 15 and is_as_undisturbed(trial)
 
 
+@pytest.mark.long
 def test_an_ema_that_is_not_restored_is_told(trial):
     update = """
         optimizer.zero_grad(); loss.backward(); optimizer.step()
@@ -149,6 +156,7 @@ def test_an_ema_that_is_not_restored_is_told(trial):
 
 
 @pytest.mark.parametrize(("test", "is_exact"), [("break", False), ("print(step)", True)])
+@pytest.mark.long
 def test_a_forgotten_variable_counts_only_if_it_steers_the_job(trial, test, is_exact):
     before = f"waited += 1\nif waited > 100: {test}\n{KILL_ON_18}"
     summary = disturbed(trial, setup="waited = 0", before=before)
@@ -221,6 +229,7 @@ def test_forgotten_state_that_only_later_steps_use_is_told(trial, name):
     assert "waited" in name or not is_as_undisturbed(trial)
 
 
+@pytest.mark.long
 def test_lost_logs_caches_and_scores_that_are_set_anew_leave_it_exact(trial):
     setup = "losses, cache, score = [], {}, None"
     before = f"""
@@ -239,6 +248,7 @@ def test_lost_logs_caches_and_scores_that_are_set_anew_leave_it_exact(trial):
     assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
+@pytest.mark.long
 def test_a_start_epoch_that_differs_from_resume_to_resume_is_not_lost_state(trial):
     before = """
         if step - 1 in range(started_at, 0): break
@@ -315,6 +325,7 @@ def test_a_second_iterator_must_be_back_where_it_was(trial, name, is_restored):
     assert attempt["exact"] is is_same is is_restored
 
 
+@pytest.mark.long
 def test_a_checkpoints_own_copy_of_the_weights_is_not_state(trial):
     save = """
         saved = state() | {"model": {k: v.clone() for k, v in model.state_dict().items()}}
@@ -323,6 +334,7 @@ def test_a_checkpoints_own_copy_of_the_weights_is_not_state(trial):
     assert disturbed(trial, save=save, before=KILL_ON_18)["attempts"][1]["exact"]
 
 
+@pytest.mark.long
 def test_a_second_stage_may_go_on_from_the_first_ones_last_save(trial):
     setup = """
         def stage(weights, last):
@@ -351,6 +363,7 @@ def test_a_checkpoint_may_hold_the_ema_by_design(trial):
     assert trial.result["started_at"] == 15
 
 
+@pytest.mark.long
 def test_so_it_may_where_the_script_resumes_in_a_branch_of_its_own(trial):
     model = """
         model = nn.Linear(8, 1)
@@ -411,6 +424,7 @@ PRIVATE_FORMAT = dict(
 LITTLE_LOST_WORK = "--mend-set restarts.max_lost_work=100ms"
 
 
+@pytest.mark.long
 def test_a_format_of_its_own_is_recognised_by_its_weights_and_trail(trial):
     first, second = disturbed(trial, flags=LITTLE_LOST_WORK, **PRIVATE_FORMAT)["attempts"]
     assert (first["steps_lost"], second["first_step"], second["exact"]) == (2, 16, True)
@@ -423,11 +437,13 @@ def test_the_relaunch_shows_that_too_much_would_be_redone(trial):
     assert "max_lost_work" in summary["explanation"] and summary["attempts"][1]["last_step"] is None
 
 
+@pytest.mark.long
 def test_a_start_from_step_0_is_judged_by_the_first_steps(trial):
     summary = disturbed(trial, model=DROPOUT, save="", before=KILL_ON_18)
     assert summary["attempts"][1]["exact"] and is_as_undisturbed(trial)
 
 
+@pytest.mark.long
 def test_a_first_save_that_lacks_its_second_file_is_given_up(trial):
     save = """
         torch.save(state(), out / "last.pt")
@@ -456,6 +472,7 @@ def test_a_relaunch_that_ends_short_of_the_first_has_not_finished(trial, parts):
     assert "has not finished" in summary["explanation"] and "17" in summary["explanation"]
 
 
+@pytest.mark.long
 def test_a_script_that_only_enters_its_folder_for_the_word_latest(trial):
     resume = """
         if (out / "ckpt_5.pt").exists() and args.resume != "latest": sys.exit(0)
@@ -505,6 +522,7 @@ def test_a_script_that_passes_over_a_last_nan_batch_has(trial):
     trial.run(ONE_PROCESS, 0, [None])
 
 
+@pytest.mark.long
 def test_a_loop_that_had_ended_is_not_trained_further(trial):
     save = 'torch.save(state(), out / f"ckpt_{step}.pt")\nif step == 15: break'
     end = 'if once(): raise KeyError("accuracy")'
@@ -543,6 +561,7 @@ def out_of_memory(trial, code, loss, at, **parts):
     return disturbed(trial, code, **ACCUMULATING | {"update": update} | parts)
 
 
+@pytest.mark.long
 def test_a_mean_over_samples_is_the_same_training_in_halves(trial):
     summary = out_of_memory(trial, 0, MEAN, 18)
     assert summary["attempts"][1]["exact"] is True and not summary["warnings"]
@@ -565,6 +584,7 @@ def test_a_loss_of_a_known_kind_is_not_even_tried(trial):
     assert len(summary["attempts"]) == 1 and "another objective" in summary["explanation"]
 
 
+@pytest.mark.long
 def test_batch_norm_is_said_to_make_it_differ(trial):
     model = "model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))"
     summary = out_of_memory(trial, 0, MEAN, 18, model=model)

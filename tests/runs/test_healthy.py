@@ -149,6 +149,7 @@ COMMONEST = ("a loss scaler", "a NaN batch", "a long, quiet", "errors printed", 
     "name",
     [n if n.startswith(COMMONEST) else pytest.param(n, marks=pytest.mark.long) for n in JOBS],
 )
+@pytest.mark.long
 def test_no_alarm(trial, name):
     trial.script(**JOBS[name])
     summary = trial.run("exec --mend-set hang.timeout=3s python train.py", 0, [None])

@@ -107,6 +107,7 @@ def test_a_changed_job_starts_afresh_and_keeps_the_old_files(trial, text, env, w
     assert old in [path.read_bytes() for path in trial.dir.rglob("ckpt_15.pt")]
 
 
+@pytest.mark.long
 def test_a_changed_input_file_counts_too(trial):
     text = SEEDED.replace("2 * step", 'int(Path("factor").read_text()) * step')
     (trial.dir / "factor").write_text("2")
@@ -121,6 +122,7 @@ def test_a_changed_input_file_counts_too(trial):
     [("", {}), (NO_SNAPSHOTS, {"SLURM_RESTART_COUNT": "1", "EDITOR": "ed"})],
     ids=["past a snapshot with no replay", "with other variables"],
 )
+@pytest.mark.long
 def test_an_edit_that_changes_nothing_goes_on(trial, flags, env):
     interrupt(trial, flags=flags)
     summary = rerun(trial, f"# A note.\n{SEEDED}", **env)
@@ -128,6 +130,7 @@ def test_an_edit_that_changes_nothing_goes_on(trial, flags, env):
     assert "train.py has changed" in summary["warnings"][0]
 
 
+@pytest.mark.long
 def test_a_script_that_seeds_from_the_clock_goes_on(trial):
     text = script(before=PAUSE_ON_18).replace("seed(0)", "seed(time.time_ns())")
     interrupt(trial, text)
@@ -135,6 +138,7 @@ def test_a_script_that_seeds_from_the_clock_goes_on(trial):
     assert trial.result["started_at"] == 15
 
 
+@pytest.mark.long
 def test_much_work_is_not_left_behind_unasked_and_mend_resume_goes_on(trial):
     interrupt(trial)
     edited, limit = EDITS["its loss"][0], "--mend-set restarts.max_lost_work=100ms"
@@ -144,6 +148,7 @@ def test_much_work_is_not_left_behind_unasked_and_mend_resume_goes_on(trial):
     assert (trial.result["started_at"], summary["attempts"][-1]["exact"]) == (15, False)
 
 
+@pytest.mark.long
 def test_mend_resume_finds_a_failed_run_and_no_finished_one(trial):
     del trial.env["MENDRUN_DIR"]
     rerun(trial, script(before="if step == 18: {}['typo']"), NO_SNAPSHOTS, code=93)
@@ -164,6 +169,7 @@ def test_a_script_that_is_edited_while_it_runs_is_not_restarted_as_another(trial
 
 
 @pytest.mark.parametrize("loop", ["trainer", "lightning"])
+@pytest.mark.long
 def test_after_a_signal_the_job_runs_on_to_make_a_trail(trial, loop):
     expected = with_habits(trial, loop=loop)
     command = "exec python habits.py --strike wait:forward:0:9"

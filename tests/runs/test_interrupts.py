@@ -42,6 +42,7 @@ def wait_for_notice(trial, process):
     assert process.poll() is None, trial.stderr
 
 
+@pytest.mark.long
 def test_a_script_that_handles_it_has_no_time_limit(trial):
     process = interrupted(trial, CATCHES)
     wait_for_notice(trial, process)

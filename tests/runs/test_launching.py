@@ -72,6 +72,7 @@ def test_the_job_sees_its_own_sitecustomize_and_path(trial):
 
 
 @pytest.mark.trains
+@pytest.mark.long
 def test_torchrun_gets_its_flags_but_no_restarts(trial):
     trial.write("job.py", """
         import os, sys
@@ -111,6 +112,7 @@ def test_a_bug_in_the_script_gets_one_attempt(trial):
 
 
 @pytest.mark.trains
+@pytest.mark.long
 def test_a_bad_flag_under_torchrun_gets_one_attempt(trial):
     trial.write("job.py", "import argparse\nargparse.ArgumentParser().parse_args()")
     summary = trial.run(f"{TWO_RANKS} --max-restarts 3 job.py --stpes 3", 93, ["user_error"])

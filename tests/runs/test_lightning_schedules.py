@@ -60,6 +60,7 @@ def test_a_plateau_scheduler_misses_no_epoch(trial, step):
 
 
 @pytest.mark.parametrize(("case", "lost"), [("train_loss", "`train_loss`"), ("swa", "SWALR")])
+@pytest.mark.long
 def test_what_it_cannot_restore_is_told(trial, case, lost):
     attempt = resumed(trial, f"{case} 18")
     assert attempt["exact"] is False and lost in attempt["difference"]

@@ -161,6 +161,7 @@ def test_the_best_model_outlives_a_resumed_job_that_forgot_its_score(trial):
     assert 0 in [torch.load(path)["error"] for path in trial.dir.rglob("best*.pt")]
 
 
+@pytest.mark.long
 def test_a_save_on_sigterm_is_whole_without_the_samples_of_earlier_ones(trial):
     setup = """
         def save():
@@ -201,6 +202,7 @@ def test_thousands_of_small_files_are_not_checkpoints(trial):
     assert len(list(trial.dir.glob("out/features/*"))) == 3000
 
 
+@pytest.mark.long
 def test_sigterm_is_heard_after_thousands_of_small_files(trial):
     trial.script(before=f"{SMALL_FILES}    if step == 13: pause()")
     process = trial.start_and_pause()
@@ -248,6 +250,7 @@ def test_the_standby_does_not_empty_a_log_that_is_opened_above_the_imports(trial
     assert (trial.dir / "train.log").read_text().split() == [str(n) for n in range(1, 31)]
 
 
+@pytest.mark.long
 def test_a_rerun_does_not_bring_back_a_checkpoint_that_the_user_deleted(trial):
     trial.script(before=PAUSE_ON_18)
     process = trial.start_and_pause()

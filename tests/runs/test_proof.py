@@ -67,6 +67,7 @@ def test_a_false_resume_is_stopped_before_it_saves(trial, parts):
     assert len(saves) == 3 and sorted(trial.dir.glob("out/*.pt")) == saves
 
 
+@pytest.mark.long
 def test_redoing_the_saved_epoch_only_warns(trial):
     trial.script(resume="if args.resume: step = load(args.resume) - 5", before=KILL_ON_18)
     summary = trial.run(ONE_PROCESS, 0, ["crash", None])
@@ -121,6 +122,7 @@ def test_a_linear_probe_is_not_a_new_model(trial):
     assert (first["last_step"], second["last_step"]) == (17, 30) and summary["verified"]
 
 
+@pytest.mark.long
 def test_two_optimizers_make_one_step(trial):
     resume = """
         optimizer = torch.optim.AdamW(model[:2].parameters(), lr=1e-2)
@@ -162,6 +164,7 @@ def test_a_thread_may_write_the_saves_under_a_temporary_name(trial):
     assert (trial.result["started_at"], summary["attempts"][1]["resume"]) == (15, "full")
 
 
+@pytest.mark.long
 def test_weights_that_no_longer_change_get_a_warning(trial):
     setup = "import copy; model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True)"
     trial.script(setup=setup, save='if step % 10 == 0: torch.save(state(), out / f"{step}.pt")')

@@ -62,6 +62,7 @@ def undisturbed_weights(trial):
     return plain.result["weights"]
 
 
+@pytest.mark.long
 def test_a_preempted_loop_goes_on_in_another_folder_and_leaves_nothing_behind(trial):
     command = f"--mend-set rescue.dir={trial.dir}/store {ONE_PROCESS}"
     wanted = undisturbed_weights(trial)

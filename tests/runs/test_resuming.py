@@ -169,6 +169,7 @@ def test_a_save_on_sigterm_cannot_destroy_the_last_good_checkpoint(trial):
     assert trial.has("fault") and torch.load(trial.dir / "out/last.pt")["step"] == 15
 
 
+@pytest.mark.long
 def test_a_killed_mendrun_goes_on_with_its_remedies(trial):
     trial.write("mendrun.yaml", "rules: {r: {when: {log: flaky}, try: [{args: {--steps: 25}}]}}")
     trial.script(before="""

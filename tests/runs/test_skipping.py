@@ -20,6 +20,7 @@ LOADER = """
 """
 
 
+@pytest.mark.long
 def test_bad_batches_leave_the_weights_and_buffers_of_a_run_that_never_saw_them(trial):
     """The first comes right after the checkpoint, and the second needs no rollback."""
     bad, parts = "step in (16, 24)", dict(model=NORM, end=BUFFERS)

@@ -143,6 +143,7 @@ def test_a_trial_may_blow_up_in_a_sweep_in_a_shell_script(trial, rates):
     assert len(list(trial.dir.glob("out/*.pt"))) == 18
 
 
+@pytest.mark.long
 def test_an_evaluation_may_print_nan_for_empty_classes(trial):
     before = """
         if step == 20:
@@ -179,6 +180,7 @@ def test_a_copy_in_the_background_is_waited_for(trial):
     assert not summary["warnings"]
 
 
+@pytest.mark.long
 def test_what_is_still_in_the_background_after_the_wait_is_ended_and_named(trial):
     trial.script(top="import subprocess", end='subprocess.Popen(["tail", "-f", "train.py"])')
     summary = trial.run("exec --mend-set signals.background=1s python train.py", 0, [None])

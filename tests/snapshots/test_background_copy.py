@@ -36,6 +36,7 @@ def run_killed(trial, opening):
 
 
 @pytest.mark.trains
+@pytest.mark.long
 def test_the_update_waits_for_a_slow_copy(trial):
     assert len(run_killed(trial, "")) >= len(trial.events("rescued")) > 0
 
@@ -49,6 +50,7 @@ def test_the_update_waits_for_a_slow_copy(trial):
     ],
     ids=["a weight", "a moment"],
 )
+@pytest.mark.long
 def test_a_job_that_changes_its_state_before_the_update_is_copied_at_once(trial, change):
     pids = run_killed(trial, change)
     assert len(pids) == len(set(pids))  # each process has tried it once

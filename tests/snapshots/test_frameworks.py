@@ -26,6 +26,7 @@ def run_alone(trial, framework, faults, options="", **env):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.long
 def test_a_rescue_has_the_extra_state(trial, framework):
     summary = run_alone(trial, framework, "raise:14,raise:21,term:26,raise:41")
     assert starts({"attempts": summary["attempts"][:3]}) == [13, 20], trial.stderr
@@ -33,6 +34,7 @@ def test_a_rescue_has_the_extra_state(trial, framework):
 
 @pytest.mark.parametrize("data", ["rows", "stream", "noisy"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.long
 def test_the_job_s_own_checkpoint_has_the_extra_state(trial, framework, data):
     summary = run_alone(trial, framework, "kill:8,kill:23,kill:29,kill:41", SAVES="5", DATA=data)
     assert [each["first_step"] for each in summary["attempts"]] == [1, 6, 21, 26, None]
@@ -119,12 +121,14 @@ def test_a_rescue_whose_extra_state_cannot_be_restored_is_called_inexact(trial):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.long
 def test_a_timed_snapshot_runs_none_of_the_job_s_save_code(trial, framework):
     summary = run_alone(trial, framework, "kill:28,kill:39", **TIMED)
     assert all(starts(summary)) and not trial.has("saved"), trial.stderr
     assert summary["attempts"][1]["resumed_from"].endswith("snapshot")
 
 
+@pytest.mark.long
 def test_a_timed_snapshot_knows_the_batches_that_trainer_s_own_resume_passed_over(trial):
     trial.write("train.py", script(PLAIN_TRAINER))
     # It raises before the first timed snapshot, or one of the same step might stand for the rescue.

@@ -64,6 +64,7 @@ def test_an_exception_on_all_of_fsdp_s_ranks(trial, engine):
     assert [trial.read(f"result-{rank}.json") for rank in (0, 1)] == wanted
 
 
+@pytest.mark.long
 def test_a_signal_is_put_off_for_a_compiled_library_s_handler_too(trial):
     """LLVM and libfabric install theirs as MPI starts. This one exits with the signal's number."""
     handler = "import ctypes; libc = ctypes.CDLL(None); libc.signal(15, libc._exit)\n"
@@ -81,6 +82,7 @@ def test_an_optimizer_s_state_that_a_loss_scaler_puts_off(trial):
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
 
 
+@pytest.mark.long
 def test_a_model_s_module_that_torch_compile_adds_globals_to(trial):
     trial.write("models.py", """
         import torch
@@ -161,6 +163,7 @@ _OWN_STATE = """
 """
 
 
+@pytest.mark.long
 def test_a_snapshot_without_rank_0_s_statistics_is_passed_over_and_rescues_go_on(trial):
     loop = _OWN_STATE.format(norm="nn.BatchNorm1d(8)", broadcasts=True, noted="1")
     forward, fault = "loss = error(ddp, x)", "fault()"
@@ -182,6 +185,7 @@ def test_a_snapshot_without_rank_0_s_statistics_is_passed_over_and_rescues_go_on
     ],
     ids=["all is shared", "own statistics", "own array", "an array that differs only later"],
 )
+@pytest.mark.long
 def test_a_survivor_s_large_tensor_stands_only_for_an_equal_one(
     trial, norm, broadcasts, noted, start
 ):
@@ -214,6 +218,7 @@ _COMPRESSED = """
 
 
 @pytest.mark.parametrize(("faults", "start"), [("term:8:0", 8), ("kill:8:1", 7)])
+@pytest.mark.long
 def test_a_communication_hook_keeps_its_state(trial, faults, start):
     trial.write("train.py", script(_COMPRESSED))
     wanted = undisturbed_ranks(trial)
@@ -223,6 +228,7 @@ def test_a_communication_hook_keeps_its_state(trial, faults, start):
 
 
 @pytest.mark.parametrize("by_runpy", [False, True])
+@pytest.mark.long
 def test_an_installed_script_is_resumed_however_it_is_run(trial, by_runpy):
     """torchtune runs its recipes in both ways."""
     recipe = "site-packages/recipe.py"

@@ -40,6 +40,7 @@ def run_and_compare(trial, faults, options=""):
     return summary
 
 
+@pytest.mark.long
 def test_state_that_the_walk_cannot_see_is_caught_by_the_replay(trial):
     write(
         trial,
@@ -50,6 +51,7 @@ def test_state_that_the_walk_cannot_see_is_caught_by_the_replay(trial):
     assert starts(summary)[-1] == 0 and "could not resume from the rescue" in trial.stderr
 
 
+@pytest.mark.long
 def test_other_samples_are_caught_even_if_the_failure_came_before_any_loss(trial):
     data = """
     class Drifting(Dataset):
@@ -69,6 +71,7 @@ def test_other_samples_are_caught_even_if_the_failure_came_before_any_loss(trial
 @pytest.mark.parametrize(
     ("size", "start"), [(100, 24), (1_000_000, 0)], ids=["a small one", "a large one"]
 )
+@pytest.mark.long
 def test_a_tensor_that_changes_before_the_update_is_not_changed_twice(trial, size, start):
     write(
         trial,
@@ -88,6 +91,7 @@ def test_weights_that_are_changed_after_the_last_head_are_not_saved(trial):
     assert starts(summary) == [0] and "No rescue" in trial.stderr
 
 
+@pytest.mark.long
 def test_an_evaluation_that_merges_an_adapter_into_one_weight_is_noticed(trial):
     crash = "if epoch == 2 and not os.path.exists('struck-x') and os.environ.get('FAULTS'):"
     merge = "model[0].weight.data += 0.1"
@@ -101,6 +105,7 @@ def test_an_evaluation_that_merges_an_adapter_into_one_weight_is_noticed(trial):
     assert "`model.0.weight` in __main__ has changed" in trial.stderr
 
 
+@pytest.mark.long
 def test_a_failure_amid_perturbed_weights_goes_back_to_a_timed_snapshot(trial):
     attack = """error(model, x).backward()
             kept = model[0].weight.data.clone()
@@ -115,6 +120,7 @@ def test_a_failure_amid_perturbed_weights_goes_back_to_a_timed_snapshot(trial):
     assert "did not resume from it exactly" in trial.stderr
 
 
+@pytest.mark.long
 def test_a_folder_that_each_launch_makes_anew_gets_the_training_s_files(trial):
     setup = """os.makedirs('runs', exist_ok=True)
     folder = f"runs/exp{len(os.listdir('runs'))}"
@@ -142,12 +148,14 @@ def test_a_forced_resume_into_another_folder_overwrites_none_of_its_files(trial)
     assert [(trial.dir / "second" / name).read_text() for name in "ab"] == ["the user's", "new"]
 
 
+@pytest.mark.long
 def test_an_epoch_of_few_accumulated_updates_is_followed(trial):
     loop = LOOP.replace("optimizer.step()", "if n % 4 < 3: continue\n            optimizer.step()")
     write(trial, "enumerate(ROWS.split(5))", loop=loop.replace("for x in", "for n, x in"))
     assert starts(run_and_compare(trial, "raise:31")) == [7]
 
 
+@pytest.mark.long
 def test_a_second_loop_is_named_as_the_obstacle(trial):
     second = """
     while "Not possible" not in open("run/events.jsonl").read() and calls < 900:
@@ -159,11 +167,13 @@ def test_a_second_loop_is_named_as_the_obstacle(trial):
 
 
 @pytest.mark.parametrize(("faults", "start"), [("term:24", 24), ("raise:25", 0)])
+@pytest.mark.long
 def test_gradients_that_are_never_cleared_are_saved_or_else_nothing_is(trial, faults, start):
     write(trial, setup="optimizer.zero_grad = lambda: None")
     assert starts(run_and_compare(trial, faults)) == [start]
 
 
+@pytest.mark.long
 def test_code_that_runs_again_spoils_no_file(trial):
     write(
         trial,
@@ -200,6 +210,7 @@ def stopped_snapshot(trial):
     return folder
 
 
+@pytest.mark.long
 def test_a_mended_script_goes_on_and_only_the_owner_can_read_its_snapshot(trial):
     folder = stopped_snapshot(trial)
     assert {stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir())} == {
@@ -212,6 +223,7 @@ def test_a_mended_script_goes_on_and_only_the_owner_can_read_its_snapshot(trial)
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
 
 
+@pytest.mark.long
 def test_a_snapshot_of_another_loop_is_refused(trial):
     stopped_snapshot(trial)
     write(trial, data="ROWS.split(20)")
@@ -220,6 +232,7 @@ def test_a_snapshot_of_another_loop_is_refused(trial):
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
 
 
+@pytest.mark.long
 def test_a_damaged_snapshot_is_refused(trial):
     file = stopped_snapshot(trial) / "rank-0.json"
     status = file.stat()
@@ -278,6 +291,7 @@ def test_by_default_a_snapshot_is_kept_in_memory_and_goes_to_disk_if_the_run_fai
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.long
 def test_a_resume_does_not_load_all_the_batches_that_it_drops(trial, workers):
     data = """
     class Slow(Dataset):
@@ -295,6 +309,7 @@ def test_a_resume_does_not_load_all_the_batches_that_it_drops(trial, workers):
     assert not trial.has("again-20") and trial.has("again-38")
 
 
+@pytest.mark.long
 def test_an_error_that_a_snapshot_has_brought_on_is_not_blamed_on_the_script(trial):
     """The snapshot has the switch, and not the file."""
     write(
@@ -344,6 +359,7 @@ HABITS = """
         ("def clip(): nn.utils.clip_grad_value_(model.parameters(), 0.01)", 0),
     ],
 )
+@pytest.mark.long
 def test_what_functions_and_open_files_hold_is_kept_and_lost_code_is_noticed(trial, change, start):
     trial.write("train.py", script(HABITS.replace("CHANGE", change)))
     summary = run_and_compare(trial, "raise:35")
@@ -370,6 +386,7 @@ def test_what_functions_and_open_files_hold_is_kept_and_lost_code_is_noticed(tri
         "files and temporaries",
     ],
 )
+@pytest.mark.long
 def test_a_library_s_function_that_a_skipped_pass_put_in_place_is_missed(trial, parts, start):
     setup = (
         "import functools, re; from torch.nn.utils import prune; act = functools.partial(abs);"
@@ -379,6 +396,7 @@ def test_a_library_s_function_that_a_skipped_pass_put_in_place_is_missed(trial, 
     assert run_and_compare(trial, "raise:24")["attempts"][-1]["first_step"] - 1 == start
 
 
+@pytest.mark.long
 def test_a_few_changed_records_in_a_long_list_are_kept(trial):
     setup = "samples = [{'weight': 1.0} for _ in range(5000)]"
     more = "total=sum(each['weight'] for each in samples)"
@@ -387,6 +405,7 @@ def test_a_few_changed_records_in_a_long_list_are_kept(trial):
 
 
 @pytest.mark.parametrize(("count", "start"), [(100, 25), (1000, 0)])
+@pytest.mark.long
 def test_the_objects_in_a_long_list_are_kept_or_else_nothing_is(trial, count, start):
     write(
         trial,
@@ -407,6 +426,7 @@ def test_the_objects_in_a_long_list_are_kept_or_else_nothing_is(trial, count, st
     ],
     ids=["in a list", "in a dict's record", "a cache", "a list of the epoch's"],
 )
+@pytest.mark.long
 def test_a_library_s_object_that_the_job_collects_leaves_no_gap(trial, setup, before, start):
     more = "log=json.dumps(log, default=io.StringIO.getvalue)"
     write(trial, setup=f"import io; {setup}", before=before, more=more)
@@ -439,6 +459,7 @@ class Log:
 
 
 @pytest.mark.parametrize("faults", ["raise:25", "term:25"])
+@pytest.mark.long
 def test_an_installed_package_s_meters_are_kept_and_its_open_file_is_left_alone(trial, faults):
     (trial.dir / "site-packages").mkdir()
     trial.write("site-packages/tool.py", PACKAGE)
@@ -454,6 +475,7 @@ def test_an_installed_package_s_meters_are_kept_and_its_open_file_is_left_alone(
     assert run_and_compare(trial, faults)["attempts"][-1]["first_step"] >= 25
 
 
+@pytest.mark.long
 def test_a_frozen_copy_in_the_optimizer_may_move_before_the_first_update(trial):
     """MoCo does so with its key encoder."""
     setup = (

@@ -66,6 +66,7 @@ def check_no_step_is_lost(trial, body):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.long
 def test_each_epoch_goes_on_with_one_iterator(trial, kind):
     trial.write("train.py", script(LOOP.format(**DEFAULTS | KINDS[kind])))
     summary = trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"FAULTS": "raise:13,term:24,raise:38"})
@@ -73,6 +74,7 @@ def test_each_epoch_goes_on_with_one_iterator(trial, kind):
     assert trial.read("result-0.json") == trial.undisturbed().read("result-0.json")
 
 
+@pytest.mark.long
 def test_a_dead_rank_s_iterators_are_resumed_too(trial):
     ddp = {
         "first": "fault()",
@@ -92,6 +94,7 @@ def test_a_dead_rank_s_iterators_are_resumed_too(trial):
     ["loader", "(x * 2 for x in loader)", "DataLoader(Slow(), 1, collate_fn=np.stack)"],
     ids=["as loaded", "changed", "without tensors"],
 )
+@pytest.mark.long
 def test_slow_batches_that_a_cycle_keeps_are_all_loaded_again(trial, batches):
     body = f"""
     class Slow(Dataset):
