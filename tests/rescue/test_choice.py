@@ -50,6 +50,14 @@ def test_the_job_s_own_save_beats_a_rescue_of_the_same_step():
     assert steps(choice.better_than(None, rescues)) == [40, 30, 20, 10]
 
 
+@pytest.mark.parametrize(("repeated", "better"), [(10, [3000]), (1000, [])])
+def test_the_job_s_own_save_beats_a_snapshot_that_repeats_a_long_training(repeated, better):
+    snapshot = rescue(3000, repeated_steps=repeated)
+    snapshot.work = 3000.0
+    own = own_save(2900, work=2900.0)
+    assert steps(choice.better_than(own, [snapshot], max_lost_work=600)) == better
+
+
 def test_earlier_rescues_stay_as_a_reserve_and_later_ones_go():
     rescues = [rescue(10), rescue(20), rescue(30), rescue(40)]
     assert steps(choice.needed_for_resume(rescues, rescues[2], None)) == [10, 20, 30]

@@ -128,12 +128,17 @@ def test_a_folder_that_each_launch_makes_anew_gets_the_training_s_files(trial):
     log = open(f'{folder}/log.txt', 'w')"""
     closing = """print(epoch, file=log, flush=True)
         epoch or torch.save(model[0].bias.data, f'{folder}/weights/best.pt')
-        torch.save(torch.tensor(epoch), f'{folder}/last.pt')"""
+        torch.save(torch.tensor(epoch), f'{folder}/last.pt')
+        print(epoch, file=open(f'{folder}/scores.pkl', 'a'), flush=True)
+        os.system(f'touch {folder}/stranger-{epoch}')"""
     more = "best=torch.load(f'{folder}/weights/best.pt').tolist(), log=open(log.name).read()"
     write(trial, setup=setup, closing=closing, more=more)
     assert starts(run_and_compare(trial, "raise:15,raise:25")) == [14, 24]
     last = [(trial.dir / f"runs/exp{number}/last.pt").read_bytes() for number in range(3)]
     assert len(set(last)) == 3, "a write has reached an earlier folder"
+    scores = [(trial.dir / f"runs/exp{n}/scores.pkl").read_text().split() for n in range(3)]
+    assert scores == [["0"], ["0", "1"], ["0", "1", "2", "3"]]
+    assert not trial.has("runs/exp1/stranger-0")
 
 
 def test_a_forced_resume_into_another_folder_overwrites_none_of_its_files(trial):
@@ -155,17 +160,6 @@ def test_an_epoch_of_few_accumulated_updates_is_followed(trial):
     assert starts(run_and_compare(trial, "raise:31")) == [7]
 
 
-@pytest.mark.long
-def test_a_second_loop_is_named_as_the_obstacle(trial):
-    second = """
-    while "Not possible" not in open("run/events.jsonl").read() and calls < 900:
-        error(model, ROWS).backward(), fault(), optimizer.step()
-    """
-    write(trial, loop=LOOP + second)
-    trial.run(f"{OPTIONS} {ONE_PROCESS}", env={"PAUSE": "0.02"})
-    assert "only its first loop" in trial.events("rescue_support")[-1]["text"]
-
-
 @pytest.mark.parametrize(("faults", "start"), [("term:24", 24), ("raise:25", 0)])
 @pytest.mark.long
 def test_gradients_that_are_never_cleared_are_saved_or_else_nothing_is(trial, faults, start):
@@ -184,6 +178,27 @@ def test_code_that_runs_again_spoils_no_file(trial):
     )
     assert starts(run_and_compare(trial, "raise:25")) == [24]
     assert (trial.dir / "log.txt").read_text().split() == ["head", "0", "1", "2", "3"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "os.makedirs('out', exist_ok=True); torch.save(ROWS, 'out/best.pt')",
+        "import shutil; shutil.rmtree('out', ignore_errors=True); os.makedirs('out')",
+    ],
+    ids=["overwritten", "removed"],
+)
+def test_a_failure_on_the_way_to_a_snapshot_spoils_no_file(trial, setup):
+    die = "os.mkdir('died'), os.kill(os.getpid(), signal.SIGKILL)"
+    write(
+        trial,
+        setup=f"{setup}\n    if glob.glob('struck-*') and not os.path.exists('died'): {die}",
+        closing="epoch or torch.save(ROWS + 1, 'out/best.pt')",
+        more="best=torch.load('out/best.pt').tolist()",
+    )
+    summary = run_and_compare(trial, "raise:25")
+    assert trial.has("died") and summary["attempts"][-1]["first_step"] == 25
 
 
 def test_a_script_that_skips_batches_for_its_own_checkpoint_skips_none_twice(trial):

@@ -51,6 +51,7 @@ class RescueDetails:
     uncalled: tuple[str, ...] = ()  # callbacks that might have added to it
     has_own_statistics: bool = False  # BatchNorm's are not those of rank 0
     is_snapshot: bool = False
+    repeated_steps: int = 0  # of the training before its loop, which a resume runs again
     is_in_memory: bool = False
     is_node_share: bool = False  # each node has only its own ranks' parts
     remedies: tuple[str, ...] = ()  # those in force, as `Job.remedy_marks` gives them

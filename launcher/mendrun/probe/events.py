@@ -120,6 +120,7 @@ class Events:
     update_dropped: ProbeEvent[Plain]  # a remedy drops this non-finite update
     updated: ProbeEvent[Callable[[Optimizer], object]]
     stepped: ProbeEvent[Plain]
+    step_repeated: ProbeEvent[Plain]  # instead of all these, on the way to a snapshot
     bad_steps: ProbeEvent[Callable[[int], object]]  # how many in a row had no finite loss
 
     # Files.
@@ -129,6 +130,7 @@ class Events:
     changing_file: ProbeEvent[Callable[[str], object]]  # one that exists
     # A file that exists is truncated (True), or has another renamed to it.
     replacing_file: ProbeEvent[Callable[[str, bool], object]]
+    removing: ProbeEvent[Callable[[str], object]]  # a file, or a folder with all that is in it
     making_folder: ProbeEvent[Callable[[str], object]]  # it may exist already
     file_event: ProbeEvent[Callable[[str], object]]  # the path of each entry in the ledger
     writing: ProbeEvent[Plain]  # the training thread takes a state, or writes a file

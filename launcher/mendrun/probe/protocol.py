@@ -614,6 +614,24 @@ class SnapshotRefused(NamedTuple):
     reason: str
 
 
+class KeepFile(NamedTuple):
+    """Code that runs again on the way to a snapshot is about to replace this. It waits."""
+
+    id: int
+    path: str
+
+
+class FilesPutBack(NamedTuple):
+    """The process has come to its snapshot, and each KeepFile has its old contents again."""
+
+
+class ListFiles(NamedTuple):
+    """Asks which files the job has written in this folder and below it."""
+
+    id: int
+    folder: str
+
+
 class LoopEnded(NamedTuple):
     """That loop has returned or raised. Until it `is_gone`, its last state can still be saved."""
 
@@ -668,6 +686,7 @@ class Rescued(NamedTuple):
     uncalled: tuple[str, ...] = ()  # the job's callbacks that its own saves call
     has_own_statistics: bool = False  # BatchNorm's, where the job would have gone on with rank 0's
     forgets: str = ""  # state of the job's that the checkpoint lacks
+    repeated_steps: int = 0  # of the training before a snapshot's loop, which a resume runs again
     problem: str = ""
 
 
@@ -698,7 +717,8 @@ Message = Union[  # noqa: UP007
     Gone, JoinsGroup, LeavesGroup, CapabilityOff,
     SkippedUpdate, Rescuable, LoopEnded, GotSignal, WaitsToEnd, Offered, BeganRescue, Rescued,
     SavingCallback, TrainingEnded, QuitAtNan, ResumedTwice, Sources, TrailStep, NoSnapshots,
-    SnapshotRefused, TakesSnapshots, FollowsSnapshot, Reaped, BucketOrder,
+    SnapshotRefused, TakesSnapshots, FollowsSnapshot, Reaped, BucketOrder, KeepFile, FilesPutBack,
+    ListFiles,
 ]  # fmt: skip
 
 
@@ -789,6 +809,7 @@ class Reply(NamedTuple):
     schedulers: str = ""  # as they were recorded for this step
     schedulers_may_lag: bool = False  # or rather at the save, perhaps before their step
     variables: Mapping[str, str] = {}  # as they were recorded
+    files: tuple[str, ...] = ()  # after ListFiles
 
 
 class DumpStack(NamedTuple):
@@ -1026,3 +1047,8 @@ def snapshot_files(rank: int) -> tuple[str, str]:
 def held_marker(folder: str, stat: os.stat_result) -> str:
     """Names the file whose existence says that mendrun holds a hard link to this inode."""
     return os.path.join(folder, f"{stat.st_dev}-{stat.st_ino}")
+
+
+def linked_marker(folder: str, stat: os.stat_result) -> str:
+    """Names the one that says that mendrun has linked it into a new output folder of the job's."""
+    return f"{held_marker(folder, stat)}-{stat.st_mtime_ns}"

@@ -35,6 +35,9 @@ def better_than(
     """
 
     def is_better(save: Save) -> bool:
+        repeated = _repeated_work(save)
+        if own and repeated and own.work - save.work + repeated > max_lost_work:
+            return False
         if own is None or merit(save) > merit(own):
             return True
         is_plain = save.is_snapshot and save.rescue and not save.rescue.resume_parameter
@@ -43,6 +46,12 @@ def better_than(
         return bool(is_plain and is_near and not is_proved)
 
     return list(filter(is_better, reversed(rescues)))
+
+
+def _repeated_work(save: Save) -> float:
+    """Estimate the seconds of training that come before its loop. A resume runs those again."""
+    steps = save.rescue.repeated_steps if save.rescue else 0
+    return save.work * steps / max(save.step, steps, 1)
 
 
 def objection(save: Save, result: AttemptResult, attempt_started: float) -> str:

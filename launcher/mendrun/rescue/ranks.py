@@ -34,7 +34,7 @@ class RescueRanks:
         self._loops: dict[Worker, RankLoop] = {}
         self.number = 0  # of the order that their answers are for
         self.has_begun = False  # a loop has got past the loading of its checkpoint
-        self.obstacle = ""  # to snapshots, as the first rank has named it
+        self._obstacles: dict[Worker, str] = {}
         self.mid_step_obstacle = ""
         self.timed_obstacle = ""  # to snapshots of a framework's loop
         self.followed: protocol.FollowsSnapshot | None = None  # the last such message
@@ -44,13 +44,14 @@ class RescueRanks:
         match message:
             case Rescuable() if not worker.is_helper:
                 self.has_begun = True
+                self._obstacles.pop(worker, None)
                 self._loops[worker] = RankLoop(
                     message, takes_snapshots=bool(message.snapshots_of), snapshot_size=message.size
                 )
             case protocol.NoSnapshots(only_in_mid_step=True) if not worker.is_helper:
                 self.mid_step_obstacle = message.obstacle
             case protocol.NoSnapshots() if not worker.is_helper:
-                self.obstacle = self.obstacle or message.obstacle
+                self._obstacles[worker] = message.obstacle
             case protocol.TakesSnapshots() if rank:
                 rank.takes_snapshots = message.is_ready
                 rank.snapshot_size = message.size
@@ -74,6 +75,11 @@ class RescueRanks:
             # A rank that has saved answers again if its loop ends before the order is over.
             case Rescued(self.number) if rank and not rank.rescued:
                 rank.rescued = message
+
+    @property
+    def obstacle(self) -> str:
+        """Say what stands in the way of snapshots, as the first rank has named it."""
+        return next(iter(self._obstacles.values()), "")
 
     @property
     def all(self) -> dict[Worker, RankLoop]:

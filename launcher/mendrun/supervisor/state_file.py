@@ -86,7 +86,7 @@ KEYS: dict[type, str] = {
     " rescue side_flaw may_lack_files is_exact refused",
     RescueDetails: "home output resume_parameter seconds is_at_end is_progress leaves_out"
     " without_random uncalled has_own_statistics is_snapshot is_in_memory is_node_share"
-    " remedies forgets",
+    " remedies forgets repeated_steps",
     Part: "path stamp held verdict is_companion unseen unread",
     Verdict: "state reason format has_weights has_optimizer step world_size optimizer_step"
     " weights_guessed lacks missing largest_shape",

@@ -49,6 +49,7 @@ class WrittenSave(NamedTuple):
     leaves_out: str = ""  # work that is due at that step, and that a resumed run will not do
     uncalled: tuple[str, ...] = ()  # the job's callbacks that its own saves call, and this did not
     forgets: str = ""  # state of the job's that it lacks
+    repeated_steps: int = 0  # of the training before a snapshot's loop
 
 
 class TrainingLoop(ABC):

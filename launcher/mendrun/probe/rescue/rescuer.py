@@ -383,6 +383,7 @@ class Rescuer:
                 without_random=unknown,
                 uncalled=written.uncalled,
                 forgets=written.forgets,
+                repeated_steps=written.repeated_steps,
                 has_own_statistics=order.is_alone and self.boundary.has_own_statistics(end),
             )
         except CannotRescue as why:

@@ -1,6 +1,6 @@
 """Writes the ledger: every path that this process creates, changes, moves or loads tensors from.
 
-It also keeps a write from reaching a checkpoint that mendrun holds by a hard link.
+It also keeps a write from reaching a checkpoint through a hard link that mendrun has made.
 """
 
 from __future__ import annotations
@@ -236,6 +236,7 @@ class LedgerWriter:
     def _removing(self, path: Any, *folders: int) -> None:
         if not isinstance(path, int) and not _is_relative(folders):
             self._saves.about_to_change(_full_path(path))
+            self._probe.events.removing.fire(_full_path(path))
             self._record("remove", _full_path(path))
 
     def _making_folder(self, path: Any, mode: int, *folders: int) -> None:
@@ -273,11 +274,15 @@ class LedgerWriter:
         """Gives the path an inode of its own, or the write would reach mendrun's hard link too."""
         try:
             status = os.stat(path)
-            marker = protocol.held_marker(self._probe.orders.held_markers, status)
-            if status.st_nlink > 1 and os.path.exists(marker) and _has_room(path, status.st_size):
+            if status.st_nlink > 1 and self._is_marked(status) and _has_room(path, status.st_size):
                 detach(os.path.realpath(path), status, truncating)
         except (OSError, ValueError):
             pass  # the job's own write will meet the same error
+
+    def _is_marked(self, status: os.stat_result) -> bool:
+        folder = self._probe.orders.held_markers
+        markers = (protocol.held_marker(folder, status), protocol.linked_marker(folder, status))
+        return any(map(os.path.exists, markers))
 
 
 def _has_room(path: str, size: int) -> bool:

@@ -81,7 +81,7 @@ class FirstUpdates:
         if not is_late:
             own = [each for each in records if each.model is model or _may_join(each, record)]
             early = fingerprints(own) if self._allowance.take() else ()
-        self._models.announce(record, early)
+        self._models.announce(model, early)
         parameters = parameters_of(record.optimizer()) if early and not is_late else []
         self._looks[model] = FirstUpdate(
             None,

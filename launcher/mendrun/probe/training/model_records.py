@@ -16,6 +16,7 @@ class Model:
     def __init__(self, number: int, made_before: int) -> None:
         self.number = number
         self.made_before = made_before  # the number of optimizers that there were at its start
+        self.identity = Identity()  # that of its first optimizer
         self.step = 0
         self.lead: Any = lambda: None  # a weak reference to an OptimizerRecord
         self.is_reported = False

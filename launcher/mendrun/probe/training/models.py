@@ -70,13 +70,11 @@ class Models:
         self._probe.events.optimizer_described.fire(record.identity)
         self._probe.events.training_may_begin.fire()
 
-    def announce(self, record: OptimizerRecord, fingerprints: tuple[Fingerprint, ...]) -> None:
-        """Announces the record's training, before the first update of its model."""
-        model = record.model
-        if model is not None and not model.is_announced:
-            model.outer_loops = record.outer_loops
+    def announce(self, model: Model, fingerprints: tuple[Fingerprint, ...]) -> None:
+        """Announces its training, before its first update."""
+        if not model.is_announced:
             self._take_number(
-                model, announce_training(self._probe, model.number, record.identity, fingerprints)
+                model, announce_training(self._probe, model.number, model.identity, fingerprints)
             )
 
     def begin_training(self, module: Any, settings: dict[str, Any], folder: str) -> Reply:
@@ -109,6 +107,14 @@ class Models:
         self._next_number = 0
         for record in self.records.values():
             record.model = None
+
+    def forget_steps(self, lead: int) -> None:
+        """Is for a resume that has repeated a training. Only the optimizer `lead` still leads."""
+        models = [self.current, *(record.model for record in list(self.records.values()))]
+        for model in filter(None, models):
+            model.step = 0
+            if model.lead() and model.lead().number != lead:
+                model.lead = lambda: None
 
     def record_of(self, optimizer: Any) -> OptimizerRecord:
         record = self.records.get(optimizer)
@@ -144,7 +150,10 @@ class Models:
                 return other.model
         if current and record.number < current.made_before and current.lead():
             return current
-        return self._new_model()
+        model = self._new_model()
+        model.identity = record.identity
+        model.outer_loops = record.outer_loops
+        return model
 
     def _new_model(self) -> Model:
         self._next_number += 1

@@ -57,6 +57,9 @@ class Steps:
         # A weak reference to the optimizer that made the last step. Its next needs no looking up.
         self._lead: Any = _no_optimizer
         self._graph_task: Callable[[], int] = _graph_task_by_stack
+        # A resume may repeat a training on the way to its snapshot. That is set-up, and no step.
+        self.is_repeating = False
+        self.repeated = 0  # updates
         self._hook_torch()
         EngineCalls(probe, self._engine_backward)
         probe.events.writing.listen(self._catch_up)
@@ -94,6 +97,20 @@ class Steps:
         if optimizer is not None:
             self._after_update(optimizer)
 
+    # Training that is repeated.
+
+    @property
+    def updates_made(self) -> int:
+        return self._probe.updates + self.repeated
+
+    def end_repeat(self, lead: int) -> None:
+        if self.is_repeating:
+            self.is_repeating = False
+            self.pending = 0
+            self._bare_weights = None
+            self.models.forget_steps(lead)
+            self._events.training_may_begin.fire()
+
     # Backward passes.
 
     def losses_under_way(self) -> list[Queued]:
@@ -130,11 +147,19 @@ class Steps:
         if self._unseen_update is not None:
             self._catch_up()
         # A script may leave its optimizer out after an overflow, on every step from then on.
-        if self.pending >= (2 * self._usual_batches or _MOST_PENDING):
+        if self.pending >= (2 * self._usual_batches or _MOST_PENDING) and not self.is_repeating:
             self._send_pending()
         self._saw_backward = True
         self.managed = False
         self.pending += 1
+        if not self.is_repeating:
+            self._note_backward(root, unscaled, may_be_loss)
+        if not self._probe.updates and self._bare_weights is None:
+            self._bare_weights = _trained_by(root)
+        if not self.models.has_optimizer:
+            self._count_bare_step(root)
+
+    def _note_backward(self, root: Any, unscaled: Any, may_be_loss: bool) -> None:
         loss = root if unscaled is None else unscaled
         events = self._events  # on most steps these have no listener, and a call costs time
         if events.backward.listeners and self.pending == 1:
@@ -145,14 +170,10 @@ class Steps:
             events.loss.fire(loss, may_be_loss)
         if may_be_loss and root.numel() == 1:
             self._note_loss(root, loss)
-        if not self._probe.updates and self._bare_weights is None:
-            self._bare_weights = _trained_by(root)
-        if not self.models.has_optimizer:
-            self._count_bare_step(root)
 
     def _count_bare_step(self, root: Any) -> None:
         """Counts each backward pass as a step, in a job without an optimizer."""
-        updates = self._probe.updates
+        updates = self.updates_made
         if self._bare_weights is None or (updates and updates & (updates - 1) == 0):
             self._bare_weights = _trained_by(root)  # the script may have moved on to other weights
         self._close_step(self._prepare(self._bare_weights), 0.0, 0.0)
@@ -180,12 +201,12 @@ class Steps:
         if self._probe.link.is_forked:
             self._probe.rejoin()
         record = self.models.assign(optimizer)
-        if record.model is not None and not record.model.is_reported:
+        if record.model is not None and not (record.model.is_reported or self.is_repeating):
             self._first_updates.look(record)
         return record
 
     def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not self._saw_backward and _is_dummy(optimizer):
+        if self.is_repeating or (not self._saw_backward and _is_dummy(optimizer)):
             return
         events = self._events
         has_closure = (kwargs or len(args) > 1) and _has_closure(args, kwargs)
@@ -201,7 +222,7 @@ class Steps:
     def _after_update(self, optimizer: Any, *_: Any) -> None:
         if not self._saw_backward and _is_dummy(optimizer):
             return
-        if self._events.updated.listeners:
+        if self._events.updated.listeners and not self.is_repeating:
             self._events.updated.fire(optimizer)
         if self.managed:
             self._applied = True
@@ -232,7 +253,8 @@ class Steps:
         self._overflow = 0.0
         self._managed_by = None
         self._prepare(innermost(optimizer))
-        self._probe.events.about_to_update.fire()
+        if not self.is_repeating:
+            self._probe.events.about_to_update.fire()
 
     def end_managed(self, optimizer: Any, skipped: Any, scale: Any) -> None:
         self.managed = False
@@ -274,6 +296,12 @@ class Steps:
             # Its losses are not on the scale of the lead's.
             self._losses = []
             self.pending = 0
+            return
+        if self.is_repeating:
+            self.repeated += 1
+            self.pending = 0
+            model.step += 1
+            probe.events.step_repeated.fire()
             return
         if not model.is_reported:
             model.is_reported = True

@@ -113,6 +113,7 @@ class TrailRecorder:
         # What a hand-written loop gives its model is not kept on every step. These stand for it.
         self.first_loaded: Inputs | None = None  # from a DataLoader, since the last head
         self.losses_under_way: Callable[[], list[Queued]] = list
+        self.updates_at_head = -1  # the last at which a step had ended
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
         # Where a collective may come to block the stream, no kernel could sample the batch later.
         self.early_gpus: list[Any] = []
@@ -236,12 +237,14 @@ class TrailRecorder:
     def _drop_other_s_passes(self, optimizer: Any) -> None:
         """Starts afresh after the update of a GAN's second optimizer, as a resumed step does.
 
-        So too after one without a pass, with which DeepSpeed makes its optimizer's state.
+        One that comes first in a loop's pass is kept, since a failure's record has only that one.
+        It also starts afresh after one without a pass, with which DeepSpeed makes its state.
         """
         record = self._models.records.get(optimizer)
         if not self._draft.passes:
             self._draft = TrailDraft()
-        if record and record.model and record.model.lead() not in (None, record):
+        is_other = record and record.model and record.model.lead() not in (None, record)
+        if is_other and self._probe.updates != self.updates_at_head:
             self._draft = TrailDraft()
             self._first_input.take()
             self._listen()

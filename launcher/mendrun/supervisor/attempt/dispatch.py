@@ -26,6 +26,7 @@ from mendrun.supervisor import announce
 from mendrun.supervisor.attempt.connections import Connections
 from mendrun.supervisor.attempt.crash_stacks import CrashStacks
 from mendrun.supervisor.attempt.learn import learn
+from mendrun.supervisor.attempt.resume_files import ResumeFiles
 from mendrun.supervisor.attempt.saves import AttemptSaves
 from mendrun.supervisor.attempt.usage import has_unprobed_python, is_stale_lock, measure
 from mendrun.supervisor.launch.plan import Plan
@@ -80,8 +81,10 @@ class Dispatcher:
         self.connections = Connections(launched, monitor.workers)
         self._crash_stacks = CrashStacks(launched, self.connections)
         self._tracker_runs = TrackerRuns(self._journal, plan.basic_orders.tracker_runs)
+        self._resume_files = ResumeFiles(checkpoints, self.connections.send)
         self.alarm: Diagnosis | None = None
-        self.listeners: list[Callable[[Worker, Message], None]] = []  # for all but steps
+        # These get all messages but steps.
+        self.listeners: list[Callable[[Worker, Message], None]] = [self._resume_files.see]
         self._has_stored_job = False
         self._sources: protocol.Sources | None = None  # until they are noted
         self._next_tick = 0.0
@@ -106,6 +109,7 @@ class Dispatcher:
     def on_exit(self, status: int | None) -> None:
         """Judge what is left to judge, now that every process has ended."""
         self._crash_stacks.close()
+        self._resume_files.on_exit(status)
         self._saves.on_exit()
         if status == 0:
             self.perform(self._monitor.on_exit(self._usage()))

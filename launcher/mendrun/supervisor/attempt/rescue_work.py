@@ -229,6 +229,7 @@ class AttemptRescueWork:
             # Once the job has saved by itself, it is known that these add nothing.
             uncalled=() if has_own_save else first.uncalled,
             is_snapshot=is_snapshot,
+            repeated_steps=first.repeated_steps,
             is_in_memory=written.order.in_memory,
             is_node_share=written.order.in_memory and self.has_other_nodes,
             remedies=self._remedies,

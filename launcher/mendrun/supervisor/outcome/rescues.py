@@ -110,6 +110,9 @@ def adopt_rescue(
     if save is None or save.rescue is None:
         return
     journal.event("checkpoint", path=save.main.path, step=save.step, state="sound", reason="")
+    if steps := save.rescue.repeated_steps:
+        text = f"On its way to the snapshot, the job repeats the {steps} steps before its loop."
+        journal.tell("repeats_steps", text, steps=steps)
     for text in choice.shortcomings(save):
         journal.warn(text)
 

@@ -9,11 +9,12 @@ import json
 import os
 import sys
 from binascii import crc32
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...protocol import SNAPSHOT_VERSION, snapshot_files
 from . import quick_save
+from .output_folders import MadeFolder
 from .running import Level
 from .state.capture import StateNode
 from .state.members import is_optimizer_state
@@ -32,7 +33,8 @@ class Place(NamedTuple):
     entry_random: Any
     head_random: Any
     head_nodes: list[StateNode]
-    set_up: list[StateNode]  # as the outermost loop began: integers, frozen weights, folders
+    set_up: list[StateNode]  # as the outermost loop began: integers and frozen weights
+    folders: Sequence[MadeFolder] = ()  # that had been made by then
 
 
 class RankPart(NamedTuple):
@@ -45,11 +47,12 @@ class RankPart(NamedTuple):
     world_size: int
     remedies: tuple[str, ...]
     began_at: float  # when the training did, in the run's first attempt
+    updates: int = 0  # of all the job's models, as an undisturbed run counts them
+    earlier_updates: int = 0  # those before its outermost loop, which a resume repeats
+    lead: int = 0  # the number of the optimizer whose updates are the steps
 
 
-def places_of(
-    levels: list[Level], table: TensorTable, first_batch: str, set_up: list[StateNode]
-) -> list[Place]:
+def places_of(levels: list[Level], table: TensorTable, first_batch: str) -> list[Place]:
     """Describes the levels at a head of the last one. Their tensors are added to the table."""
     places = []
     for level in levels:
@@ -66,7 +69,7 @@ def places_of(
             entry_random=level.entry_random,
             head_random=level.head_random if is_outer else None,
             head_nodes=nodes,
-            set_up=set_up if level is levels[0] else [],
+            set_up=[],
         )
         places.append(place)
     return places
@@ -164,7 +167,11 @@ def _as_part(fields: dict[str, Any]) -> RankPart:
 
 def as_place(row: Any) -> Place:
     place = Place(*row)
-    return place._replace(head_nodes=as_nodes(place.head_nodes), set_up=as_nodes(place.set_up))
+    return place._replace(
+        head_nodes=as_nodes(place.head_nodes),
+        set_up=as_nodes(place.set_up),
+        folders=[MadeFolder(*each) for each in place.folders],
+    )
 
 
 def as_nodes(rows: list[Any]) -> list[StateNode]:

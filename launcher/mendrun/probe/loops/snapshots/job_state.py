@@ -19,6 +19,7 @@ from .data.positions import Positions
 from .files import Place, places_of
 from .libraries import is_known_library
 from .open_files import OpenFiles
+from .output_folders import MadeFolder
 from .running import Level
 from .source.liveness import dead_variables
 from .state import tensors
@@ -33,7 +34,7 @@ from .state.walk import CODE, Path, Slot, Walk, is_trained, signature, signature
 FROZEN = "frozen"  # the kind of a node that only has a checksum
 _NUMBERS = (int, bool, type(None))
 _SHARE_OF_TIME = 0.005
-_FIRST_SECONDS = 5.0  # the first steps need ten looks or so, as the loop makes its variables
+_FIRST_SECONDS = 5.0  # the first steps need several looks, as the loop makes its variables
 _MOST_IN_GLOBAL = 300
 _MOST_COPIED_BYTES = 2**23  # of one tensor, at the head of an outer loop
 
@@ -51,6 +52,9 @@ class JobState:
         self._spent = 0.0
         self._modules: tuple[int, list[str]] = (0, [])  # how many there were, and the job's own
         self.began_at = time.time()
+        self.folders: list[MadeFolder] = []
+        self.earlier_updates = 0  # before this loop; a resume takes that training for set-up
+        self.skipped_updates = 0  # those that this process was spared by its own resume
         self.members = members
         self.note_package(top)
         self._pass_over_tables(top)
@@ -64,6 +68,11 @@ class JobState:
         for slot in filter(_is_frozen, slots):
             checksum = self.start.signatures[slot.path]
             self.set_up.append(StateNode(slot.path, FROZEN, "start", checksum))
+
+    @property
+    def updates(self) -> int:
+        """Counts them as an undisturbed run would."""
+        return self._probe.updates + self.skipped_updates
 
     def note_package(self, level: Level) -> None:
         self.members.add_package(_package_of(level.frame))
@@ -168,6 +177,7 @@ class JobState:
             entry=entry,
             is_opening_redone=all(_is_opening_redone(each, entry) for each in outer),
             has_loaded=self.has_loaded,
+            has_trained=self.earlier_updates > 0,
             at_outer_heads={
                 n.path for each in outer if each.head_state for n in each.head_state[0]
             },
@@ -205,7 +215,8 @@ class JobState:
         positions = self._positions
         is_whole_pass = not any(each.skipped for each in positions.passes.by_iterator.values())
         first_batch = positions.data.main_first_batch() if is_whole_pass else ""
-        places = places_of(levels, table, first_batch, self.set_up)
+        places = places_of(levels, table, first_batch)
+        places[0] = places[0]._replace(set_up=self.set_up, folders=self.folders)
         places[-1].draws.update(positions.of_loaders())
         return places
 

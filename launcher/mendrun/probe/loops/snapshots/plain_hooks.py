@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ... import capabilities as can
+from ... import device
 from ... import patch_table as table
 from ...protocol import NoSnapshots
 from ...training.digests import Inputs
 from ...training.model_records import Model
+from ...training.models import parameters_of
 from . import running
 from .heads import LoopHeads, Observers
 from .job_state import JobState
@@ -21,10 +25,12 @@ from .state.values import CannotSnapshot
 
 if TYPE_CHECKING:
     from ...rescue.rescuer import Rescuer
+    from .files import RankPart
     from .resume import SnapshotResume
     from .writer import SnapshotWriter
 
 _MOST_UNSEEN_STEPS = 64  # before the first head
+_FEW_UPDATES = 256  # a resume may always repeat so many, such as those of a warm-up
 
 
 class PlainLoopHooks(LoopHeads):
@@ -53,11 +59,14 @@ class PlainLoopHooks(LoopHeads):
             return self._running.turn_off()
         self._resume = resume
         if resume:
-            resume.folders = self._folders
+            with suppress(CannotSnapshot):  # the first loop will say so
+                self._steps.is_repeating = resume.part.earlier_updates > 0
+            self._probe.events.step_repeated.listen(self._limit_repeat)
         return self._loader.take_over_script()
 
     def _leave_to_framework(self) -> None:
         self._resume = None
+        self._steps.is_repeating = False
         self._give_up("its framework's loop cannot be made to save")
 
     def _give_up(self, obstacle: str) -> None:
@@ -69,22 +78,74 @@ class PlainLoopHooks(LoopHeads):
 
     def _check_followed(self) -> None:
         """Says why there will be no snapshots, at the first step at which that is known."""
-        if not (self._obstacle or self._rescuer):
-            if self._running.levels and self._probe.updates < _MOST_UNSEEN_STEPS:
-                return
-            self._obstacle = _why_not_followed(self._running.levels)
-        self._probe.events.stepped.remove(self._check_followed)
-        if not self._rescuer:
-            self._probe.link.send(NoSnapshots(self._obstacle))
+        why = "" if self._owner else self._obstacle or self._why_not_followed()
+        if why or self._owner:
+            self._probe.events.stepped.remove(self._check_followed)
+        if why:
+            self._probe.link.send(NoSnapshots(why))
+
+    def _why_not_followed(self) -> str:
+        levels = self._running.levels
+        if not (levels and self._state):
+            return _unknown_loop()
+        if self._is_too_early:
+            steps = self._state.earlier_updates
+            return (
+                f"a resume would repeat the {steps} steps before {levels[0].site}, which has not"
+                " made as many yet"
+            )
+        if self._steps.updates_made - levels[0].updates_at_entry < _MOST_UNSEEN_STEPS:
+            return ""
+        return f"{levels[-1].site} makes many updates in one pass, in code that is not followed"
+
+    @property
+    def _is_too_early(self) -> bool:
+        """A snapshot of the earlier loop costs less so far. Ranks would not agree on a time."""
+        assert self._state
+        earlier = self._state.earlier_updates
+        return earlier > _FEW_UPDATES and self._state.updates < 2 * earlier
 
     def _new_state(self, top: Level) -> JobState:
-        is_loaded = any(record.is_loaded for record in self._models.records.values())
-        has_loaded = is_loaded or self._probe.has_read_resume_point
+        records = list(self._models.records.values())
+        earlier = self._state if self._steps.updates_made else None
+        if earlier:  # a snapshot that was restored there is no load of the script's
+            has_loaded = earlier.has_loaded or any(each.loaded_from for each in records)
+        else:
+            has_loaded = self._probe.has_read_resume_point or any(r.is_loaded for r in records)
         state = JobState(self._probe, self._positions, top, has_loaded, Members())
-        state.set_up += self._folders.nodes()
+        state.folders = list(self._folders.made.values())
+        if earlier:
+            state.began_at = earlier.began_at
+            state.skipped_updates = earlier.skipped_updates
+        state.earlier_updates = state.updates
         return state
 
-    def _arrived(self) -> None:
+    def entered(self, level: Level) -> None:
+        is_top = len(self._running.levels) == 1
+        if is_top and self._steps.updates_made:
+            self._positions.let_go()  # a process that has repeated its way here counts alike
+        super().entered(level)
+        if is_top and self._steps.repeated and self._resume and self._resume.is_on_the_way(level):
+            self._resuming(partial(self._check_repeat, level, self._resume.part.earlier_updates))
+
+    def _limit_repeat(self) -> None:
+        """Nothing watches these steps, so a job that has missed the loop must not train on."""
+        if self._resume and self._steps.repeated > (wanted := self._resume.part.earlier_updates):
+            self._refuse(CannotSnapshot(f"it has not come to its loop after {wanted} steps"))
+
+    def _check_repeat(self, level: Level, wanted: int) -> None:
+        if (made := self._steps.repeated) != wanted:
+            raise CannotSnapshot(f"it has made {made} steps before {level.site}, and not {wanted}")
+        # No remedy skips a step there, or scales its rate.
+        weights = [w for each in list(self._models.records) for w in parameters_of(each)]
+        if not all(device.are_finite(weights)):
+            raise CannotSnapshot(f"the training before {level.site} has now ended in NaN")
+
+    def _arrived(self, part: RankPart) -> None:
+        assert self._state
+        self._state.earlier_updates = part.earlier_updates
+        self._state.skipped_updates = part.updates
+        self._steps.end_repeat(part.lead)
         self._begin_training(None)
 
     def left(self, level: Level, error: BaseException | None) -> None:
@@ -96,11 +157,7 @@ class PlainLoopHooks(LoopHeads):
             self._writer.gradients.end()
             self._rescuer.after_loop(error)
             if not self._outside:
-                self._probe.events.stepped.listen(self._tell_of_later_loop)
-
-    def _tell_of_later_loop(self) -> None:
-        self._probe.events.stepped.remove(self._tell_of_later_loop)
-        self._probe.link.send(NoSnapshots("only its first loop is followed, and it is in a second"))
+                self._probe.events.stepped.listen(self._check_followed)
 
     def _at_head(self, level: Level) -> None:
         if self._updates == self._probe.updates or self._steps.pending:
@@ -109,6 +166,9 @@ class PlainLoopHooks(LoopHeads):
         if self._owner is None:
             if model is self._model and level in self._outside:
                 return  # its training is over
+            is_idle = self._steps.updates_made == self._running.levels[0].updates_at_entry
+            if is_idle or self._is_too_early:
+                return
             self._begin_training(model)
         if self._model is None:
             self._model = model
@@ -117,6 +177,7 @@ class PlainLoopHooks(LoopHeads):
         if rescuer is None or writer is None or model is not self._model:
             return  # such as a linear probe, which is trained in the middle of a pass
         self._trail.first_loaded = None
+        self._trail.updates_at_head = self._probe.updates
         if not rescuer.boundary.has_updated:  # as in a job without an optimizer
             rescuer.boundary.before_update()
         self._keep_head(writer, level)
@@ -147,6 +208,7 @@ class PlainLoopHooks(LoopHeads):
         self._outside = self._running.levels[: self._running.levels.index(self._owner)]
         self._rescuer = Rescuer(self._probe, self._models, loop, self._trail)
         self._probe.events.batch_loaded.listen(self._note_batch)
+        self._trail.updates_at_head = self._probe.updates
         self._trail.losses_under_way = self._steps.losses_under_way
         self._prepare_for_lost_ranks(loop.writer, self._rescuer)
         return None
@@ -172,11 +234,9 @@ class PlainLoopHooks(LoopHeads):
         self._trail.first_loaded = None
 
 
-def _why_not_followed(levels: list[Level]) -> str:
+def _unknown_loop() -> str:
     from ...training.script.call_stack import current_stack
 
-    if levels:
-        return f"{levels[-1].site} makes many updates in one pass, in code that is not followed"
     stack = current_stack(with_variables=False)
     for code, line in stack.places[::-1]:
         if loops := stack._replace(places=[(code, line)]).loops():

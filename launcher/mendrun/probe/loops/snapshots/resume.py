@@ -7,6 +7,7 @@ pass that was under way runs as far as the next loop. At the innermost head, the
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from types import GeneratorType
@@ -18,7 +19,7 @@ from .data.passes import set_random
 from .data.positions import Positions
 from .files import Place, RankPart, read_places, read_tensors
 from .job_state import FROZEN, JobState
-from .output_folders import FOLDER, OutputFolders
+from .output_folders import files_to_bring, link_or_copy
 from .rnn_dropout import restore_rnn_dropout
 from .running import Level, Site
 from .state.capture import StateNode
@@ -49,7 +50,6 @@ class SnapshotResume:
         self._levels: list[Level] = []  # those on the way that it has entered
         self._skipped = 0  # how many of them it has skipped the passes of
         self._files = None if is_extra else WrittenFiles(probe, lambda: self.part.began_at)
-        self.folders: OutputFolders | None = None
         with suppress(CannotSnapshot):  # the first loop will say so
             _ = self.part  # before a loader starts its workers
 
@@ -59,7 +59,10 @@ class SnapshotResume:
         rank = self._probe.rank
         if self._read is None or self._read[0] != rank:
             self._read = (rank, *read_places(self._folder, rank))
-            self._positions.expect(self._read[1].places[-1].draws)
+            draws = self._read[1].places[-1].draws
+            # The training that is repeated on the way may start a loader's persistent workers.
+            later = {"workers": ()} if self._read[1].earlier_updates else {}
+            self._positions.expect({**draws, **later})
         return self._read[1]
 
     def is_awaited(self, site: Site, visit: int, levels: list[Level]) -> bool:
@@ -72,6 +75,8 @@ class SnapshotResume:
         if (size := distributed_world_size()) != self.part.world_size:
             raise CannotSnapshot(f"it is of {self.part.world_size} ranks, and the job has {size}")
         place = self.part.places[len(self._levels)]
+        if self.part.earlier_updates and not self._levels:
+            self._positions.start_workers_anew(self.part.places[-1].draws)
         if level.is_bare and level.numbers is not None and place.first_number is not None:
             level.numbers = _reaching(level.numbers, place.first_number, place.draws["count"])
         for iterator, position in zip(level.iterators, place.draws.get("iterators", ())):  # noqa: B905
@@ -118,10 +123,12 @@ class SnapshotResume:
         return is_last
 
     def _bring_files_along(self, state: JobState) -> None:
-        if self._files and self.folders:
-            part = self.part
-            taken = self.folders.bring_along(part.places[0].set_up, state.set_up, part.began_at)
-            self._files.put_back_later(taken)
+        earlier = list(self.part.places[0].folders)
+        for old, new in files_to_bring(self._probe, earlier, state.folders, self.part.began_at):
+            if not os.path.lexists(new):
+                link_or_copy(self._probe, old, new)
+            elif self._files and os.path.isfile(new):
+                self._files.put_back_later(new, old)
 
     def _finish(self, objects: list[Any]) -> None:
         self._positions.arrive()
@@ -150,14 +157,13 @@ class SnapshotResume:
 
     def _undo_own_resume(self, place: Place, restorer: Restorer, state: JobState) -> None:
         """A script that has loaded another checkpoint than before would skip batches for that."""
-        numbers = [each for each in place.set_up if each.kind not in (FROZEN, FOLDER)]
+        numbers = [each for each in place.set_up if each.kind != FROZEN]
         if self._changed_aspects:  # a remedy may have turned a switch
             numbers = [each for each in numbers if type(each.data) is not bool]
         loaded = [n for n in numbers if self.part.has_loaded or state.has_loaded_at(n.path)]
         restorer.restore(loaded, is_final=False)
         if loaded:
-            folders = [each for each in state.set_up if each.kind == FOLDER]
-            state.set_up = [*(each for each in place.set_up if each.kind != FOLDER), *folders]
+            state.set_up = place.set_up
 
     @property
     def _changed_aspects(self) -> frozenset[str]:

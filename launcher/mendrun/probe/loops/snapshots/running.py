@@ -17,6 +17,7 @@ from .state.tensors import TensorTable
 
 _MOST_IDLE_VISITS = 20  # after so many in a row without an update, a loop does not train
 _MOST_IDLE_TOP_VISITS = 4  # each costs a look at all of the job's objects
+_MOST_TRAININGS = 6  # outermost loops that train, one after the other; each costs such a look too
 _FEWEST_PASSES = 4  # a loop that twice ends after fewer is a part of its parent's step
 
 HOOKS: Any = {}  # what rewritten modules report to
@@ -83,6 +84,7 @@ class RunningLoops:
         self._thread = get_ident()  # 0 once it is off
         self._sites: dict[str, Site] = {}
         self._top_visits: Counter[str] = Counter()
+        self._trainings = 0
         self._iterators: dict[str, list[Any]] = {}  # of the loop that is about to begin
         self.positions = positions
         self.levels: list[Level] = []
@@ -126,7 +128,7 @@ class RunningLoops:
             set_eval_frame = self._hooks.set_eval_frame
             compiler = set_eval_frame and set_eval_frame(None)
             try:
-                level.updates_at_head = self._probe.updates
+                level.updates_at_head = self._probe.updates + self._steps.repeated
                 if level.visits:
                     level.visits.clear()
                 self._listener.at_head(level, iterator)
@@ -173,7 +175,7 @@ class RunningLoops:
         iterators = self._iterators.pop(name, [])
         if not (self._listener.is_awaited(site, visits[name]) or self._may_follow(site)):
             return items
-        level = Level(site, visits[name], frame, self._probe.updates)
+        level = Level(site, visits[name], frame, self._steps.updates_made)
         bare = getattr(items, "__dict__", {}).get("iterable", items)  # as inside tqdm
         level.numbers = bare if type(bare) is range else None
         level.is_bare = type(items) is range
@@ -191,19 +193,19 @@ class RunningLoops:
         return map(next, map(self.at_head, repeat(level), same_iterator))
 
     def _may_follow(self, site: Site) -> bool:
-        """A resume runs again the code that leads to a loop, so that code must not train."""
+        """A resume runs again the code that leads to a loop. Within a pass, that must not train."""
         if self.follows_all:
             return True
         if not {"torch.nn", "numpy"} <= sys.modules.keys() or site.short_visits >= 2:
             return False
         if not self.levels:
-            return not self._probe.updates and site.idle_visits < _MOST_IDLE_TOP_VISITS
-        has_trained = self._probe.updates != self.levels[-1].updates_at_head
+            return self._trainings < _MOST_TRAININGS and site.idle_visits < _MOST_IDLE_TOP_VISITS
+        has_trained = self._steps.updates_made != self.levels[-1].updates_at_head
         return not (has_trained or self._steps.pending or site.idle_visits >= _MOST_IDLE_VISITS)
 
     def _leave(self, level: Level) -> None:
         site = level.site
-        updates = self._probe.updates - level.updates_at_entry
+        updates = self._steps.updates_made - level.updates_at_entry
         site.has_trained |= updates > 0
         site.idle_visits = 0 if updates else site.idle_visits + 1
         if self._steps.pending and not site.has_trained:  # it goes over micro-batches
@@ -218,5 +220,6 @@ class RunningLoops:
         level.frame = level.handled_error = None
         if self.levels:
             self.levels.pop()
-        if not self.levels and self._probe.updates:
+        if not self.levels and self._steps.updates_made:
+            self._trainings += updates > 0
             self.positions.let_go()

@@ -37,6 +37,7 @@ class SnapshotWriter:
         self, observers: Observers, running: RunningLoops, state: JobState, model: Callable[[], Any]
     ) -> None:
         self._probe = observers.probe
+        self._models = observers.models
         self._records = observers.models.records
         self._running = running
         self._state = state
@@ -73,7 +74,7 @@ class SnapshotWriter:
         os.makedirs(folder, 0o700, exist_ok=True)
         may_be_stuck = request.is_at_once and bool(device.gpus_of(self._weights()))
         write_parts(folder, parts, table, request.copy_later, may_be_stuck)
-        return WrittenSave(SNAPSHOT_NAME)
+        return WrittenSave(SNAPSHOT_NAME, repeated_steps=self._state.earlier_updates)
 
     def parts(self, request: SaveRequest, table: TensorTable) -> dict[int, RankPart]:
         """Gives this rank's, and those of all others if it writes alone."""
@@ -81,11 +82,12 @@ class SnapshotWriter:
             return self.part_of_this_head(request.own_random()[0], table)
         if self.gradients.may_have_changed:
             raise CannotSnapshot(_LASTING)
-        own = self.last_head.own_part(request.end.step, table, request.has_run_ahead)
-        parts = {self._rank: self._part(*own, request.own_random()[0])}
+        step = request.end.step
+        own = self.last_head.own_part(step, table, request.has_run_ahead)
+        parts = {self._rank: self._part(*own, request.own_random()[0], step)}
         for rank, random in enumerate(request.random_by_rank or ()):
             if rank != self._rank:
-                parts[rank] = self._part(*self._of_other_rank(rank, request), random[0])
+                parts[rank] = self._part(*self._of_other_rank(rank, request), random[0], step)
         return parts
 
     def part_of_this_head(self, random: RandomState, table: TensorTable) -> dict[int, RankPart]:
@@ -93,7 +95,7 @@ class SnapshotWriter:
         places = self._state.places(levels, table)
         nodes = self._state.nodes(levels, table, self.gradients.must_be_saved)
         nodes += rnn_dropout_nodes(self.rnn_gpu, table)
-        return {self._rank: self._part(places, nodes, random)}
+        return {self._rank: self._part(places, nodes, random, self._probe.step)}
 
     def _of_other_rank(
         self, rank: int, request: SaveRequest
@@ -103,7 +105,10 @@ class SnapshotWriter:
         except CannotSnapshot as why:
             raise CannotSnapshot(f"the part of rank {rank} cannot be made, since {why}") from None
 
-    def _part(self, places: list[Place], nodes: list[StateNode], random: RandomState) -> RankPart:
+    def _part(
+        self, places: list[Place], nodes: list[StateNode], random: RandomState, step: int
+    ) -> RankPart:
+        lead = self._models.current and self._models.current.lead()
         return RankPart(
             places=places,
             nodes=nodes,
@@ -112,6 +117,9 @@ class SnapshotWriter:
             world_size=self._world_size,
             remedies=self._probe.orders.remedies,
             began_at=self._state.began_at,
+            updates=self._state.updates - (self._probe.step - step),
+            earlier_updates=self._state.earlier_updates,
+            lead=lead.number if lead else 0,
         )
 
 

@@ -1,7 +1,8 @@
 """Keeps code that runs again in a resume from spoiling a file that the training had written.
 
-Such code may save an untrained model as the best so far, or open its log anew. It may write as it
-likes, and the old contents come back once the job is where it was.
+Such code may save an untrained model as the best so far, open its log anew, or clear its folder. It
+may do as it likes, and the old contents come back once the job is where it was. The supervisor
+holds them too, in case it never gets there.
 """
 
 from __future__ import annotations
@@ -12,13 +13,17 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any, BinaryIO
 
 from ...context import Probe
+from ...events import Subscriptions
+from ...protocol import FilesPutBack, KeepFile, has_tensor_suffix
 from ...saves.ledger import detach
 from .state.values import CannotSnapshot
 
 _MOST_FILES = 256
+_WAIT_SECONDS = 5.0
 _CLOCK_SECONDS = 0.02  # by which the time of a file may lag
 
 
@@ -30,7 +35,19 @@ class WrittenFiles:
         self._training_began = training_began
         self._launched = time.time()
         self._old: dict[str, BinaryIO] = {}
-        probe.events.replacing_file.listen(self._keep)
+        self._listeners = Subscriptions()
+        self._listeners.add(probe.events.replacing_file, self._keep)
+        self._listeners.add(probe.events.removing, self._keep_checkpoints)
+        self._listeners.start()
+
+    def _keep_checkpoints(self, path: str) -> None:
+        """Any other file that is removed may be a lock or a request, which must stay away."""
+        if os.path.islink(path):
+            return
+        inside = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
+        for each in filter(has_tensor_suffix, chain([path], inside)):
+            if not os.path.islink(each):
+                self._keep(each, False)
 
     def _keep(self, path: str, is_truncated: bool) -> None:
         path = os.path.realpath(path)
@@ -41,33 +58,44 @@ class WrittenFiles:
             is_trainings = self._training_began() <= status.st_mtime < self._launched
             if stat.S_ISREG(status.st_mode) and status.st_size and is_trainings:
                 self._old[path] = open(path, "rb")  # noqa: SIM115
+                link = self._probe.link
+                link.send(KeepFile(request := link.new_id(), path))
+                link.wait_for_reply(request, _WAIT_SECONDS)
                 if is_truncated:
                     detach(path, status, truncating=True)
 
-    def put_back_later(self, sources: dict[str, str]) -> None:
-        """Has each of these files get its source's contents, if this launch has written it."""
-        for path, source in sources.items():
-            written = os.path.getmtime(path)
-            is_copy = written == os.path.getmtime(source)
-            if written >= self._launched - _CLOCK_SECONDS and not is_copy:
-                self._old[path] = open(source, "rb")  # noqa: SIM115
+    def put_back_later(self, path: str, source: str) -> None:
+        """Has the file get the source's contents, if this launch has written it."""
+        written = os.path.getmtime(path)
+        if written >= self._launched - _CLOCK_SECONDS and written != os.path.getmtime(source):
+            self._old[os.path.realpath(path)] = open(source, "rb")  # noqa: SIM115
 
     def put_back(self, open_files: list[Any]) -> None:
         """Writes into the same files, which the job may have open. It goes on at their ends."""
-        self._probe.events.replacing_file.remove(self._keep)
+        self._listeners.stop()
         for file in open_files if self._old else ():
             with suppress(OSError, ValueError):
                 file.flush()
         for path, old in self._old.items():
-            status = os.fstat(old.fileno())
-            with old, self._probe.own_writes(), open(path, "wb") as new:
-                shutil.copyfileobj(old, new)
-            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+            with old, self._probe.own_writes():
+                _write_back(old, path)
         for name in os.listdir("/proc/self/fd") if self._old else ():
             with suppress(OSError):
                 if os.readlink(f"/proc/self/fd/{name}") in self._old and _is_for_writing(int(name)):
                     os.lseek(int(name), 0, os.SEEK_END)
+        if self._old:
+            self._probe.link.send(FilesPutBack())
         self._old = {}
+
+
+def _write_back(old: BinaryIO, path: str) -> None:
+    status = os.fstat(old.fileno())
+    if os.path.exists(path) and os.path.samestat(status, os.stat(path)):
+        return  # the job has failed to replace it
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as new:
+        shutil.copyfileobj(old, new)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _is_for_writing(descriptor: int) -> bool:

@@ -169,6 +169,10 @@ class Positions:
         self._workers.has_arrived = False
         self._skipping = self._skipping or BatchSkipping(self._probe)
 
+    def start_workers_anew(self, of_loaders: dict[str, Any]) -> None:
+        for each in of_loaders.get("workers", ()):
+            self._workers.start_anew(SavedWorkers(*each))
+
     def arrive(self) -> None:
         if self._skipping and self._skipping.has_kept_batches and self.passes.has_drawn_otherwise:
             raise CannotSnapshot(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+import weakref
 from typing import Any, NamedTuple
 
 from .... import patch_table as table
@@ -53,6 +54,17 @@ class PersistentWorkers:
 
     def __len__(self) -> int:
         return len(self._seeds)
+
+    def start_anew(self, saved: SavedWorkers) -> None:
+        """Ends those that run already, unless the job is in the middle of a pass of theirs."""
+        loader = self._passes.loaders.get(saved.loader)
+        if loader is not None and loader._iterator is not None:
+            iterator = weakref.ref(loader._iterator)
+            loader._iterator = None
+            loader._iterator = iterator()
+        if loader is None or loader._iterator is None:
+            self._seeds.pop(saved.loader, None)
+            self.saved[saved.loader] = saved
 
     def _before_workers(self, call: Call, _: None) -> None:
         iterator, loader = call.args[:2]

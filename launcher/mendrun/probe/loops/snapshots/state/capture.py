@@ -108,6 +108,7 @@ class StateChanges(NamedTuple):
     entry: StateMark | None = None  # if it is known
     is_opening_redone: bool = False  # a resume will run the code before that loop as it had run
     has_loaded: bool = False  # the set-up has loaded a checkpoint, which a resume's may not
+    has_trained: bool = False  # the set-up has, and may end otherwise in a resume, as on a GPU
     at_outer_heads: Container[Path] = ()  # which a resume has set on its way
     position: Callable[[Any], Any] = lambda _: None  # of an iterator, if that is known
 
@@ -128,7 +129,7 @@ class StateChanges(NamedTuple):
             return False  # FSDP has left it gathered; the optimizer has its shard
         if slot.kind == "tensor":
             is_other = signature != self.start.signatures.get(slot.path)
-            is_other |= slot.path in self.at_outer_heads
+            is_other |= slot.path in self.at_outer_heads or (self.has_trained and slot.in_model)
             return (
                 is_other or is_always_saved(slot) or (self._may_be_loaded(slot) and is_summed(slot))
             )
