@@ -54,9 +54,19 @@ def test_the_script_may_give_up_the_last_trial_of_a_search_for_the_rate(last_rat
     worker = run.start()
     for model, rate in enumerate([0.1, last_rate]):
         run.train(run.begin(worker, model, in_loop=True), GOOD, model, rate=rate)
-    run.say(worker, QuitAtNan(1))
+    run.say(worker, QuitAtNan(1, worker.step))
     run.exit()
     assert bool(run.alarm) == fails and run.monitor.numerics.doubt
+
+
+def test_a_search_for_the_rate_may_end_at_nan_if_the_same_model_then_trains():
+    run = History()
+    worker = run.begin(run.start(), 0, in_loop=True)
+    run.train(worker, GOOD, 0)
+    run.say(worker, QuitAtNan(0, worker.step))
+    run.train(worker, GOOD, 0)
+    run.exit()
+    assert not (run.alarm or run.monitor.numerics.doubt)
 
 
 def test_the_first_model_of_a_loop_gets_only_so_long_to_end():

@@ -69,6 +69,21 @@ JOBS = {
         optimizer.step(), optimizer.zero_grad(), critics.zero_grad()
     finish(model, critic)
     """,
+    "a teacher whose gradients are left": """
+    teacher = net()
+    train(teacher, torch.optim.Adam(teacher.parameters(), 0.05), 2)
+    error(teacher, ROWS).backward()
+    student = net()
+    train(student, torch.optim.Adam(student.parameters(), 0.05), 3)
+    finish(teacher, student)
+    """,
+    "a linear probe beside its model": """
+    model, head = net(), nn.Linear(4, 1)
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    train(model, optimizer, 2)
+    train(head, torch.optim.SGD(head.parameters(), 0.05), 3)
+    finish(model, head)
+    """,
     "persistent workers that augment": """
     loader = DataLoader(Noisy(), 4, shuffle=True, num_workers=1, persistent_workers=True)
     model = net()
@@ -94,6 +109,55 @@ def test_only_the_earlier_training_is_repeated(trial, job):
     assert steps_run(trial) <= 50 + 2 * 20 + 3, trial.stderr
     assert [each["exact"] for each in summary["attempts"][1:]] == [True] * 3, trial.stderr
     assert summary["verified"] and "before its loop" in trial.stderr
+
+
+@pytest.mark.parametrize("faults", ["raise:35", "term:35"])
+def test_a_critic_that_is_made_between_the_loops(trial, faults):
+    """It counts as a model of its own. No file is written, so no step is recorded by the way."""
+    made = "critic = nn.Linear(1, 1); critics = torch.optim.Adam(critic.parameters(), 0.05)"
+    job = JOBS["a generator that gets its critic later"].replace(
+        "    for x", f"    {made}\n    for x"
+    )
+    quiet = """
+    def fault(real=fault):
+        real() if calls == 34 else globals().update(calls=calls + 1)
+    """
+    summary = run_and_compare(trial, quiet + job, faults)
+    assert len(summary["attempts"]) == 2 and summary["warnings"] == [], trial.stderr
+    assert summary["attempts"][1]["resume"] == "full"
+
+
+def test_a_script_that_skips_its_finished_stage_goes_on_from_the_snapshot(trial):
+    job = """
+    model = net()
+    def stage(name, epochs, rate):
+        optimizer = torch.optim.Adam(model.parameters(), rate)
+        if os.path.exists(name):
+            return model.load_state_dict(torch.load(name)["model"])
+        train(model, optimizer, epochs)
+        torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, name)
+    stage("first.pt", 2, 0.05)
+    stage("second.pt", 3, 0.01)
+    finish(model)
+    """
+    run_and_compare(trial, job, "raise:35")
+    assert steps_run(trial) == 51, trial.stderr
+
+
+def test_a_seed_does_not_get_the_snapshot_of_the_one_before_it(trial):
+    """The finished seed is skipped, so the third is now the loop's second visit."""
+    job = """
+    def run(seed):
+        if not os.path.exists(f"{seed}.json"):
+            torch.manual_seed(seed)
+            model = net()
+            score = train(model, torch.optim.Adam(model.parameters(), 0.05), 2)
+            json.dump(score, file := open(f"{seed}.json", "w")), file.close()
+        return json.load(open(f"{seed}.json"))
+    finish(scores=[run(seed) for seed in range(3)])
+    """
+    run_and_compare(trial, job, "raise:35")
+    assert steps_run(trial) == 61, trial.stderr
 
 
 def test_one_step_before_any_loop(trial):

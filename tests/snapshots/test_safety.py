@@ -201,6 +201,21 @@ def test_a_failure_on_the_way_to_a_snapshot_spoils_no_file(trial, setup):
     assert trial.has("died") and summary["attempts"][-1]["first_step"] == 25
 
 
+@pytest.mark.long
+def test_what_the_set_up_clears_away_comes_back_unless_it_is_a_marker(trial):
+    setup = """import shutil
+    shutil.rmtree('out', ignore_errors=True), os.makedirs('out')
+    [os.remove(name) for name in ('log.txt', 'BUSY') if os.path.exists(name)]
+    print('head', file=open('log.txt', 'a'), flush=True)"""
+    closing = """print(epoch, file=open('log.txt', 'a'), flush=True)
+        print(epoch, file=open(f'out/sample-{epoch}.txt', 'w'), flush=True)
+        epoch or print(os.getpid(), file=open('BUSY', 'w'), flush=True)"""
+    more = "log=open('log.txt').read(), samples=sorted(os.listdir('out'))"
+    write(trial, setup=setup, closing=closing, more=more)
+    assert starts(run_and_compare(trial, "raise:25,raise:35")) == [24, 34]
+    assert not trial.has("BUSY")
+
+
 def test_a_script_that_skips_batches_for_its_own_checkpoint_skips_none_twice(trial):
     write(
         trial,

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from mendrun.checkpoints.save import FileStamp, stamp_of_file
@@ -199,6 +200,15 @@ class Ledger:
     def note_written(self, path: Path, stamp: FileStamp) -> None:
         """mendrun itself has put one of the job's files here."""
         self._append(FileEvent("copy", 0, 0, 0.0, True, str(path), "{} {}".format(*stamp)))
+
+    def note_put_back(self, path: Path) -> None:
+        """A file that the job had removed is there again, with the folders that lead to it."""
+        if self.wrote(path) or not path.exists():
+            return
+        missing = list(takewhile(self.was_removed_by_job, path.parents))
+        for folder in reversed(missing):
+            self._append(FileEvent("folder", 0, 0, 0.0, True, str(folder)))
+        self._append(FileEvent("copy", 0, 0, 0.0, True, str(path)))
 
     def note_removed(self, folder: Path) -> None:
         """mendrun is done with all of it, so the job's next use of the name is a first one."""

@@ -73,6 +73,8 @@ class ProgressDetector(Detector):
         live = self._trainings.known
         earlier = [then for known, then in self._before if live.get(known.number) is known]
         unended = [t for t in earlier if t.reached and not (t.has_ended or t.has_left_loop)]
+        if (wanted := self._proof.wanted) and wanted.is_snapshot:  # it is of a later training
+            unended = [each for each in unended if each.number >= wanted.model]
         for known in unended[-1:] if not (self._changes.is_forced or self._changes.code) else ():
             step = self._step_of(known)
             if step is not None and step < known.reached:

@@ -84,7 +84,7 @@ class ResumeProof:
         found = Recognition(begins.model)
         if is_checked and begins.id is not None:
             found = self._identifier.recognise(
-                worker, begins, lambda number: bool(self._save_with(worker, begins, number))
+                worker, begins, lambda number: self._has_save_of(worker, begins, number)
             )
         change = self._change(found) if is_checked else ""
         if change and not self._job.since_trail.is_forced:
@@ -104,6 +104,17 @@ class ResumeProof:
             ends_at = found.known.ends_at if found.known and not change else None
             reply = Reply(begins.id, training=found.number, resumes=resumes, ends_at=ends_at)
             yield Send(worker, reply)
+
+    def _has_save_of(self, worker: Worker, begins: TrainingBegins, number: int) -> bool:
+        wanted = self.wanted
+        if (
+            wanted
+            and wanted.is_snapshot
+            and wanted.model == number
+            and _has(wanted, worker, begins)
+        ):
+            return True
+        return bool(self._save_with(worker, begins, number))
 
     def _change(self, found: Recognition) -> str:
         """Edited code may not even get to the training that was interrupted."""
@@ -147,6 +158,8 @@ class ResumeProof:
             yield from self._check_other_rank(start, worker, update)
         elif wanted and wanted.model == update.model:
             yield from self._check_wanted(wanted, worker, update)
+        elif self._is_beside_wanted(update):
+            yield self._unplaced(update.model, self._earlier[update.model])
         elif wanted and self._is_told_by_setting and _has(wanted, worker, update):
             yield from self.on_resumed_twice()
         else:
@@ -156,6 +169,13 @@ class ResumeProof:
             training = self._known.trainings.known.get(update.model)
             if training and update.weights and start.is_placed and not start.is_resume:
                 training.first_weights.setdefault(worker.rank or 0, update.weights)
+
+    def _is_beside_wanted(self, update: FirstUpdate) -> bool:
+        """Say whether the snapshot has restored this model too, which takes turns with its own."""
+        wanted = self.wanted
+        if not (wanted and wanted.is_snapshot and update.model in self._earlier):
+            return False
+        return update.optimizer_loaded and wanted.contains(Path(update.loaded_from or ""))
 
     @property
     def _is_told_by_setting(self) -> bool:

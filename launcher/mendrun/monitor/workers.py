@@ -32,7 +32,7 @@ class Training:
         self.first_rate = 0.0
         self._times = (0.0, 0.0)  # of its first step and its last
         self.was_main = False
-        self.quit_at_nan = False  # the script left its loop at a loss that it did not train on
+        self.quit_after = -1  # the last step before the script left a loop at a NaN loss
         self.first_checksums: tuple[str, ...] = ()
         self.is_fresh = True  # it began at step 0 in this attempt
         self.has_saved = False
@@ -60,6 +60,11 @@ class Training:
         if at_save or self.nonfinite_at is None:
             self.may_roll_back_until = 0.0 if at_save else now + _ROLL_BACK_SECONDS
         self.nonfinite_at = self.nonfinite_at or max(step, 1)
+
+    @property
+    def quit_at_nan(self) -> bool:
+        """Say whether it has ended at a loss that it did not train on."""
+        return self.quit_after >= self.step
 
     @property
     def seconds_per_step(self) -> float:
@@ -129,8 +134,8 @@ class Worker:
                 self.world_size = world_size
             case protocol.TrainingBegins(by_framework=True):
                 self.trainer_calls += 1
-            case protocol.QuitAtNan(model):
-                self.training(model).quit_at_nan = True
+            case protocol.QuitAtNan(model, step):
+                self.training(model).quit_after = step
             case protocol.LoaderWorkers(workers):
                 self.loader_workers = workers
             case protocol.Imported(recipe):

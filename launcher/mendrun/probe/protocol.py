@@ -290,6 +290,7 @@ class QuitAtNan(NamedTuple):
     """The script has left its loop at a non-finite loss, before the backward pass."""
 
     model: int
+    step: int  # its last; any later one shows that this was a search for a learning rate
 
 
 class Sources(NamedTuple):

@@ -103,6 +103,8 @@ def lost_work(journal: Journal, result: AttemptResult, decision: Decision) -> No
     if isinstance(decision, Restart) and result.diagnosis:
         resume = decision.job.resume
         kept = resume.step if resume and resume.model == result.model else 0
+        if resume and resume.model > result.model:  # a short training has followed the main one
+            kept = result.last_step
         journal.attempt.steps_lost = max(0, result.last_step - kept)
         journal.attempt.seconds_lost = max(0.0, result.work - decision.state.work)
 

@@ -22,7 +22,7 @@ class Endings:
         self._probe = probe
         self._models = models
         self._losses: set[str] = set()  # the variables that held a loss at a backward pass
-        self._is_told = False
+        self._told_at = -1  # after that many updates
         self._checks = NanChecks(probe)
         self._watched: Any = None  # the last loop that was looked at for them
         probe.events.uncaught.listen(self._crashed)
@@ -59,11 +59,13 @@ class Endings:
 
     def _check(self, named: dict[str, Any]) -> None:
         model = self._models.current
-        if self._is_told or not (model and model.loop and model.loop.quits_at_nan):
+        if self._told_at == self._probe.updates or not (
+            model and model.loop and model.loop.quits_at_nan
+        ):
             return
         kept = Variables({name: named.get(name) for name in self._losses}).tensors
         losses = [*kept.values(), *self._checks.since_last_update()]
         gpu = next((loss.device for loss in losses if loss.is_cuda), None)
         if self._probe.can_read(gpu) and not all(device.are_finite([x.abs() for x in losses])):
-            self._is_told = True
-            self._probe.link.send(QuitAtNan(model.number))
+            self._told_at = self._probe.updates
+            self._probe.link.send(QuitAtNan(model.number, model.step))

@@ -32,7 +32,7 @@ def describe_training(
         code = frame.f_code
         values = variables_of(frame)
         bound = loop_variables(code, frame.f_lineno)
-        calls.append((code.co_name, [_plain_text(values.get(name)) for name in bound]))
+        calls.append((code.co_name, [plain_text(values.get(name)) for name in bound]))
         lines.append(linecache.getline(code.co_filename, frame.f_lineno).strip())
         variables.update(
             {
@@ -97,7 +97,7 @@ def _setting_text(value: Any) -> str:
     return value.__name__ if isinstance(value, type) else number_text(value) or ""
 
 
-def _plain_text(value: Any, depth: int = _MOST_DEPTH) -> str:
+def plain_text(value: Any, depth: int = _MOST_DEPTH) -> str:
     """Describes a loop variable as it would be in any launch, so without an object's address."""
     kind = type(value)
     if kind in (str, bytes) or issubclass(kind, (os.PathLike, enum.Enum)):
@@ -106,7 +106,7 @@ def _plain_text(value: Any, depth: int = _MOST_DEPTH) -> str:
         return bytes_digest(value.flat[:4096].tobytes())
     if depth and issubclass(kind, (list, tuple, dict)):
         items = list(value.items() if isinstance(value, dict) else value[:_MOST_ITEMS])
-        return str([_plain_text(item, depth - 1) for item in items[:_MOST_ITEMS]])
+        return str([plain_text(item, depth - 1) for item in items[:_MOST_ITEMS]])
     return _setting_text(value) or kind.__name__
 
 

@@ -116,6 +116,11 @@ class Models:
             if model.lead() and model.lead().number != lead:
                 model.lead = lambda: None
 
+    def note_skipped_training(self) -> None:
+        """The script has loaded what it had trained before, and begins with a later optimizer."""
+        for record in list(self.records.values()):
+            record.identity = record.identity._replace(is_after_load=True)
+
     def record_of(self, optimizer: Any) -> OptimizerRecord:
         record = self.records.get(optimizer)
         if record is None:

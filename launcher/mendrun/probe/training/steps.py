@@ -109,6 +109,8 @@ class Steps:
             self.pending = 0
             self._bare_weights = None
             self.models.forget_steps(lead)
+            if not self.repeated:
+                self.models.note_skipped_training()
             self._events.training_may_begin.fire()
 
     # Backward passes.

@@ -113,7 +113,9 @@ class TrailRecorder:
         # What a hand-written loop gives its model is not kept on every step. These stand for it.
         self.first_loaded: Inputs | None = None  # from a DataLoader, since the last head
         self.losses_under_way: Callable[[], list[Queued]] = list
-        self.updates_at_head = -1  # the last at which a step had ended
+        self._updates_at_head = -1  # the last at which a step had ended
+        self._of_other_models = 0  # as many of those updates
+        self._is_shared = False  # several models made a step in the pass before it
         self._batch: tuple[int, Inputs] | None = None  # the first after that many updates
         # Where a collective may come to block the stream, no kernel could sample the batch later.
         self.early_gpus: list[Any] = []
@@ -152,6 +154,14 @@ class TrailRecorder:
             self._batch = (self._probe.updates, Inputs(batch))
             if gpus := self.early_gpus:
                 self._early = Queued(self._batch[1].samples(), device.record_events(gpus))
+
+    def note_head(self, is_first: bool = False) -> None:
+        """Notes a head of a hand-written loop, at which a step has ended."""
+        self.first_loaded = None
+        self._updates_at_head = updates = self._probe.updates
+        others = updates - self._probe.step
+        self._is_shared = others != self._of_other_models and not is_first
+        self._of_other_models = others
 
     def drop_batch(self) -> None:
         self._batch = self._early = None
@@ -244,7 +254,7 @@ class TrailRecorder:
         if not self._draft.passes:
             self._draft = TrailDraft()
         is_other = record and record.model and record.model.lead() not in (None, record)
-        if is_other and self._probe.updates != self.updates_at_head:
+        if is_other and self._probe.updates != self._updates_at_head:
             self._draft = TrailDraft()
             self._first_input.take()
             self._listen()
@@ -383,7 +393,8 @@ class TrailRecorder:
         self._mark(model, step, is_rescue=True)
         if undone and is_host_ahead:
             self._unread[-1].fields.update(schedulers="", data=undone.data)
-        if under_way := undone or (model.step == step and self.step_under_way()):
+        under_way = undone or (model.step == step and self.step_under_way())
+        if under_way and not self._is_shared:  # or it may be another model's
             self._add_partial_step(model, step + 1, under_way)
         self._send_finished(wait=True)
 
@@ -403,7 +414,7 @@ class TrailRecorder:
         model = self._models.current
         draft = self._draft
         self._draft = TrailDraft()
-        if model is not None and draft.passes:
+        if model is not None and draft.passes and not self._is_shared:
             self._complete(draft, model, model.step + 1, is_partial=True)
             self._send_finished(wait=True)
 

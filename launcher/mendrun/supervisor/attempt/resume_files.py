@@ -20,32 +20,40 @@ class ResumeFiles:
     def __init__(self, checkpoints: CheckpointManager, send: Callable[[Worker, Reply], None]):
         self._checkpoints = checkpoints
         self._send = send
-        self._old: defaultdict[Worker, dict[str, BinaryIO]] = defaultdict(dict)
+        self._old: defaultdict[Worker, dict[Path, BinaryIO]] = defaultdict(dict)
+        self._of_job: set[Path] = set()  # those that the ledger had, before any was removed
 
     def see(self, worker: Worker, message: Message) -> None:
         match message:
             case protocol.KeepFile(request, path):
-                with suppress(OSError):
-                    self._old[worker][path] = open(path, "rb")  # noqa: SIM115
+                self._keep(worker, Path(path))
                 self._send(worker, Reply(request))
             case protocol.FilesPutBack():
-                for old in self._old.pop(worker, {}).values():
-                    old.close()
+                self._release(worker)
             case protocol.ListFiles(request, folder):
-                self._send(worker, Reply(request, files=self._written_in(Path(folder))))
+                files = self._checkpoints.ledger.files_in(Path(folder), nested=True)
+                self._send(worker, Reply(request, files=tuple(map(str, files))))
 
-    def _written_in(self, folder: Path) -> tuple[str, ...]:
-        ledger = self._checkpoints.ledger
-        return tuple(str(path) for path in ledger.files_in(folder, nested=True))
+    def _keep(self, worker: Worker, path: Path) -> None:
+        with suppress(OSError):
+            self._old[worker][path] = path.open("rb")
+        if self._checkpoints.ledger.wrote(path):
+            self._of_job.add(path)
+
+    def _release(self, worker: Worker) -> None:
+        self._checkpoints.read_ledger()
+        for path, old in self._old.pop(worker, {}).items():
+            old.close()
+            if path in self._of_job:
+                self._checkpoints.ledger.note_put_back(path)
 
     def on_exit(self, status: int | None) -> None:
         """A job that has succeeded without its snapshot has written its results."""
-        for files in self._old.values():
-            for path, old in files.items():
-                with old, suppress(OSError):
-                    if status != 0:
-                        _put_back(old, Path(path))
-        self._old.clear()
+        for worker, files in list(self._old.items()):
+            for path, old in files.items() if status != 0 else ():
+                with suppress(OSError):
+                    _put_back(old, path)
+            self._release(worker)
 
 
 def _put_back(old: BinaryIO, path: Path) -> None:

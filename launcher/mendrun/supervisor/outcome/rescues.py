@@ -111,7 +111,7 @@ def adopt_rescue(
         return
     journal.event("checkpoint", path=save.main.path, step=save.step, state="sound", reason="")
     if steps := save.rescue.repeated_steps:
-        text = f"On its way to the snapshot, the job repeats the {steps} steps before its loop."
+        text = f"To reach the snapshot, the script repeats or skips {steps} steps before its loop."
         journal.tell("repeats_steps", text, steps=steps)
     for text in choice.shortcomings(save):
         journal.warn(text)

@@ -5,6 +5,7 @@
 | `start.py` | sets all of this up |
 | `source/` | has the job's loops report to `running.py`, by rewriting them as they are imported |
 | `running.py` | knows which loops are running, and which pass each is in |
+| `calls.py` | tells apart the calls that come to one outermost loop |
 | `heads.py` | does what any such loop needs as it begins, and at its heads |
 | `plain_hooks.py`, `plain_loop.py` | add to that for a hand-written loop, and start its rescuer |
 | `frameworks/` | adds to it for the loops of Trainer and Lightning |

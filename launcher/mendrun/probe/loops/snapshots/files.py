@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from binascii import crc32
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...protocol import SNAPSHOT_VERSION, snapshot_files
@@ -35,6 +35,7 @@ class Place(NamedTuple):
     head_nodes: list[StateNode]
     set_up: list[StateNode]  # as the outermost loop began: integers and frozen weights
     folders: Sequence[MadeFolder] = ()  # that had been made by then
+    call: Mapping[str, str] = {}  # if it has any, they stand for `visit`
 
 
 class RankPart(NamedTuple):
@@ -70,6 +71,7 @@ def places_of(levels: list[Level], table: TensorTable, first_batch: str) -> list
             head_random=level.head_random if is_outer else None,
             head_nodes=nodes,
             set_up=[],
+            call=level.call,
         )
         places.append(place)
     return places

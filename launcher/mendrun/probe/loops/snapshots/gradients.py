@@ -6,6 +6,7 @@ or whose second optimizer accumulates over several passes, has them as a part of
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,20 +15,43 @@ from ...context import Probe
 from ...events import Subscriptions
 from ...training.models import parameters_of
 from .state import tensors
+from .state.walk import Slot
 
 _FIRST_HEADS = 4  # at which it looks; after those, only now and then
 _HEADS_APART = 512
+
+
+class LeftoverGradients:
+    """Knows those that the set-up has left, such as a teacher's. A resume's leaves them too."""
+
+    def __init__(self, slots: list[Slot]) -> None:
+        weights = (s.value for s in slots if s.kind == "tensor" and s.path[-2] == "_parameters")
+        found = (each.grad for each in weights if each.is_leaf and each.grad is not None)
+        self._found = {id(each): (weakref.ref(each), _version(each)) for each in found}
+
+    def has(self, gradient: Any) -> bool:
+        reference, version = self._found.get(id(gradient), (lambda: None, 0))
+        return reference() is gradient and version == _version(gradient)
+
+
+def _version(gradient: Any) -> int:
+    return int(getattr(gradient, "_local_tensor", gradient)._version)
 
 
 class LastingGradients:
     """Watches a pass now and then. It holds weights only during that pass."""
 
     def __init__(
-        self, probe: Probe, weights: Callable[[], Iterable[Any]], optimized: Callable[[], set[int]]
+        self,
+        probe: Probe,
+        weights: Callable[[], Iterable[Any]],
+        optimized: Callable[[], set[int]],
+        leftovers: LeftoverGradients,
     ) -> None:
         """`optimized` gives the ids of the weights that some optimizer has."""
         self._weights = weights
         self._optimized = optimized
+        self._leftovers = leftovers
         self._heads = 0
         self._cleared: set[int] = set()  # ids of those that a pass was seen to clear in time
         self.lasting: set[int] = set()
@@ -39,7 +63,8 @@ class LastingGradients:
         self._listeners.add(probe.events.updated, self._after_update)
 
     def must_be_saved(self, weight: Any) -> bool:
-        return weight.grad is not None and id(weight) not in self._cleared
+        is_kept = weight.grad is not None and id(weight) not in self._cleared
+        return is_kept and not self._leftovers.has(weight.grad)
 
     @property
     def may_have_changed(self) -> bool:

@@ -17,6 +17,7 @@ from ...training.script.sources import own_modules
 from .data.passes import random_now
 from .data.positions import Positions
 from .files import Place, places_of
+from .gradients import LeftoverGradients
 from .libraries import is_known_library
 from .open_files import OpenFiles
 from .output_folders import MadeFolder
@@ -61,6 +62,7 @@ class JobState:
         slots = Walk(self.members, {}).of(self.roots(top))
         self.start = StateMark(slots, is_start=True)
         self._code = code_by_path(slots, members)
+        self.leftover_gradients = LeftoverGradients(slots)
         self.open_files = OpenFiles()
         self.open_files.note(slots)
         numbers = (slot for slot in slots if type(slot.value) in _NUMBERS and not slot.in_model)

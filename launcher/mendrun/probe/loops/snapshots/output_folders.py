@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from ...context import Probe
 from ...frames import PROBE, STANDARD_LIBRARY, is_library, outwards
-from ...protocol import ListFiles, has_tensor_suffix, linked_marker
+from ...protocol import has_tensor_suffix, linked_marker
+from .written_files import files_of_job
 
 _MOST_FOLDERS = 256
-_WAIT_SECONDS = 30.0
 
 
 class MadeFolder(NamedTuple):
@@ -51,9 +51,7 @@ def files_to_bring(
     """Gives each file that the job has written to an `earlier` folder `since`, and its new path."""
     for folder, new_folder in _successors(earlier, own):
         inner = [each.path for each in earlier if each.path.startswith(folder.path + os.sep)]
-        probe.link.send(ListFiles(request := probe.link.new_id(), folder.path))
-        reply = probe.link.wait_for_reply(request, _WAIT_SECONDS)
-        for old in reply.files if reply else ():
+        for old in files_of_job(probe, folder.path):
             is_in_inner = any(old.startswith(each + os.sep) for each in inner)
             is_library_s = is_library(folder.file) and not has_tensor_suffix(old)  # as a tracker's
             is_trainings = os.path.isfile(old) and os.path.getmtime(old) >= since

@@ -15,6 +15,7 @@ from ...training.digests import Inputs
 from ...training.model_records import Model
 from ...training.models import parameters_of
 from . import running
+from .calls import current_call, what_sets_apart
 from .heads import LoopHeads, Observers
 from .job_state import JobState
 from .output_folders import OutputFolders
@@ -122,6 +123,9 @@ class PlainLoopHooks(LoopHeads):
 
     def entered(self, level: Level) -> None:
         is_top = len(self._running.levels) == 1
+        if is_top:
+            level.call = what_sets_apart(call := current_call(), level.site.calls)
+            level.site.calls.append(call)
         if is_top and self._steps.updates_made:
             self._positions.let_go()  # a process that has repeated its way here counts alike
         super().entered(level)
@@ -158,6 +162,14 @@ class PlainLoopHooks(LoopHeads):
             self._rescuer.after_loop(error)
             if not self._outside:
                 self._probe.events.stepped.listen(self._check_followed)
+                self._probe.events.stepped.listen(self._forget_loop)
+
+    def _forget_loop(self) -> None:
+        """It trains on in another, so a failure outside the first is not one after its end."""
+        self._probe.events.stepped.remove(self._forget_loop)
+        for record in list(self._models.records.values()):
+            if record.model:
+                record.model.loop = None
 
     def _at_head(self, level: Level) -> None:
         if self._updates == self._probe.updates or self._steps.pending:
@@ -176,8 +188,7 @@ class PlainLoopHooks(LoopHeads):
         writer = self._writer
         if rescuer is None or writer is None or model is not self._model:
             return  # such as a linear probe, which is trained in the middle of a pass
-        self._trail.first_loaded = None
-        self._trail.updates_at_head = self._probe.updates
+        self._trail.note_head()
         if not rescuer.boundary.has_updated:  # as in a job without an optimizer
             rescuer.boundary.before_update()
         self._keep_head(writer, level)
@@ -208,7 +219,7 @@ class PlainLoopHooks(LoopHeads):
         self._outside = self._running.levels[: self._running.levels.index(self._owner)]
         self._rescuer = Rescuer(self._probe, self._models, loop, self._trail)
         self._probe.events.batch_loaded.listen(self._note_batch)
-        self._trail.updates_at_head = self._probe.updates
+        self._trail.note_head(is_first=True)
         self._trail.losses_under_way = self._steps.losses_under_way
         self._prepare_for_lost_ranks(loop.writer, self._rescuer)
         return None

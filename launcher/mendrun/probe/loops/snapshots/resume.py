@@ -15,6 +15,7 @@ from typing import Any
 
 from ...context import Probe, distributed_world_size
 from ...protocol import changed_aspects
+from .calls import current_call, fits
 from .data.passes import set_random
 from .data.positions import Positions
 from .files import Place, RankPart, read_places, read_tensors
@@ -68,7 +69,9 @@ class SnapshotResume:
     def is_awaited(self, site: Site, visit: int, levels: list[Level]) -> bool:
         places = self.part.places[len(levels) :]
         is_on_the_way = levels == self._levels and self._skipped == len(levels) and bool(places)
-        return is_on_the_way and (places[0].loop, places[0].visit) == (site.name, visit)
+        if not (is_on_the_way and places[0].loop == site.name):
+            return False
+        return fits(places[0].call, current_call()) if places[0].call else places[0].visit == visit
 
     def enter(self, level: Level) -> None:
         """Gives the loop's iterator the draws of earlier loops, and the random state of then."""
@@ -82,6 +85,7 @@ class SnapshotResume:
         for iterator, position in zip(level.iterators, place.draws.get("iterators", ())):  # noqa: B905
             if position:
                 self._positions.at_position(iterator, position, is_new=False)
+        level.call = place.call
         level.entry_random = place.entry_random
         set_random(level.entry_random)
         self._levels.append(level)

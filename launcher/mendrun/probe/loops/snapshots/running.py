@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from ...context import Probe
 from ...hooks import is_from_signal_handler
 from ...training.steps import Steps
+from .calls import CallFacts
 from .data.positions import Draws, Positions, is_plain_iterator
 from .state.capture import StateMark, StateNode
 from .state.tensors import TensorTable
@@ -33,6 +34,7 @@ class Site:
         self.has_trained = False
         self.idle_visits = 0
         self.short_visits = 0
+        self.calls: list[CallFacts] = []  # of its followed visits as an outermost loop
 
     def __str__(self) -> str:
         return f"the loop on line {self.line} of {self.name.partition(':')[0]}"
@@ -44,6 +46,7 @@ class Level:
     def __init__(self, site: Site, visit: int, frame: Any, updates: int) -> None:
         self.site = site
         self.visit = visit  # counted in its parent's pass
+        self.call: CallFacts = {}  # what sets it apart from the earlier visits of an outermost loop
         self.frame = frame
         self.draws = Draws()  # one for each pass that has begun
         self.numbers: range | None = None  # what it goes over, if that is a range

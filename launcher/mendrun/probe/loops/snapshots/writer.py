@@ -44,7 +44,9 @@ class SnapshotWriter:
         self._model = model
         self._rank = distributed_rank() or 0
         self._world_size = distributed_world_size()
-        self.gradients = LastingGradients(self._probe, self._weights, self._optimized)
+        self.gradients = LastingGradients(
+            self._probe, self._weights, self._optimized, state.leftover_gradients
+        )
         self.rnn_gpu = gpu_with_rnn_dropout(model())
         self.last_head = LastHead(state, running.positions, self._statistics, self.rnn_gpu)
 

@@ -13,17 +13,16 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any, BinaryIO
 
 from ...context import Probe
 from ...events import Subscriptions
-from ...protocol import FilesPutBack, KeepFile, has_tensor_suffix
+from ...protocol import FilesPutBack, KeepFile, ListFiles, has_tensor_suffix
 from ...saves.ledger import detach
 from .state.values import CannotSnapshot
 
 _MOST_FILES = 256
-_WAIT_SECONDS = 5.0
+_WAIT_SECONDS = 30.0
 _CLOCK_SECONDS = 0.02  # by which the time of a file may lag
 
 
@@ -35,19 +34,23 @@ class WrittenFiles:
         self._training_began = training_began
         self._launched = time.time()
         self._old: dict[str, BinaryIO] = {}
+        self._may_stay_away: set[str] = set()  # removed by name, as a lock or a request is
         self._listeners = Subscriptions()
         self._listeners.add(probe.events.replacing_file, self._keep)
-        self._listeners.add(probe.events.removing, self._keep_checkpoints)
+        self._listeners.add(probe.events.removing, self._keep_removed)
         self._listeners.start()
 
-    def _keep_checkpoints(self, path: str) -> None:
-        """Any other file that is removed may be a lock or a request, which must stay away."""
-        if os.path.islink(path):
+    def _keep_removed(self, path: str) -> None:
+        if os.path.islink(path) or self._probe.link.is_forked:
             return
-        inside = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
-        for each in filter(has_tensor_suffix, chain([path], inside)):
-            if not os.path.islink(each):
-                self._keep(each, False)
+        if not os.path.isdir(path):
+            if not (has_tensor_suffix(path) or os.path.realpath(path) in self._old):
+                self._may_stay_away.add(os.path.realpath(path))
+            self._keep(path, False)
+            return
+        files = [each for each in files_of_job(self._probe, path) if not os.path.islink(each)]
+        for each in sorted(files, key=has_tensor_suffix, reverse=True):
+            self._keep(each, False)
 
     def _keep(self, path: str, is_truncated: bool) -> None:
         path = os.path.realpath(path)
@@ -78,7 +81,8 @@ class WrittenFiles:
                 file.flush()
         for path, old in self._old.items():
             with old, self._probe.own_writes():
-                _write_back(old, path)
+                if path not in self._may_stay_away or os.path.exists(path):
+                    _write_back(old, path)
         for name in os.listdir("/proc/self/fd") if self._old else ():
             with suppress(OSError):
                 if os.readlink(f"/proc/self/fd/{name}") in self._old and _is_for_writing(int(name)):
@@ -86,6 +90,13 @@ class WrittenFiles:
         if self._old:
             self._probe.link.send(FilesPutBack())
         self._old = {}
+
+
+def files_of_job(probe: Probe, folder: str) -> tuple[str, ...]:
+    """Lists those in the folder and below it that the ledger has."""
+    probe.link.send(ListFiles(request := probe.link.new_id(), folder))
+    reply = probe.link.wait_for_reply(request, _WAIT_SECONDS)
+    return reply.files if reply else ()
 
 
 def _write_back(old: BinaryIO, path: str) -> None:

@@ -197,7 +197,7 @@ class LastHead:
             tensor = found[node.path].get() if node.path in found else None
             tensor = moved.get(node.path, tensor)
             if tensor is None:
-                raise CannotSnapshot(f"{shown(node.path)} is gone")
+                raise CannotSnapshot(f"its loop is over, and {shown(node.path)} has been freed")
             if has_run_ahead:
                 survey.check_in_place(node.path, tensor)
             self._names[node.path] = table.put(copies.get(node.path, tensor))["name"]
