@@ -33,6 +33,15 @@ def test_with_no_command_it_shows_the_hardware(trial, machine):
     ]
 
 
+@pytest.mark.parametrize(
+    ("snapshots", "outlook"), [("true", "only by snapshots, since"), ("false", "not possible:")]
+)
+def test_a_program_that_cannot_resume_may_still_get_snapshots(trial, machine, snapshots, outlook):
+    profile = "--mend-set 'programs.own={match: t.py, cannot_resume: it loads nothing}'"
+    trial.run(f"check {profile} --mend-set rescue.snapshots={snapshots} t.py")
+    assert f"Rescue: {outlook} it loads nothing" in trial.stdout
+
+
 @pytest.mark.parametrize("command", ["--standalone t.py", "t.py", "-- python t.py"])
 def test_a_warning_exits_0_and_nothing_is_launched(trial, machine, command):
     machine.describe(V100)

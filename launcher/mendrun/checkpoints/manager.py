@@ -90,6 +90,7 @@ class CheckpointManager:
         self.trainings = Trainings()
         self.awaited: Save | None = None  # the resume point, while earlier trainings run again
         self.inherited: list[Save] = []  # those of the node whose place this one has taken
+        self.abandoned: list[Save] = []  # those from before a start from step 0
         self.sides = SideFiles(store, self.saves)
         self.last_writes = LastWrites()
         self.holding = holding
@@ -407,6 +408,14 @@ class CheckpointManager:
         if save := self.save_at(file):
             save.refused = why
 
+    def refuse_abandoned(self, model: int, why: str) -> None:
+        """List a training's abandoned saves again, so that they are set aside."""
+        saves = [save for save in self.abandoned if save.model == model and save.main.in_place]
+        for save in saves:
+            save.refused = why
+        self.add_oldest(saves)
+        self.abandoned = []
+
     def keep_saves(self) -> None:
         """The job is about to write over its earlier saves."""
         own = [save for save in self.saves.own if save.ours and save.files and save.holds_state]
@@ -415,6 +424,7 @@ class CheckpointManager:
     def start_over(self) -> None:
         """Training begins again at step 0."""
         self.keep_saves()
+        self.abandoned += [save for save in self.saves.own if save.ours and save.parts]
         self.forget(self.saves.own)
         self.rescues.clear()
 

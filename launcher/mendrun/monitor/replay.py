@@ -83,6 +83,17 @@ class Replay:
         )
 
     @property
+    def place_of_write(self) -> str:
+        """Describe a loop's counter that has jumped to where it was at one of the job's writes."""
+        if not (counter := self._counter()):
+            return ""
+        name, old, new = counter
+        states = filter(None, (trail.state_of(self.rank) for trail in self.training.trails))
+        values = {_integer(state.variables.get(name)) for state in states} - {old}
+        is_taken = new > old and not values.isdisjoint((new - 1, new, new + 1))
+        return f"`{_shown(name)}` is {new}, where it was {old}" if is_taken else ""
+
+    @property
     def has_other_draws(self) -> bool:
         """Say whether torch's generator is elsewhere, whatever use the steps have for it."""
         before = self._before

@@ -18,6 +18,7 @@ from mendrun.monitor.position import judge_write
 from mendrun.monitor.replay import Difference, Replay, show_position, started_again
 from mendrun.monitor.starts import (
     BETTER_SAVE,
+    MISLED_BY_OUTPUT,
     OTHER_OBJECTIVE,
     RESUME_FAILED,
     KnownSaves,
@@ -38,6 +39,10 @@ from mendrun.text import display_path
 _COURSE_CURE = (
     "Make the script restore its step, its epoch and its learning rate scheduler. To go on from"
     " that checkpoint as it is, run the command again with --mend-resume."
+)
+_OUTPUT_CURE = (
+    "Make the script load its weights along with its step. Or remove its unfinished output, and"
+    " start it again."
 )
 
 
@@ -126,8 +131,10 @@ class ReplayCheck:
         if found := by_kind.get("objective"):
             start.is_open = False
             yield alarm(found.text, "", OTHER_OBJECTIVE)
-        elif since.is_forced or not start.is_resume:
+        elif since.is_forced:
             return
+        elif not start.is_resume:
+            yield from self._check_first_steps(start, model)
         elif differences and since.needs_replay and self._is_chosen(start):
             start.is_open = False
             yield job_changed(f"{since.description}, and {differences[0].text}")
@@ -142,6 +149,13 @@ class ReplayCheck:
             yield from self.stop(start, differences[0].text, *better)
         elif differences and self._can_do_without_snapshot(start):
             yield from self.stop(start, differences[0].text)
+
+    def _check_first_steps(self, start: Start, model: int) -> Iterator[Action]:
+        """Some scripts take their step from the name of their last save, and load nothing."""
+        place = next(filter(None, (each.place_of_write for each in self._replays(model))), "")
+        if place and start.has_first_weights:
+            text = f"The relaunched job has its first weights, but passes over steps: {place}."
+            yield from _stopped(start, text, _OUTPUT_CURE, MISLED_BY_OUTPUT)
 
     def _can_do_without_snapshot(self, start: Start) -> bool:
         """Say whether it has resumed from one, and an earlier start would redo little."""
@@ -191,12 +205,8 @@ class ReplayCheck:
         return if_doubtful(start.save, self._max_lost_work)
 
     def stop(self, start: Start, problem: str, *details: str) -> Iterator[Action]:
-        start.is_open = False
-        start.is_stopped = True
-        yield Resumed(None, "none")
-        yield Exactness(False)
-        text = f"The job loaded {start.source}, but {problem}. It was stopped before it saved."
-        yield alarm(text, _COURSE_CURE, RESUME_FAILED, *details)
+        text = f"The job loaded {start.source}, but {problem}."
+        yield from _stopped(start, text, _COURSE_CURE, *details)
 
     def on_write(self, worker: Worker, write: AboutToWrite) -> Iterator[Action]:
         for model, start in list(self.starts.items()):
@@ -303,6 +313,14 @@ class ReplayCheck:
         is_inside = any(replay.steps[0].loop == start.last_loop for replay in replays)
         text = "it had left its loop at that step, and now trains on"
         return [Difference("state", text)] if start.had_left_loop and is_inside else []
+
+
+def _stopped(start: Start, text: str, cure: str, *details: str) -> Iterator[Action]:
+    start.is_open = False
+    start.is_stopped = True
+    yield Resumed(None, "none")
+    yield Exactness(False)
+    yield alarm(f"{text} It was stopped before it saved.", cure, RESUME_FAILED, *details)
 
 
 def _starts_again_by_design(start: Start, difference: Difference) -> bool:

@@ -306,7 +306,12 @@ class ResumeProof:
         since = self._job.since_trail
         self._workers.bases.pop(update.model, None)
         opening = known.opening if known and known.reached else None  # or it is a throwaway
-        self.starts[update.model] = Start(known, opening, is_open=opening is not None)
+        self.starts[update.model] = Start(
+            known,
+            opening,
+            has_first_weights=self._has_first_weights(update),
+            is_open=opening is not None,
+        )
         # To get to its checkpoint, a script has to go through its finished folds again.
         is_lost = known and not (since.is_rerun or (known.has_ended and self.wanted))
         self._redone += known.work if known and is_lost else 0.0

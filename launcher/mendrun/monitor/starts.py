@@ -21,6 +21,7 @@ from mendrun.text import display_path
 RESUME_FAILED = "resume_failed"
 JOB_CHANGED = "job_changed"
 BETTER_SAVE = "better_save"  # another save, or step 0, may give an exact run
+MISLED_BY_OUTPUT = "misled_by_output"  # it takes its step from there, but not its weights
 OTHER_OBJECTIVE = "other_objective"
 
 
@@ -43,6 +44,7 @@ class Start:
     save: Save | None = None
     kind: ResumeKind | None = None
     is_placed: bool = True  # the step that it began at is known
+    has_first_weights: bool = False  # the very ones of the first launch
     differences: list[Difference] = field(default_factory=list)
     is_open: bool = True  # the verdict is still to come
     is_stopped: bool = False  # by the verdict, so its steps are void

@@ -21,9 +21,11 @@ def rescue_outlook(job: Job, policy: Policy) -> str:
         return "off (rescue.enabled)"
     has_own_loop = bool(re.search(_OWN_LOOP, source))
     takes_snapshots = has_own_loop and policy.rescue.snapshots
-    can_be_told = policy.checkpoints.resume or takes_snapshots
-    if job.profile and job.profile.cannot_resume and not can_be_told:
-        return f"not possible: {job.profile.cannot_resume}"
+    reason = job.profile and not policy.checkpoints.resume and job.profile.cannot_resume
+    if reason and not policy.rescue.snapshots:
+        return f"not possible: {reason}"
+    if reason and not has_own_loop:
+        return f"only by snapshots, since {reason}. {_LATER}"
     if re.search(_CALLS_A_TRAINER, source) and re.search(_FRAMEWORK, source):
         sharded = " With ZeRO or FSDP, only a timed save helps when a rank dies."
         return f"likely, since {name} calls a Trainer.{sharded}"

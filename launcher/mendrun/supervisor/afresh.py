@@ -25,6 +25,7 @@ def start_afresh(job: Job, result: AttemptResult, state: RunState, services: Ser
     for rescue in checkpoints.saves.rescues:
         checkpoints.rescues.leave_folder(rescue.main.path)
     checkpoints.start_over()
+    checkpoints.abandoned.clear()
     checkpoints.trainings.clear()
     checkpoints.past_paths.clear()
     job = replace(job, remedies=Remedies(), resume=None, observed=Observed(), since_trail=Changes())

@@ -39,6 +39,7 @@ from mendrun.cluster.messages import (
 from mendrun.cluster.spares import Departures, MemberRank, NodeOffer, merge_departures
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Job
+from mendrun.monitor.starts import MISLED_BY_OUTPUT
 from mendrun.policy.ladders import Choice
 from mendrun.process.ports import free_port
 from mendrun.recovery.decide import decide, interruption, is_numeric
@@ -213,6 +214,8 @@ def agree_on_checkpoint(job: Job, result: AttemptResult, services: Services) -> 
         give_up_snapshots(job, checkpoints, services.journal)
     elif result.rescue_failed:
         give_up_rescues(job, checkpoints, services.journal)
+    elif result.diagnosis and MISLED_BY_OUTPUT in result.diagnosis.details:
+        checkpoints.refuse_abandoned(result.model, "the job takes only its step from it")
     elif result.refuses_save and job.resume:
         checkpoints.refuse(Path(job.resume.path), "the job did not resume from it exactly")
     gather_saves(

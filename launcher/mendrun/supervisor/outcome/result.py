@@ -17,7 +17,7 @@ from mendrun.hardware.health import HealthWatch
 from mendrun.hardware.types import Hardware
 from mendrun.job.job import Job
 from mendrun.monitor.endings import has_failed_inside
-from mendrun.monitor.starts import OTHER_OBJECTIVE
+from mendrun.monitor.starts import MISLED_BY_OUTPUT, OTHER_OBJECTIVE
 from mendrun.record.journal import Journal
 from mendrun.recovery import blame
 from mendrun.recovery.types import AttemptResult
@@ -114,6 +114,7 @@ class EndedAttempt:
         has_fallen_at_start = not (result.trained or attempt.dispatcher.alarm)
         proof = attempt.monitor.check.proof
         has_better_save = proof.may_have_better_save(diagnosis, has_fallen_at_start)
+        is_misled = MISLED_BY_OUTPUT in diagnosis.details and bool(self.checkpoints.abandoned)
         return replace(
             result,
             diagnosis=diagnosis,
@@ -124,7 +125,7 @@ class EndedAttempt:
             rescue_failed=could_not_load(self.job.resume, diagnosis, has_loop_begun, is_new_error),
             snapshot_failed=could_not_follow(followed, diagnosis, is_new_error),
             has_outage=bool(outage),
-            refuses_save=bool(self.job.resume) and has_better_save,
+            refuses_save=has_better_save or is_misled,
             faulty_nodes=(self.cluster.machine,) if is_faulty else (),
             failed_nodes=() if diagnosis.echo else (self.cluster.machine,),
         )
