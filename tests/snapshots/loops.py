@@ -90,6 +90,69 @@ ROWS = torch.randn(40, 4)
 """
 
 ALONE = {
+    "a Hydra config that it changes": """
+        from omegaconf import OmegaConf
+        config = OmegaConf.create({"scale": 1.0, "best": {"loss": 9.0}, "same": "${scale}"})
+        model = net()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for epoch in range(4):
+            for x in DataLoader(ROWS, 4, shuffle=True):
+                loss = error(model, x) * config.same
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+            config.scale *= 0.9
+            config.best.loss = min(config.best.loss, loss.item())
+        finish(model, config=OmegaConf.to_yaml(config))
+    """,
+    "lists that a dict of results holds too": """
+        model, losses, scores, records = net(), [], [], [{"epoch": -1} for _ in range(63)]
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        history, row = {"train": losses, "more": [{"scores": scores}]}, {}
+        rows = [row]
+        for epoch in range(4):
+            records.append(record := {"epoch": epoch})
+            for x in DataLoader(ROWS, 4, shuffle=True):
+                loss = error(model, x)
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+                losses.append(loss.item())
+                row["last"] = loss.item()
+                rows.append(row := {})
+            scores.append(loss.item())
+            record["score"] = loss.item()
+        finish(model, history=history, records=records, rows=rows)
+    """,
+    "subclasses of containers, records in arrays, and spawned seeds": """
+        class Ring(collections.deque):
+            seen = 0
+            def append(self, item):
+                self.seen += 1
+                super().append(item)
+        class Scores(list):
+            best = 9.0
+        class Settings(dict):
+            def __setattr__(self, name, value):
+                self[name] = self.__dict__[name] = value
+        model, ring, scores, settings = net(), Ring(maxlen=80), Scores(), Settings()
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        table, objects = np.zeros(4, [("epoch", "i4"), ("two", "f8", 2)]), np.zeros(4, object)
+        seeds, parent = np.random.SeedSequence(5), np.random.default_rng([1, 2])
+        sobol, settings.sum = torch.quasirandom.SobolEngine(1), 0.0
+        for epoch in range(4):
+            own = np.random.default_rng(seeds.spawn(1)[0])
+            for x in DataLoader(ROWS, 4, shuffle=True):
+                loss = error(model, x) * own.random()
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+                scores.best = min(scores.best, loss.item())
+            for _ in range(40):
+                ring.append(parent.spawn(1)[0].random())
+            scores.append(sobol.draw().item())
+            settings.sum += loss.item()
+            table[epoch], objects[epoch] = (epoch, loss.item()), (epoch, [loss.item()])
+        lists = repr([ring, ring.seen, scores, scores.best, settings, settings.sum, table, objects])
+        finish(model, lists=lists)
+    """,
     "named tuples, packed arrays, slots and a nonlocal counter": """
         import array
         Transition = collections.namedtuple("Transition", "state loss")

@@ -181,6 +181,20 @@ def test_code_that_runs_again_spoils_no_file(trial):
 
 
 @pytest.mark.long
+def test_what_an_epoch_s_opening_code_appends_is_not_repeated(trial):
+    score = "error(model, ROWS).item()"
+    write(
+        trial,
+        setup="kept = open('kept.txt', 'a'); print('launch', file=open('launches.txt', 'a'))",
+        opening=f"print({score}, file=kept); own = open('own.txt', 'a'); print({score}, file=own)",
+        closing="print(epoch, file=kept, flush=True); print(epoch, file=own, flush=True)",
+        more="logs=[open(name).read() for name in ('kept.txt', 'own.txt')], open=str(open)",
+    )
+    assert starts(run_and_compare(trial, "raise:15,term:24")) == [14, 24]
+    assert (trial.dir / "launches.txt").read_text().split() == ["launch"] * 3
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     "setup",
     [

@@ -128,6 +128,7 @@ class Events:
     read: ProbeEvent[Callable[[str], object]]  # a file of tensors
     loaded_resume_point: ProbeEvent[Callable[[Any], object]]  # what one of its files held
     changing_file: ProbeEvent[Callable[[str], object]]  # one that exists
+    appending: ProbeEvent[Callable[[str], object]]  # to a file that exists
     # A file that exists is truncated (True), or has another renamed to it.
     replacing_file: ProbeEvent[Callable[[str, bool], object]]
     removing: ProbeEvent[Callable[[str], object]]  # a file, or a folder with all that is in it

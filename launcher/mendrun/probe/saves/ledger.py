@@ -178,6 +178,8 @@ class LedgerWriter:
         elif is_certain and not flags & os.O_EXCL:
             self._saves.about_to_change(path)
             self._leave_held_copy(path, truncating=False)
+            if flags & os.O_APPEND:
+                self._probe.events.appending.fire(path)
 
     def _action_for(self, path: str) -> FileAction:
         copying = self._copying

@@ -17,6 +17,7 @@
 | `quick_save.py` | writes its tensors to a file in memory |
 | `resume.py` | skips to a snapshot's place, and restores it |
 | `written_files.py` | keeps the code that then runs again from spoiling a file |
+| `repeated_appends.py` | keeps it from adding its lines to a log a second time |
 | `output_folders.py` | brings the training's files into a folder that each launch makes anew |
 
 The head of a loop is the moment before it draws its next item, or tests its condition.

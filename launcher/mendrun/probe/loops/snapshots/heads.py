@@ -100,6 +100,8 @@ class LoopHeads(ABC):
         return None
 
     def left(self, level: Level, error: BaseException | None) -> None:
+        if self._resume and self._state and self._resume.is_on_the_way(level):
+            self._resume.end_opening(self._state)
         if self._resume and self._resume.is_on_the_way(level) and error is None:
             self._refuse(CannotSnapshot(f"{level.site} has ended before the snapshot's place"))
         if self._writer and self._updates == self._probe.updates:

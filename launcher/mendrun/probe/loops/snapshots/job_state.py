@@ -28,6 +28,7 @@ from .state.capture import StateChanges, StateMark, StateNode, weight_shapes
 from .state.code import code_by_path
 from .state.members import Members, state_of_function
 from .state.replaced import deleted_attributes, replaced_objects
+from .state.shared import shared_containers
 from .state.tensors import TensorTable
 from .state.values import class_name
 from .state.walk import CODE, Path, Slot, Walk, is_trained, signature, signatures
@@ -230,7 +231,7 @@ class JobState:
         for slot in (each for each in slots if each.kind == "tensor" and is_trained(each.value)):
             if has_gradient(slot.value):
                 nodes.append(StateNode(slot.path, "gradient", "new", table.put(slot.value.grad)))
-        return [*nodes, *self.other_changes(slots, levels)]
+        return [*nodes, *self.other_changes(slots, levels), *shared_containers(slots, self.members)]
 
 
 @contextmanager

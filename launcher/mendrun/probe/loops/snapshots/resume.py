@@ -105,6 +105,7 @@ class SnapshotResume:
             roots = state.roots(level)
             return Restorer(roots, state.members, state.start, self._tensors(), self._drafts)
 
+        self.end_opening(state)
         self._check_frozen(place, state)
         self._undo_own_resume(place, restorer(), state)
         if is_last:
@@ -124,7 +125,16 @@ class SnapshotResume:
             level.head_random = place.head_random
             if place.head_random:
                 set_random(place.head_random)
+            if self._files:
+                state.open_files.flush()
+                self._files.appends.start()
         return is_last
+
+    def end_opening(self, state: JobState) -> None:
+        """Acts when a pass's opening code has come to the loop inside it, or has raised."""
+        if self._files:
+            state.open_files.flush()
+            self._files.appends.stop()
 
     def _bring_files_along(self, state: JobState) -> None:
         earlier = list(self.part.places[0].folders)

@@ -19,6 +19,7 @@ from ...context import Probe
 from ...events import Subscriptions
 from ...protocol import FilesPutBack, KeepFile, ListFiles, has_tensor_suffix
 from ...saves.ledger import detach
+from .repeated_appends import RepeatedAppends, descriptors, flags_of, path_of
 from .state.values import CannotSnapshot
 
 _MOST_FILES = 256
@@ -39,6 +40,13 @@ class WrittenFiles:
         self._listeners.add(probe.events.replacing_file, self._keep)
         self._listeners.add(probe.events.removing, self._keep_removed)
         self._listeners.start()
+        self.appends = RepeatedAppends(probe, self._has_trainings_lines)
+
+    def _has_trainings_lines(self, path: str) -> bool:
+        with suppress(OSError, CannotSnapshot):
+            is_trainings = os.path.isfile(path) and os.path.getmtime(path) >= self._training_began()
+            return is_trainings and path not in self._old
+        return False
 
     def _keep_removed(self, path: str) -> None:
         if os.path.islink(path) or self._probe.link.is_forked:
@@ -76,6 +84,7 @@ class WrittenFiles:
     def put_back(self, open_files: list[Any]) -> None:
         """Writes into the same files, which the job may have open. It goes on at their ends."""
         self._listeners.stop()
+        self.appends.end()
         for file in open_files if self._old else ():
             with suppress(OSError, ValueError):
                 file.flush()
@@ -83,10 +92,9 @@ class WrittenFiles:
             with old, self._probe.own_writes():
                 if path not in self._may_stay_away or os.path.exists(path):
                     _write_back(old, path)
-        for name in os.listdir("/proc/self/fd") if self._old else ():
-            with suppress(OSError):
-                if os.readlink(f"/proc/self/fd/{name}") in self._old and _is_for_writing(int(name)):
-                    os.lseek(int(name), 0, os.SEEK_END)
+        for each in descriptors() if self._old else ():
+            if path_of(each) in self._old and flags_of(each) & (os.O_WRONLY | os.O_RDWR):
+                os.lseek(each, 0, os.SEEK_END)
         if self._old:
             self._probe.link.send(FilesPutBack())
         self._old = {}
@@ -107,9 +115,3 @@ def _write_back(old: BinaryIO, path: str) -> None:
     with open(path, "wb") as new:
         shutil.copyfileobj(old, new)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def _is_for_writing(descriptor: int) -> bool:
-    import fcntl
-
-    return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR))

@@ -14,6 +14,7 @@ from ..running import Level
 from ..state import library_scalars, tensors
 from ..state.capture import StateChanges, StateNode
 from ..state.members import is_optimizer_state, slots_of
+from ..state.shared import shared_containers
 from ..state.tensors import TensorTable, WeakTensor
 from ..state.values import SCALARS, CannotSnapshot, encode, is_long_text
 from ..state.walk import Path, Slot, is_summed, is_trained, long_signature, shown, signatures
@@ -75,6 +76,7 @@ class Survey:
         self.sampled_paths = [slot.path for slot in self.sampled]
         self._others = state.other_changes(slots, levels)
         self.layout = self._layout(levels, rest, changes)
+        self.layout.nodes.extend(shared_containers(slots, state.members))
         self._lengths = {p: len(s.value) for p, s in self._watched.items() if s.kind == "long"}
         self._watched = dict.fromkeys(self._watched)  # type: ignore[assignment]
 
@@ -281,6 +283,8 @@ def _changed_unseen(path: Path) -> CannotSnapshot:
 
 def _may_change(slot: Slot, near_roots: tuple[str, ...]) -> bool:
     """Tells whether the loop is likely to change it one day."""
+    if slot.path[-1] == "_val":  # OmegaConf has a holder for each setting, and each costs time
+        return False
     if slot.in_model:
         return slot.path[-3:-2] == ("param_groups",)
     is_far = len(slot.path) == 2 and slot.path[0] not in near_roots

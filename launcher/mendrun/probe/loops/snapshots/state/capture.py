@@ -8,13 +8,14 @@ from __future__ import annotations
 import sys
 import time
 from array import array
+from collections import deque
 from collections.abc import Callable, Container
 from typing import Any, Literal, NamedTuple
 
 from ....device import weak_reference
 from . import tensors
 from .dataframes import is_dataframe
-from .members import SEQUENCES, dict_of, generator_state
+from .members import SEQUENCES, base_of, dict_of, generator_state
 from .values import (
     MOST_ENCODED_ITEMS,
     SCALARS,
@@ -192,6 +193,8 @@ class StateChanges(NamedTuple):
             return "order", order
         if (slot.kind == "long" or type(value) is bytes) and len(value) > MOST_ENCODED_ITEMS:
             raise CannotSnapshot(f"has over {MOST_ENCODED_ITEMS:,} items")
+        if slot.kind == "long" and _is_subclass(value):
+            return "items", [class_name(type(value)), encode(_plain_copy(value), put)]
         return "value", encode(value, put)
 
     def _order_of(self, slot: Slot) -> list[int] | None:
@@ -221,6 +224,18 @@ def _is_text(value: Any) -> bool:
     return value is not None and is_scalar(value) and not is_number
 
 
+def _is_subclass(value: Any) -> bool:
+    """Tells whether it is a list, a deque or a dict of a class that `encode` does not know."""
+    if isinstance(value, dict):
+        return not dict_kind(value)
+    return isinstance(value, (list, deque)) and type(value) not in (list, deque)
+
+
+def _plain_copy(container: Any) -> Any:
+    base = base_of(container)
+    return dict(base.items(container)) if issubclass(base, dict) else [*base.__iter__(container)]
+
+
 def _shape_of(container: Any) -> Any:
     if isinstance(container, dict):
         keys = [key for key in dict.keys(container) if type(key) in (str, int)]
@@ -229,7 +244,8 @@ def _shape_of(container: Any) -> Any:
     if is_named_tuple(kind):
         return {"kind": kind.__name__, "length": len(container), "class": class_name(kind)}
     most = getattr(container, "maxlen", None)
-    return {"kind": kind.__name__, "length": len(container), "most": most}
+    shape = {"kind": kind.__name__, "length": len(container), "most": most}
+    return {**shape, "subclass": class_name(kind)} if _is_subclass(container) else shape
 
 
 def weight_shapes(value: Any) -> str:

@@ -12,7 +12,15 @@ import functools
 import random
 import sys
 from collections.abc import Mapping
-from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType, ModuleType
+from types import (
+    CellType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
 from typing import Any, Union
 
 from ....frames import is_library, variables_of
@@ -21,6 +29,8 @@ from .values import CannotSnapshot, find_class
 
 Key = Union[str, int]  # noqa: UP007
 SEQUENCES = (list, tuple, collections.deque)
+_BASES = (collections.OrderedDict, dict, set, frozenset, *SEQUENCES)
+ATTRIBUTES = "its attributes"  # the key of the `__dict__` of a list's or a dict's subclass
 _OPTIMIZER_STATE = "state of weight "
 ZERO_3_SHARDS = ("fp32_partitioned_groups_flat", "fp16_partitioned_groups_flat")
 _IN_MODULES = ("_parameters", "_buffers", "_modules", "training")
@@ -45,13 +55,16 @@ _ONLY = {
     ),
     "DeepSpeedDataLoader": ("dataset", "data_sampler"),
     "_FabricDataLoader": ("_dataloader", "_num_iter_calls"),
+    "DictConfig": ("_content",),  # OmegaConf's, as are the next two
+    "ListConfig": ("_content",),
+    "ValueNode": ("_val",),
 }  # fmt: skip
 _OF_THIS_PROCESS = ("_metric_attributes", "_current_fx_name")  # in a LightningModule
 _OF_RESOURCES = ("close", "__del__", "__enter__")
 _PROBE = __name__.partition(".")[0]
 _WHOLE = {
     "Namespace", "SimpleNamespace", "Sampler", "Dataset", "LossScalerBase", "LossScaleConfig",
-    "PowerSGDState", "PostLocalSGDState", "ModelAverager",
+    "PowerSGDState", "PostLocalSGDState", "ModelAverager", "SobolEngine",
 }  # fmt: skip
 
 
@@ -119,11 +132,8 @@ class Members:
 
     def of(self, value: Any) -> Mapping[Key, Any]:
         kind = type(value)
-        if issubclass(kind, dict):
-            return _by_key(value)
-        if issubclass(kind, SEQUENCES):
-            base: Any = next(each for each in SEQUENCES if issubclass(kind, each))
-            return dict(enumerate(base.__iter__(value)))
+        if issubclass(kind, (dict, *SEQUENCES)):
+            return _of_container(value)
         if kind is ModuleType and (passed := self.passed_over.get(value.__name__)):
             named = _named(vars(value))  # torch.compile adds globals such as `__builtins_dict_0`
             return {name: named[name] for name in sorted(named.keys() - passed)}
@@ -150,6 +160,36 @@ class Members:
             found = {name: each for name, each in found.items() if not str(name).endswith("_hooks")}
             found.update(_states_of(value, found.pop("state")))
         return found
+
+
+def _of_container(value: Any) -> dict[Key, Any]:
+    base = base_of(value)
+    items: Any = enumerate(base.__iter__(value))
+    found = _by_key(value) if issubclass(base, dict) else dict(items)
+    if attributes := attributes_of(value):
+        found[ATTRIBUTES] = attributes
+    return found
+
+
+def base_of(container: Any) -> Any:
+    """Gives the class of Python's own whose methods read and change it."""
+    return next(each for each in _BASES if issubclass(type(container), each))
+
+
+def attributes_of(container: Any) -> Any:
+    """Gives what a subclass keeps beside its items, as a ring buffer does its position."""
+    kind: Any = type(container)
+    attributes = dict_of(container) if _has_attributes(kind) else None
+    return None if attributes is container else attributes
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_attributes(kind: Any) -> bool:
+    package = str(kind.__module__).partition(".")[0]
+    if package in sys.stdlib_module_names or is_known_library(package):
+        return False
+    found = (vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base))
+    return type(next(found, None)) is GetSetDescriptorType  # and not a property
 
 
 @functools.lru_cache(maxsize=1024)
@@ -184,11 +224,12 @@ def is_optimizer_state(key: Key) -> bool:
 
 def set_member(holder: Any, key: Key, value: Any) -> None:
     kind = type(holder)
-    if issubclass(kind, dict):
-        base: Any = collections.OrderedDict if issubclass(kind, collections.OrderedDict) else dict
-        base.__setitem__(holder, _real_key(holder, key), value)
+    if key == ATTRIBUTES:
+        object.__setattr__(holder, "__dict__", value)
+    elif issubclass(kind, dict):
+        base_of(holder).__setitem__(holder, _real_key(holder, key), value)
     elif issubclass(kind, (list, collections.deque)):
-        holder[key] = value
+        base_of(holder).__setitem__(holder, key, value)
     elif kind is FrameType:
         _set_variable(holder, str(key), value)
     elif (
@@ -277,7 +318,15 @@ def generator_state(value: Any) -> Any:
     if numpy and kind is getattr(numpy, "RandomState", None):
         return value.get_state(legacy=False)
     if numpy and kind is getattr(numpy, "Generator", None):
-        return value.bit_generator.state
+        spawned = generator_state(value.bit_generator._seed_seq) or {}
+        return {**value.bit_generator.state, **spawned}
+    if numpy and kind is getattr(numpy, "SeedSequence", None):
+        entropy = (
+            value.entropy
+            if type(value.entropy) is int
+            else sys.modules["numpy"].ravel(value.entropy).tolist()
+        )
+        return {"seeds": [entropy, value.spawn_key, value.pool_size, value.n_children_spawned]}
     return None
 
 
@@ -290,8 +339,11 @@ def generator_for(state: Any) -> Any:
     if isinstance(state, tuple):
         return random.Random()
     numpy = sys.modules["numpy.random"]
+    seeds = numpy.SeedSequence()
+    if "bit_generator" not in state:
+        return seeds
     kinds = {kind.__name__: kind for kind in numpy.BitGenerator.__subclasses__()}
-    bits = kinds[state["bit_generator"]]()
+    bits = kinds[state["bit_generator"]](seeds)
     return numpy.RandomState(bits) if "has_gauss" in state else numpy.Generator(bits)
 
 
@@ -301,5 +353,10 @@ def set_generator_state(value: Any, state: Any) -> None:
         value.gauss_next = state[1]  # type: ignore[attr-defined]
     elif hasattr(value, "bit_generator"):
         value.bit_generator.state = state
+        if "seeds" in state:
+            set_generator_state(value.bit_generator._seed_seq, state)
+    elif hasattr(value, "n_children_spawned"):
+        entropy, key, size, spawned = state["seeds"]
+        value.__init__(entropy, spawn_key=key, pool_size=size, n_children_spawned=spawned)
     else:
         value.set_state(state)

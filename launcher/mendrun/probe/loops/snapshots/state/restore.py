@@ -22,6 +22,7 @@ from .dataframes import is_dataframe
 from .members import (
     SEQUENCES,
     Members,
+    base_of,
     dict_of,
     generator_for,
     is_optimizer_state,
@@ -37,6 +38,7 @@ from .values import (
     empty_dict,
     find_class,
     is_array,
+    is_object_array,
     is_same_scalar,
     is_tensor,
     named_tuple,
@@ -45,7 +47,7 @@ from .walk import Path, Slot, Walk, is_constant, shown
 
 MISSING: Any = object()
 # These refer to what the others put back.
-_LAST = {"alias": 1, "detached": 1, "code": 2, "replaced": 3}
+_LAST = {"alias": 1, "detached": 1, "shared": 2, "shared_end": 2, "code": 2, "replaced": 3}
 
 
 class Restorer:
@@ -163,6 +165,16 @@ class Restorer:
         if target is not MISSING and target is not live:
             self.replace(node.path, target)
 
+    def _put_shared(self, node: StateNode, live: Any) -> None:
+        """It may have been noted at an earlier head. If the two differ now, they had parted."""
+        target = self.find(tuple(node.data))
+        if target is not live and type(target) is type(live) and repr(target) == repr(live):
+            self.replace(node.path, target)
+
+    def _put_shared_end(self, node: StateNode, live: Any) -> None:
+        if type(live) in (list, collections.deque) and live:
+            self._put_shared(node._replace(path=(*node.path, len(live) - 1)), live[-1])
+
     def _put_detached(self, node: StateNode, live: Any) -> None:
         target = self.find(tuple(node.data))
         if not is_tensor(target):
@@ -203,20 +215,35 @@ class Restorer:
             live[:] = value
         elif is_dataframe(live):
             type(live).__init__(live, value)
+        elif is_object_array(live) and live.shape == value.shape:
+            live[...] = value
+        elif is_object_array(live):
+            self.replace(node.path, value)
         else:
-            live.clear()
-            live.update(value) if isinstance(live, (dict, set)) else live.extend(value)
+            _fill(live, value)
         return None
+
+    def _put_items(self, node: StateNode, live: Any) -> None:
+        """Is for a long list or dict of a subclass."""
+        name, items = node.data
+        if class_name(type(live)) != name:
+            return self._leave_out(live, f"a {name.rpartition(':')[2]}")
+        if not self.is_same_object(node, live):
+            self.replace(node.path, live := copy.copy(live))
+        _fill(live, decode(items, self._new_tensor))
+        return self._forget_inside(node.path)
 
     def _put_container(self, node: StateNode, live: Any) -> None:
         shape = node.data
         is_dict = "keys" in shape
         is_alike = isinstance(live, dict) if is_dict else type(live).__name__ == shape["kind"]
-        if not (is_dict or shape["kind"] in ("list", "deque")):
+        if not (is_dict or shape["kind"] in ("list", "deque") or "subclass" in shape):
             return self._put_tuple(node, live, is_alike)
         if not (is_alike and self.is_same_object(node, live)):
             if is_dict and not shape["kind"] and not is_alike:
                 return self._leave_out(live, "a dict of its own class")
+            if "subclass" in shape and not is_alike:
+                return self._leave_out(live, f"a {shape['kind']}")
             # Its items stay, since those that have not changed are in no node.
             live = copy.copy(live) if is_alike else _empty(shape)
             self.replace(node.path, live)
@@ -225,9 +252,9 @@ class Restorer:
                 if key not in shape["keys"]:
                     del live[key]
         else:
-            items = [*live, *[None] * shape["length"]][: shape["length"]]
-            live.clear()
-            live.extend(items)
+            _fill(
+                live, [*base_of(live).__iter__(live), *[None] * shape["length"]][: shape["length"]]
+            )
         self._forget_inside(node.path)
         return None
 
@@ -336,6 +363,17 @@ class Restorer:
             return is_sharded and tensors.sharding_of(each) == sharding
 
         return weight if is_like(weight) else self._like(is_like, "sharded tensor")
+
+
+def _fill(container: Any, items: Any) -> None:
+    """Runs no method of a subclass, which may count what it is given."""
+    base = base_of(container)
+    base.clear(container)
+    if isinstance(items, dict):
+        for key, item in items.items():
+            base.__setitem__(container, key, item)
+    else:
+        (base.update if base is set else base.extend)(container, items)
 
 
 def _put_in_order(live: Any, keys: list[Any]) -> None:

@@ -151,7 +151,8 @@ def are_equal(one: Any, other: Any) -> bool:
 def description(value: Any) -> dict[str, Any]:
     """Says what `rebuilt` needs besides the values."""
     if is_array(value):
-        return {"array": value.dtype.str, "shape": list(value.shape)}
+        dtype = value.dtype.descr if value.dtype.names else value.dtype.str
+        return {"array": dtype, "shape": list(value.shape)}
     found: dict[str, Any] = {}
     if value.requires_grad and value.is_leaf:
         found["trained"] = True
@@ -230,7 +231,8 @@ class TensorTable:
         if "array" in described:
             name = described.get("name")
             data = as_bytes(self.tensors[name]) if name else from_text(described["bytes"])
-            array = sys.modules["numpy"].frombuffer(data, described["array"])
+            numpy = sys.modules["numpy"]
+            array = numpy.frombuffer(data, numpy.lib.format.descr_to_dtype(described["array"]))
             return array.reshape(described["shape"]).copy()
         if "name" in described:
             return self.tensors[described["name"]]

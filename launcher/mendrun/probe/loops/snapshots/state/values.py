@@ -39,6 +39,12 @@ def is_array(value: Any) -> bool:
     return bool(numpy and type(value) is numpy.ndarray and not value.dtype.hasobject)
 
 
+def is_object_array(value: Any) -> bool:
+    """Such as of file names, or a replay buffer's transitions."""
+    numpy = sys.modules.get("numpy")
+    return bool(numpy and type(value) is numpy.ndarray and value.dtype.kind == "O")
+
+
 def is_scalar(value: Any) -> bool:
     """Tells whether it is one value that never changes."""
     kind = type(value)
@@ -99,7 +105,7 @@ def encode(value: Any, put: Callable[[Any], Any], depth: int = 0) -> Any:
         return {"named": [class_name(kind), each(value)]}
     if isinstance(value, dict) and (empty := dict_kind(value)):
         return {"dict": [each(value), each(value.values()), empty]}
-    if kind is getattr(sys.modules.get("numpy"), "ndarray", None):  # such as of file names
+    if is_object_array(value):
         return {"objects": [list(value.shape), each(value.flat)]}
     if dataframes.is_dataframe(value):
         return {"dataframe": encode(_plain_dataframe(value), put, depth + 1)}

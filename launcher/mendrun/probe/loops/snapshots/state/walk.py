@@ -14,7 +14,17 @@ from typing import Any, Literal, NamedTuple
 from ....training.script.variables import generator_state as digest_of_generator
 from . import tensors
 from .dataframes import is_dataframe, sampled_columns
-from .members import SEQUENCES, Key, Members, dict_of, generator_state, is_optimizer_state
+from .members import (
+    ATTRIBUTES,
+    SEQUENCES,
+    Key,
+    Members,
+    attributes_of,
+    base_of,
+    dict_of,
+    generator_state,
+    is_optimizer_state,
+)
 from .plain_objects import is_plain_object
 from .values import (
     PACKED,
@@ -25,6 +35,7 @@ from .values import (
     dict_kind,
     is_array,
     is_long_text,
+    is_object_array,
     is_scalar,
     is_tensor,
 )
@@ -32,7 +43,7 @@ from .values import (
 Path = tuple[Key, ...]  # a root's name, and then one key for each step inwards
 Kind = Literal[
     "value",  # a scalar, or a small container of them
-    "long",  # a container that is too long to look into, or a DataFrame
+    "long",  # a container that is too long to look into, a DataFrame, or an array of objects
     "tensor",  # or an array
     "generator",  # of random numbers
     "iterator",
@@ -53,6 +64,7 @@ _MOST_SUMMED_BYTES = 2**26
 _SAMPLED_ITEMS = 256
 _MOST_DIGESTED_ITEMS = 200_000
 _MOST_DIGESTED_BYTES = 2**20
+_NOT_SHOWN = ("_modules", "_parameters", ATTRIBUTES)
 _NUMBERS = SCALARS - TEXTS
 _CONTAINERS = (dict, set, frozenset, *SEQUENCES)
 
@@ -136,6 +148,9 @@ class Walk:
                 self._new.append(slot)
             elif self._add(slot):
                 waiting.append(self._inside(slot.path, slot.value, slot.in_model))
+            elif self._slots[-1].kind == "long" and (attributes := attributes_of(slot.value)):
+                path = (*slot.path, ATTRIBUTES)
+                waiting.append(iter([Slot(path, "value", attributes, slot.value, slot.in_model)]))
 
     def _with_same_memory(self, path: Path, value: Any) -> Path | None:
         """Finds the weight that this is a detached copy of, such as in a kept `state_dict`."""
@@ -156,7 +171,7 @@ class Walk:
         if target := self._seen.get(id(value)):
             self._slots.append(Slot(path, "alias", value, holder, in_model, target))
             return False
-        kind = kind_of(value, self._members)
+        kind = "container" if path[-1] == ATTRIBUTES else kind_of(value, self._members)
         if kind == "other" and not _is_one_of_many(slot, _MOST_PLAIN_OBJECTS):
             kind = "object" if is_plain_object(value, self._members) else kind
         if kind == "tensor" and (target := self._with_same_memory(path, value)):
@@ -190,7 +205,7 @@ def kind_of(value: Any, members: Members) -> Kind:
         return "tensor" if value.flags.writeable else "other"
     if is_scalar(value):
         return "value"
-    if is_dataframe(value):
+    if is_dataframe(value) or (is_object_array(value) and value.ndim and value.flags.writeable):
         return "long"
     if generator_state(value) is not None:
         return "generator"
@@ -237,20 +252,16 @@ def _room_left(value: Any, room: int) -> int:
 
 def is_constant(value: Any) -> bool:
     is_container = isinstance(value, (list, dict, set, collections.deque, *PACKED))
-    return not (is_container or is_dataframe(value))
-
-
-def _base_of(container: Any) -> Any:
-    return next(each for each in _CONTAINERS if isinstance(container, each))
+    return not (is_container or is_dataframe(value) or is_object_array(value))
 
 
 def _length(container: Any) -> int:
-    return int(_base_of(container).__len__(container))
+    return int(base_of(container).__len__(container))
 
 
 def _items(container: Any) -> Any:
-    base = _base_of(container)
-    return iter(dict.values(container)) if base is dict else base.__iter__(container)
+    base = base_of(container)
+    return iter(dict.values(container)) if issubclass(base, dict) else base.__iter__(container)
 
 
 def signatures(slots: list[Slot], with_tensors: bool = True) -> dict[Path, str]:
@@ -282,6 +293,9 @@ def long_signature(container: Any) -> str:
     if type(container) in PACKED:
         every = len(container) // _MOST_DIGESTED_ITEMS | 1
         return f"{len(container)} {crc32(container[::every])}"
+    if is_object_array(container):
+        items = container.flat[:: container.size // _MOST_DIGESTED_ITEMS | 1]
+        return f"{container.shape} {long_signature(items.tolist())}"
     length = _length(container)
     is_flat = type(next(_items(container), None)) in SCALARS and length <= _MOST_DIGESTED_ITEMS
     every = 1 if is_flat else length // _SAMPLED_ITEMS | 1
@@ -349,5 +363,5 @@ def is_trained(value: Any) -> bool:
 
 def shown(path: Path) -> str:
     """Names a path for the user, such as `meters.loss` in train."""
-    inner = ".".join(str(key) for key in path[1:] if key not in ("_modules", "_parameters"))
+    inner = ".".join(str(key) for key in path[1:] if key not in _NOT_SHOWN)
     return f"`{inner}` in {str(path[0]).partition(' ')[2] or path[0]}"
