@@ -90,6 +90,21 @@ ROWS = torch.randn(40, 4)
 """
 
 ALONE = {
+    "dicts that gain weights and tuples as keys": """
+        model, averages, totals, cache = net(), {}, {("first", 0): torch.ones(1)}, {}
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for epoch in range(4):
+            for x in DataLoader(ROWS, 4, shuffle=True):
+                loss = error(model, x)
+                fault()
+                loss.backward(), optimizer.step(), optimizer.zero_grad()
+                for weight in model.parameters():
+                    averages.setdefault(weight, weight.detach().clone()).lerp_(weight.detach(), 0.1)
+            cache.setdefault((1, 2), iter([]).__next__).__name__
+            totals.pop(("first", 0), None)
+            totals["loss", epoch / 2] = totals["last"] = loss.detach()
+        finish(model, averages.values(), totals=repr(totals))
+    """,
     "a Hydra config that it changes": """
         from omegaconf import OmegaConf
         config = OmegaConf.create({"scale": 1.0, "best": {"loss": 9.0}, "same": "${scale}"})
@@ -138,6 +153,7 @@ ALONE = {
         table, objects = np.zeros(4, [("epoch", "i4"), ("two", "f8", 2)]), np.zeros(4, object)
         seeds, parent = np.random.SeedSequence(5), np.random.default_rng([1, 2])
         sobol, settings.sum = torch.quasirandom.SobolEngine(1), 0.0
+        wrapped = collections.UserDict()
         for epoch in range(4):
             own = np.random.default_rng(seeds.spawn(1)[0])
             for x in DataLoader(ROWS, 4, shuffle=True):
@@ -149,9 +165,10 @@ ALONE = {
                 ring.append(parent.spawn(1)[0].random())
             scores.append(sobol.draw().item())
             settings.sum += loss.item()
+            wrapped[epoch] = loss.item()
             table[epoch], objects[epoch] = (epoch, loss.item()), (epoch, [loss.item()])
         lists = repr([ring, ring.seen, scores, scores.best, settings, settings.sum, table, objects])
-        finish(model, lists=lists)
+        finish(model, lists=lists, wrapped=repr(wrapped))
     """,
     "named tuples, packed arrays, slots and a nonlocal counter": """
         import array

@@ -58,6 +58,8 @@ class StateMark:
         self.aliases = {slot.path for slot in slots if slot.kind == "alias"}
         self.sharded = {slot.path for slot in slots if _is_sharded(slot)}
         self._memory = {s.path: tensors.identity_of(s.value) for s in slots if s.kind == "tensor"}
+        weights = (s for s in slots if is_start and s.kind == "tensor" and s.in_model)
+        self.weights = {id(slot.value): slot.path for slot in weights}
         self._others = {s.path: weak_reference(s.value) for s in slots if s.kind == "other"}
         lists = (slot for slot in slots if is_start and _may_be_shuffled(slot))
         self.orders = {slot.path: array("Q", map(id, slot.value)) for slot in lists}
@@ -186,7 +188,7 @@ class StateChanges(NamedTuple):
         if slot.kind == "iterator":
             return "iterator", self.position(value)
         if slot.kind == "container":
-            return "container", _shape_of(value)
+            return "container", {**_shape_of(value), **self._other_keys(value)}
         if slot.kind == "object":
             return "object", [class_name(type(value)), weight_shapes(value)]
         if slot.kind == "long" and (order := self._order_of(slot)):
@@ -196,6 +198,21 @@ class StateChanges(NamedTuple):
         if slot.kind == "long" and _is_subclass(value):
             return "items", [class_name(type(value)), encode(_plain_copy(value), put)]
         return "value", encode(value, put)
+
+    def _other_keys(self, container: Any) -> dict[str, Any]:
+        """Describes a dict's keys, if a path has some of them only by their place."""
+        keys = list(dict.keys(container)) if isinstance(container, dict) else []
+        if {str, int}.issuperset(map(type, keys)):
+            return {}
+        try:
+            return {"all keys": [encode(key, self._path_of_key) for key in keys]}
+        except CannotSnapshot:  # the set-up may make them all
+            return {}
+
+    def _path_of_key(self, tensor: Any) -> Any:
+        if not (path := self.start.weights.get(id(tensor))):
+            raise CannotSnapshot("it is no weight")
+        return list(path)
 
     def _order_of(self, slot: Slot) -> list[int] | None:
         """Says where each item was as the loop began, if the list has only been reordered."""

@@ -62,6 +62,7 @@ _ONLY = {
 _OF_THIS_PROCESS = ("_metric_attributes", "_current_fx_name")  # in a LightningModule
 _OF_RESOURCES = ("close", "__del__", "__enter__")
 _PROBE = __name__.partition(".")[0]
+_WRAPPERS = (collections.UserDict, collections.UserList, collections.ChainMap)
 _WHOLE = {
     "Namespace", "SimpleNamespace", "Sampler", "Dataset", "LossScalerBase", "LossScaleConfig",
     "PowerSGDState", "PostLocalSGDState", "ModelAverager", "SobolEngine",
@@ -126,7 +127,7 @@ class Members:
             has_state = hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
             is_data = hasattr(kind, "__dataclass_fields__") or not _WHOLE.isdisjoint(bases)
             is_own = self.is_own(kind.__module__)
-            is_whole = is_own or has_state or is_data
+            is_whole = is_own or has_state or is_data or kind in _WRAPPERS
             self._kinds[kind] = only if only and not is_own else None if is_whole else ()
         return self._kinds[kind]  # type: ignore[no-any-return]
 
@@ -224,7 +225,7 @@ def is_optimizer_state(key: Key) -> bool:
 
 def set_member(holder: Any, key: Key, value: Any) -> None:
     kind = type(holder)
-    if key == ATTRIBUTES:
+    if type(key) is str and key == ATTRIBUTES:
         object.__setattr__(holder, "__dict__", value)
     elif issubclass(kind, dict):
         base_of(holder).__setitem__(holder, _real_key(holder, key), value)
@@ -260,9 +261,13 @@ def _named(members: Mapping[str, Any]) -> dict[Key, Any]:
 
 
 def _by_key(value: dict[Any, Any]) -> dict[Key, Any]:
-    """Another key than a text or an integer, such as a weight, is known by its place."""
     items = enumerate(list(dict.items(value)))
-    return {key if type(key) in (str, int) else f"#{n}": each for n, (key, each) in items}
+    return {name_of_key(place, key): each for place, (key, each) in items}
+
+
+def name_of_key(place: int, key: Any) -> Key:
+    """Another key than a text or an integer, such as a weight, is known by its place."""
+    return key if type(key) in (str, int) else f"#{place}"
 
 
 def _real_key(holder: dict[Any, Any], key: Key) -> Any:

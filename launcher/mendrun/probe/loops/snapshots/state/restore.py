@@ -26,6 +26,7 @@ from .members import (
     dict_of,
     generator_for,
     is_optimizer_state,
+    name_of_key,
     set_generator_state,
     set_member,
 )
@@ -68,6 +69,7 @@ class Restorer:
         self._start = start
         self._table = table
         self._inside: dict[Path, dict[Any, Any]] = {}
+        self._keys: dict[Path, dict[Any, Any]] = {}  # of dicts, by the names that paths have
         self._slots: list[Slot] | None = None
         self._torch = sys.modules["torch"]
 
@@ -75,9 +77,14 @@ class Restorer:
         if len(path) == 1:
             return self._roots.get(str(path[0]), MISSING)
         if path[:-1] not in self._inside:
-            holder = self.find(path[:-1])
-            self._inside[path[:-1]] = {} if holder is MISSING else dict(self._members.of(holder))
+            self._inside[path[:-1]] = self._members_at(path[:-1])
         return self._inside[path[:-1]].get(path[-1], MISSING)
+
+    def _members_at(self, path: Path) -> dict[Any, Any]:
+        if (holder := self.find(path)) is MISSING:
+            return {}
+        keys = self._keys.get(path, {}).items()
+        return {**self._members.of(holder), **{n: dict.get(holder, k, MISSING) for n, k in keys}}
 
     def replace(self, path: Path, value: Any) -> None:
         holder = self.find(path[:-1])
@@ -88,7 +95,7 @@ class Restorer:
             return self.replace(path[:-1], tuple.__new__(type(holder), items))
         self.find(path)
         self._forget_inside(path)
-        set_member(holder, path[-1], value)
+        set_member(holder, self._keys.get(path[:-1], {}).get(path[-1], path[-1]), value)
         self._inside[path[:-1]][path[-1]] = value
         return None
 
@@ -113,7 +120,8 @@ class Restorer:
                             f"{shown(node.path)} cannot be restored: {why}"
                         ) from None
         for node in (each for each in nodes if each.kind == "container" and "keys" in each.data):
-            _put_in_order(self.find(node.path), node.data["keys"])
+            keys = list(self._keys.get(node.path, {}).values())
+            _put_in_order(self.find(node.path), keys or node.data["keys"])
 
     def is_in_generator(self, path: Path) -> bool:
         return any(type(self.find(path[:end])) is GeneratorType for end in range(2, len(path)))
@@ -247,7 +255,12 @@ class Restorer:
             # Its items stay, since those that have not changed are in no node.
             live = copy.copy(live) if is_alike else _empty(shape)
             self.replace(node.path, live)
-        if is_dict:
+        if "all keys" in shape:
+            keys = decode(shape["all keys"], self._weight_at)
+            self._keys[node.path] = {name_of_key(n, key): key for n, key in enumerate(keys)}
+            for key in dict.keys(live) - set(keys):
+                base_of(live).__delitem__(live, key)
+        elif is_dict:
             for key in [key for key in live if type(key) in (str, int)]:
                 if key not in shape["keys"]:
                     del live[key]
@@ -257,6 +270,11 @@ class Restorer:
             )
         self._forget_inside(node.path)
         return None
+
+    def _weight_at(self, path: list[Any]) -> Any:
+        if not is_tensor(weight := self.find(tuple(path))):
+            raise CannotSnapshot(f"its key {shown(tuple(path))} is missing")
+        return weight
 
     def _put_tuple(self, node: StateNode, live: Any, is_alike: bool) -> None:
         length = node.data["length"]
@@ -379,7 +397,7 @@ def _fill(container: Any, items: Any) -> None:
 def _put_in_order(live: Any, keys: list[Any]) -> None:
     """A dict's new items have come in the order of their nodes."""
     is_plain = isinstance(live, dict) and dict_kind(live)
-    if is_plain and list(live) != keys and live.keys() == set(keys):
+    if is_plain and live.keys() == set(keys) and [*map(hash, live)] != [*map(hash, keys)]:
         for key in keys:
             live[key] = live.pop(key)
 
