@@ -90,6 +90,27 @@ ROWS = torch.randn(40, 4)
 """
 
 ALONE = {
+    "a collator with a generator, and latent values on its weights": """
+        class Collator:
+            def __init__(self):
+                self.rng = np.random.default_rng(0)
+            def __call__(self, rows):
+                return torch.stack(rows) * self.rng.random()
+        model, loader = net(), DataLoader(ROWS, 4, shuffle=True, collate_fn=Collator())
+        optimizer = torch.optim.Adam(model.parameters(), 0.05)
+        for epoch in range(4):
+            for x in loader:
+                loss = error(model, x)
+                fault()
+                loss.backward()
+                for weight in model.parameters():
+                    weight.data.copy_(getattr(weight, "latent", weight.data))
+                optimizer.step(), optimizer.zero_grad()
+                for weight in model.parameters():
+                    weight.latent = weight.data.clone()
+                    weight.data.round_(decimals=1)
+        finish(model, [weight.latent for weight in model.parameters()])
+    """,
     "dicts that gain weights and tuples as keys": """
         model, averages, totals, cache = net(), {}, {("first", 0): torch.ones(1)}, {}
         optimizer = torch.optim.Adam(model.parameters(), 0.05)

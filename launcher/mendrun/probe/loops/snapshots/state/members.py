@@ -9,7 +9,9 @@ import _random
 import collections
 import ctypes
 import functools
+import linecache
 import random
+import re
 import sys
 from collections.abc import Mapping
 from types import (
@@ -24,6 +26,7 @@ from types import (
 from typing import Any, Union
 
 from ....frames import is_library, variables_of
+from ....training.script.sources import own_modules
 from ..libraries import is_known_library
 from .values import CannotSnapshot, find_class
 
@@ -51,7 +54,7 @@ _ONLY = {
     "Accelerator": ("step", "scaler", "_optimizers", "_schedulers", "_models"),
     "DataLoader": (
         "dataset", "sampler", "batch_sampler", "generator", "iteration", "synchronized_generator",
-        "base_dataloader",
+        "base_dataloader", "collate_fn",
     ),
     "DeepSpeedDataLoader": ("dataset", "data_sampler"),
     "_FabricDataLoader": ("_dataloader", "_num_iter_calls"),
@@ -147,6 +150,21 @@ class Members:
             cells = zip(value.__code__.co_freevars, value.__closure__ or ())  # noqa: B905
             return {**state_of_function(value), **dict(cells)}
         return self._of_object(value)
+
+    def beside(self, value: Any) -> Mapping[Key, Any]:
+        """Gives the attributes of a weight or of a long container, whose values are saved whole."""
+        if type(value) is not self._torch.nn.Parameter:
+            is_container = issubclass(type(value), (dict, *SEQUENCES))
+            return {ATTRIBUTES: found} if is_container and (found := attributes_of(value)) else {}
+        public = (item for item in vars(value).items() if item[0][0] != "_")
+        return {name: each for name, each in public if name in self._assigned_names}
+
+    @functools.cached_property
+    def _assigned_names(self) -> set[str]:
+        """Those that the job's code sets. A library's attributes on a weight serve one process."""
+        files = (file for name, file in own_modules().items() if self.is_own(name))
+        lines = (line for file in files for line in linecache.getlines(file))
+        return {name for line in lines for name in re.findall(r"\.(\w+) *=(?!=)", line)}
 
     def _of_object(self, value: Any) -> Mapping[Key, Any]:
         kind = type(value)

@@ -19,7 +19,6 @@ from .members import (
     SEQUENCES,
     Key,
     Members,
-    attributes_of,
     base_of,
     dict_of,
     generator_state,
@@ -131,8 +130,7 @@ class Walk:
         members = self._members.of(holder)
         if id(holder) in self._earlier:
             members = {**members, **self._earlier[id(holder)]}
-        for key, value in members.items():
-            yield Slot((*path, key), "value", value, holder, in_model)
+        return _slots_of(path, holder, members, in_model)
 
     def _visit(self, first: Iterator[Slot], defers: bool) -> None:
         waiting = [first]
@@ -148,9 +146,10 @@ class Walk:
                 self._new.append(slot)
             elif self._add(slot):
                 waiting.append(self._inside(slot.path, slot.value, slot.in_model))
-            elif self._slots[-1].kind == "long" and (attributes := attributes_of(slot.value)):
-                path = (*slot.path, ATTRIBUTES)
-                waiting.append(iter([Slot(path, "value", attributes, slot.value, slot.in_model)]))
+            elif self._slots[-1].kind in ("long", "tensor") and (
+                attributes := self._members.beside(slot.value)
+            ):
+                waiting.append(_slots_of(slot.path, slot.value, attributes, slot.in_model))
 
     def _with_same_memory(self, path: Path, value: Any) -> Path | None:
         """Finds the weight that this is a detached copy of, such as in a kept `state_dict`."""
@@ -190,6 +189,12 @@ class Walk:
             return not (slot.kind == "value" and is_constant(slot.value))
         is_set_up = not self._before or self._before.get(slot.path) == id(slot.value)
         return is_set_up and not (issubclass(type(slot.value), CODE) or is_tensor(slot.value))
+
+
+def _slots_of(
+    path: Path, holder: Any, members: Mapping[Key, Any], in_model: bool
+) -> Iterator[Slot]:
+    return (Slot((*path, key), "value", each, holder, in_model) for key, each in members.items())
 
 
 def kind_of(value: Any, members: Members) -> Kind:
