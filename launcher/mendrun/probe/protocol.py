@@ -324,7 +324,7 @@ class TrailStep(NamedTuple):
     schedulers: str = ""  # their state, which only the probe reads
     scheduler_classes: tuple[str, ...] = ()
     schedule: str = ""  # in a replay: how they differ from the recorded ones
-    lost: str = ""  # in a replay: what its framework's resume is known to have lost
+    lost: str = ""  # in a replay: what the resume is known to have lost
     random: Mapping[str, str] = {}  # digests of the generators' states
     generators_at_start: Mapping[str, str] = {}  # the job's own, as a framework's loop began
     variables: Mapping[str, str] = {}  # by `function:name`: a number, NONE or `[length] digest`

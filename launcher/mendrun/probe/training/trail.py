@@ -108,8 +108,8 @@ class TrailRecorder:
         self._last_loop = ""  # of a recorded step
         # A framework gives these, since its loop's own variables are its business.
         self.objects: Callable[[], dict[str, Any]] | None = None
-        self.lost_by_resume: Callable[[], str] = str
         self.settings: Callable[[], dict[str, str]] = dict
+        self.lost_by_resume: Callable[[], str] = str  # a snapshot's resume gives this too
         # What a hand-written loop gives its model is not kept on every step. These stand for it.
         self.first_loaded: Inputs | None = None  # from a DataLoader, since the last head
         self.losses_under_way: Callable[[], list[Queued]] = list

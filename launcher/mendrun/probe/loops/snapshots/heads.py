@@ -21,7 +21,6 @@ from .state.values import CannotSnapshot
 
 if TYPE_CHECKING:
     from ...rescue.rescuer import Rescuer
-    from .files import RankPart
     from .resume import SnapshotResume
     from .writer import SnapshotWriter
 
@@ -61,7 +60,7 @@ class LoopHeads(ABC):
         """Acts at each head that a resume does not skip from."""
 
     @abstractmethod
-    def _arrived(self, part: RankPart) -> None:
+    def _arrived(self, resume: SnapshotResume) -> None:
         """Acts once a snapshot is restored."""
 
     @abstractmethod
@@ -164,7 +163,7 @@ class LoopHeads(ABC):
             for record in list(self._models.records.values()):
                 record.is_loaded = True
             self._probe.events.snapshot_restored.fire()
-            self._arrived(resume.part)
+            self._arrived(resume)
             self._note_outer_head(level)  # it is not known yet whether a loop lies inside
 
     def _resuming(self, work: Callable[[], Any]) -> Any:

@@ -27,6 +27,7 @@ from .state import tensors
 from .state.capture import StateChanges, StateMark, StateNode, weight_shapes
 from .state.code import code_by_path
 from .state.members import Members, state_of_function
+from .state.opaque import OpaqueObjects
 from .state.replaced import deleted_attributes, replaced_objects
 from .state.shared import shared_containers
 from .state.tensors import TensorTable
@@ -63,6 +64,7 @@ class JobState:
         slots = Walk(self.members, {}).of(self.roots(top))
         self.start = StateMark(slots, is_start=True)
         self._code = code_by_path(slots, members)
+        self.opaque = OpaqueObjects(slots, members)
         self.leftover_gradients = LeftoverGradients(slots)
         self.open_files = OpenFiles()
         self.open_files.note(slots)
@@ -231,6 +233,7 @@ class JobState:
         for slot in (each for each in slots if each.kind == "tensor" and is_trained(each.value)):
             if has_gradient(slot.value):
                 nodes.append(StateNode(slot.path, "gradient", "new", table.put(slot.value.grad)))
+        nodes += self.opaque.changes(slots)
         return [*nodes, *self.other_changes(slots, levels), *shared_containers(slots, self.members)]
 
 

@@ -26,7 +26,6 @@ from .state.values import CannotSnapshot
 
 if TYPE_CHECKING:
     from ...rescue.rescuer import Rescuer
-    from .files import RankPart
     from .resume import SnapshotResume
     from .writer import SnapshotWriter
 
@@ -145,8 +144,10 @@ class PlainLoopHooks(LoopHeads):
         if not all(device.are_finite(weights)):
             raise CannotSnapshot(f"the training before {level.site} has now ended in NaN")
 
-    def _arrived(self, part: RankPart) -> None:
+    def _arrived(self, resume: SnapshotResume) -> None:
         assert self._state
+        part, lost = resume.part, resume.lost
+        self._trail.lost_by_resume = lambda: lost
         self._state.earlier_updates = part.earlier_updates
         self._state.skipped_updates = part.updates
         self._steps.end_repeat(part.lead)

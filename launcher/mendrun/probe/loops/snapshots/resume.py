@@ -46,6 +46,7 @@ class SnapshotResume:
         self._folder = folder
         self._positions = positions
         self._read: tuple[int, RankPart, int] | None = None
+        self.lost = ""  # says what has been found not to be restored
         self._table: TensorTable | None = None
         self._drafts: dict[int, Any] = {}
         self._levels: list[Level] = []  # those on the way that it has entered
@@ -113,6 +114,7 @@ class SnapshotResume:
         self._skip_passes(level, iterator, place)
         if is_last:
             self._arrive(restorer, place)
+            self._check_opaque(level, state)
             self._bring_files_along(state)
             self._finish([slot.value for slot in state.slots(level)])
         else:
@@ -135,6 +137,12 @@ class SnapshotResume:
         if self._files:
             state.open_files.flush()
             self._files.appends.stop()
+
+    def _check_opaque(self, level: Level, state: JobState) -> None:
+        nodes = [node for node in self.part.nodes if node.kind == "opaque"]
+        slots = state.slots(level, state.dead_paths(level)) if nodes else []
+        if paths := state.opaque.not_restored(nodes, slots):
+            self.lost = f"{shown(paths[0])} had changed, and a snapshot cannot hold it"
 
     def _bring_files_along(self, state: JobState) -> None:
         earlier = list(self.part.places[0].folders)

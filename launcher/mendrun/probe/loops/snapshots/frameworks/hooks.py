@@ -10,7 +10,6 @@ from ....frames import variables_of
 from ....protocol import LOOP_HAS_ENDED, FollowsSnapshot, Reply, TakesSnapshots
 from ....rescue.rescuer import Rescuer
 from ...training_loop import CannotRescue, FollowedLoop, SaveRequest, WrittenSave
-from ..files import RankPart
 from ..heads import LoopHeads, Observers
 from ..job_state import JobState
 from ..resume import SnapshotResume
@@ -216,7 +215,7 @@ class FrameworkSnapshots(LoopHeads):
         if is_outer and self._writer:
             self._writer.gradients.end()
 
-    def _arrived(self, part: RankPart) -> None:
+    def _arrived(self, resume: SnapshotResume) -> None:
         self._probe.link.send(FollowsSnapshot(has_arrived=True))
         if self._loop:
             self._loop.arrived()

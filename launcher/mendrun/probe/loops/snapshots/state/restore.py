@@ -151,6 +151,9 @@ class Restorer:
     def _put_iterator(self, node: StateNode, live: Any) -> None:
         """Leaves it alone: it has been drawn up to its position."""
 
+    def _put_opaque(self, node: StateNode, live: Any) -> None:
+        """Has only a digest, which the resume compares afterwards."""
+
     def _put_code(self, node: StateNode, live: Any) -> None:
         """Only checks it."""
         if live is not MISSING and (code := code_of(live, self._members)) != node.data:
