@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from mendrun.checkpoints.trainings import KnownTraining, Trail, Trainings
 from mendrun.checkpoints.verdict import State, Verdict
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Remedies, Resume, ResumeWay
@@ -56,6 +57,24 @@ def test_the_job_s_own_save_beats_a_snapshot_that_repeats_a_long_training(repeat
     snapshot.work = 3000.0
     own = own_save(2900, work=2900.0)
     assert steps(choice.better_than(own, [snapshot], max_lost_work=600)) == better
+
+
+@pytest.mark.parametrize(
+    ("replayed", "is_at_end", "work", "order"),
+    [
+        ([20], False, 30, [20, 30]),
+        ([20, 30], False, 30, [30, 20]),
+        ([], False, 30, [30, 20]),
+        ([20], True, 30, [30, 20]),
+        ([20], False, 601, [30, 20]),
+    ],
+)
+def test_a_timed_snapshot_with_a_replay_beats_one_without(replayed, is_at_end, work, order):
+    saves = [rescue(30, is_snapshot=True, is_at_end=is_at_end), rescue(20, is_snapshot=True)]
+    saves[0].work = saves[1].work + work
+    trails = [Trail(step, steps={0: ["a step"] * (step in replayed)}) for step in (20, 30)]
+    trainings = Trainings({0: KnownTraining(0, trails=trails)})
+    assert steps(choice.with_replay_first(saves, trainings, max_lost_work=600)) == order
 
 
 def test_earlier_rescues_stay_as_a_reserve_and_later_ones_go():

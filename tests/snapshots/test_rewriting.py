@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from mendrun.probe.loops.snapshots.data.positions import is_plain_iterator
 from mendrun.probe.loops.snapshots.source.candidates import Candidates, may_train
 from mendrun.probe.loops.snapshots.source.liveness import dead_variables
 from mendrun.probe.loops.snapshots.source.rewrite import rewritten
+from mendrun.probe.loops.snapshots.state.values import is_plain_iterator
 
 
 class Hooks:

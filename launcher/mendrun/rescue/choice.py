@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from mendrun.checkpoints.save import Save, merit
+from mendrun.checkpoints.trainings import Trainings
 from mendrun.diagnosis.diagnosis import Diagnosis
 from mendrun.job.job import Resume, ResumeWay
 from mendrun.monitor.starts import BETTER_SAVE, RESUME_FAILED
@@ -81,6 +82,26 @@ def avoidable_loss(save: Save, others: Sequence[Save], max_lost_work: float) -> 
         start = 0.0  # the check of its resume would send the job back there too
     is_cheap = save.work - max(earlier, default=start) <= max_lost_work
     return f"it lacks {lacks}" if lacks and is_cheap else ""
+
+
+def with_replay_first(saves: list[Save], trainings: Trainings, max_lost_work: float) -> list[Save]:
+    """Prefer the snapshot before the newest timed one, if no step was recorded after that.
+
+    Only a replay shows what a snapshot has missed. On average, this costs a failure one step.
+    """
+
+    def has_replay(save: Save) -> bool:
+        known = trainings.known.get(save.model)
+        trail = known.trail_at(save.step) if known else None
+        return trail is not None and any(trail.steps.values())
+
+    if len(saves) < 2:
+        return saves
+    newest, earlier, *rest = saves
+    is_timed = newest.rescue and newest.is_snapshot and not newest.rescue.is_at_end
+    is_near = earlier.model == newest.model and newest.work - earlier.work <= max_lost_work
+    is_safer = earlier.is_snapshot and has_replay(earlier) and not has_replay(newest)
+    return [earlier, newest, *rest] if is_timed and is_near and is_safer else saves
 
 
 def unfit_for(save: Save, remedies: Collection[str]) -> str:

@@ -27,7 +27,7 @@ def usable_rescues(
     journal: Journal,
     max_lost_work: float,
 ) -> list[Save]:
-    """List this node's that are sound and better than the job's `own` checkpoint, newest first."""
+    """List this node's that are sound and better than the job's `own` checkpoint, best first."""
     usable = []
     is_proved = choice.has_proved_exact(checkpoints.saves.own)
     for save in choice.better_than(own, checkpoints.saves.rescues, is_proved, max_lost_work):
@@ -40,7 +40,7 @@ def usable_rescues(
             journal.tell("not_rescued", f"The rescue of step {save.step} is not used: {why}.")
         else:
             usable.append(save)
-    return usable
+    return choice.with_replay_first(usable, checkpoints.trainings, max_lost_work)
 
 
 def as_seen_here(

@@ -26,6 +26,7 @@ from .source.liveness import dead_variables
 from .state import tensors
 from .state.capture import StateChanges, StateMark, StateNode, weight_shapes
 from .state.code import code_by_path
+from .state.generators import carried_numbers
 from .state.members import Members, state_of_function
 from .state.opaque import OpaqueObjects
 from .state.replaced import deleted_attributes, replaced_objects
@@ -161,6 +162,10 @@ class JobState:
         self.open_files.note(slots)
         return slots
 
+    def digests(self, slots: list[Slot]) -> list[StateNode]:
+        """Lists what cannot be saved, and is only compared after a resume."""
+        return [*self.opaque.changes(slots), *carried_numbers(slots, self._positions.count_of)]
+
     def other_changes(self, slots: list[Slot], levels: list[Level]) -> list[StateNode]:
         """Lists the changes that leave no value to save."""
         dead = set().union(*map(self.dead_paths, levels))
@@ -233,7 +238,7 @@ class JobState:
         for slot in (each for each in slots if each.kind == "tensor" and is_trained(each.value)):
             if has_gradient(slot.value):
                 nodes.append(StateNode(slot.path, "gradient", "new", table.put(slot.value.grad)))
-        nodes += self.opaque.changes(slots)
+        nodes += self.digests(slots)
         return [*nodes, *self.other_changes(slots, levels), *shared_containers(slots, self.members)]
 
 

@@ -146,8 +146,8 @@ class PlainLoopHooks(LoopHeads):
 
     def _arrived(self, resume: SnapshotResume) -> None:
         assert self._state
-        part, lost = resume.part, resume.lost
-        self._trail.lost_by_resume = lambda: lost
+        part = resume.part
+        self._trail.lost_by_resume = resume.lost
         self._state.earlier_updates = part.earlier_updates
         self._state.skipped_updates = part.updates
         self._steps.end_repeat(part.lead)

@@ -24,6 +24,7 @@ from .output_folders import files_to_bring, link_or_copy
 from .rnn_dropout import restore_rnn_dropout
 from .running import Level, Site
 from .state.capture import StateNode
+from .state.generators import ResumedGenerators
 from .state.members import dict_of, is_zero_3
 from .state.restore import MISSING, Restorer
 from .state.tensors import TensorTable
@@ -46,7 +47,7 @@ class SnapshotResume:
         self._folder = folder
         self._positions = positions
         self._read: tuple[int, RankPart, int] | None = None
-        self.lost = ""  # says what has been found not to be restored
+        self.lost: Callable[[], str] = str  # says, at the first update, what is not restored
         self._table: TensorTable | None = None
         self._drafts: dict[int, Any] = {}
         self._levels: list[Level] = []  # those on the way that it has entered
@@ -114,7 +115,7 @@ class SnapshotResume:
         self._skip_passes(level, iterator, place)
         if is_last:
             self._arrive(restorer, place)
-            self._check_opaque(level, state)
+            self._compare_digests(level, state)
             self._bring_files_along(state)
             self._finish([slot.value for slot in state.slots(level)])
         else:
@@ -138,11 +139,21 @@ class SnapshotResume:
             state.open_files.flush()
             self._files.appends.stop()
 
-    def _check_opaque(self, level: Level, state: JobState) -> None:
-        nodes = [node for node in self.part.nodes if node.kind == "opaque"]
-        slots = state.slots(level, state.dead_paths(level)) if nodes else []
-        if paths := state.opaque.not_restored(nodes, slots):
-            self.lost = f"{shown(paths[0])} had changed, and a snapshot cannot hold it"
+    def _compare_digests(self, level: Level, state: JobState) -> None:
+        nodes = self.part.nodes
+        if not any(node.kind in ("opaque", "carried") for node in nodes):
+            return
+        slots = state.slots(level, state.dead_paths(level))
+        generators = ResumedGenerators(nodes, slots, self._positions.count_of)
+        paths = state.opaque.not_restored([n for n in nodes if n.kind == "opaque"], slots)
+        paths += generators.changed()
+
+        def lost() -> str:
+            paths.extend(generators.changed())  # the failed step may have drawn before its update
+            generators.let_go()
+            return f"{shown(paths[0])} had changed, and a snapshot cannot hold it" if paths else ""
+
+        self.lost = lost
 
     def _bring_files_along(self, state: JobState) -> None:
         earlier = list(self.part.places[0].folders)

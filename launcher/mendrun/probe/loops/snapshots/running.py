@@ -12,9 +12,10 @@ from ...context import Probe
 from ...hooks import is_from_signal_handler
 from ...training.steps import Steps
 from .calls import CallFacts
-from .data.positions import Draws, Positions, is_plain_iterator
+from .data.positions import Draws, Positions
 from .state.capture import StateMark, StateNode
 from .state.tensors import TensorTable
+from .state.values import is_plain_iterator
 
 _MOST_IDLE_VISITS = 20  # after so many in a row without an update, a loop does not train
 _MOST_IDLE_TOP_VISITS = 4  # each costs a look at all of the job's objects

@@ -220,12 +220,6 @@ class Positions:
         return has_all
 
 
-def is_plain_iterator(value: Any) -> bool:
-    """A class of the job's own may begin anew in its `__iter__`."""
-    kind = type(value)
-    return kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
-
-
 def _is_in_use(held: tuple[Any, Draws]) -> bool:
     return sys.getrefcount(held[0]) > 2  # the tuple's reference, and the argument's
 

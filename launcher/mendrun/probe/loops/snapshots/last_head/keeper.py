@@ -211,7 +211,7 @@ class LastHead:
             raise CannotSnapshot("a tensor has changed since the last step")
         table.tensors.update({**survey.table.tensors, **record.table.tensors})
         places, nodes = self._built(survey.layout, marshal.loads(record.data))
-        return places, [*nodes, *record.more_nodes, *survey.opaque]
+        return places, [*nodes, *record.more_nodes, *survey.digests]
 
     def _host_copies(self, record: Record) -> dict[Path, Any]:
         assert self._host

@@ -66,7 +66,7 @@ class Survey:
         # The step boundary puts BatchNorm's statistics back.
         self.statistics = {slot.path for slot in slots if id(slot.value) in statistics}
         self.table = TensorTable()
-        self.opaque: list[StateNode] = []  # as the loop is left
+        self.digests: list[StateNode] = []  # as the loop is left
         self.holders = self._choose(slots, early)
         self._holder_ids = {s.path[:-1]: h.id for h in self.holders for s in (*h.plain, *h.encoded)}
         self._watched = {s.path: s for h in self.holders for s in (*h.plain, *h.encoded)}
@@ -209,7 +209,7 @@ class Survey:
         found = {}
         slots = self._state.slots(self.level, self._dead, earlier)
         self.moved = MovedTensors(slots, self._state.members)
-        self.opaque = self._state.opaque.changes(slots)
+        self.digests = self._state.digests(slots)
         others = self._state.other_changes(slots, self._levels)
         for node in (*others, *self._others):
             if node not in others or node not in self._others:

@@ -31,6 +31,18 @@ def dead_variables(path: str, line: int) -> frozenset[str]:
     return frozenset(one_pass.ever_set - one_pass.unset - rest.unset)
 
 
+@functools.lru_cache(maxsize=64)
+def carried_variables(path: str, line: int) -> frozenset[str]:
+    """Names those that a pass of a loop around that line reads before it sets them."""
+    names: set[str] = set()
+    for node in ast.walk(parse(path)):
+        if isinstance(node, (ast.For, ast.While)) and node.lineno <= line <= (node.end_lineno or 0):
+            one_pass = _Reads()
+            one_pass.visit(node)
+            names |= one_pass.unset
+    return frozenset(names)
+
+
 class _Reads:
     """Collects the names that are read before they are sure to be set. Each loop makes a pass."""
 

@@ -3,5 +3,5 @@
 `walk.py` lists each variable, and each thing inside one, as a `Slot` with a path. `members.py` says
 what is inside what. `capture.py` makes a `StateNode` of each slot that has changed, with its value
 as `values.py` encodes it. `restore.py` follows the same paths, and puts the nodes back.
-`opaque.py` notices the loss of what cannot be saved.
+`opaque.py` and `generators.py` notice the loss of what cannot be saved.
 """

@@ -154,6 +154,8 @@ class Restorer:
     def _put_opaque(self, node: StateNode, live: Any) -> None:
         """Has only a digest, which the resume compares afterwards."""
 
+    _put_carried = _put_opaque
+
     def _put_code(self, node: StateNode, live: Any) -> None:
         """Only checks it."""
         if live is not MISSING and (code := code_of(live, self._members)) != node.data:

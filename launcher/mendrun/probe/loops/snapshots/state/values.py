@@ -30,6 +30,12 @@ class CannotSnapshot(CannotRescue):
     """Something stands in the way of a snapshot, or of its restoring. The message says what."""
 
 
+def is_plain_iterator(value: Any) -> bool:
+    """A class of the job's own may begin anew in its `__iter__`."""
+    kind = type(value)
+    return kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
+
+
 def is_tensor(value: Any) -> bool:
     return issubclass(type(value), sys.modules["torch"].Tensor)
 
