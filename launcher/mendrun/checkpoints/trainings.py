@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from mendrun.checkpoints.collect import Timeline
+from mendrun.checkpoints.save import Save
 from mendrun.probe.protocol import TRAIL_STEPS, Identity, TrailStep
 
 _MOST_TRAININGS = 128
@@ -108,6 +109,12 @@ class Trainings:
             others = [each for each in self.known.values() if each is not training]
             del self.known[min(others, key=lambda each: each.reached > 0).number]
         return training
+
+    def trail_length(self, save: Save) -> int:
+        """Count the steps that this node's ranks have recorded after it."""
+        training = self.known.get(save.model)
+        trail = training.trail_at(save.step) if training else None
+        return sum(map(len, trail.steps.values())) if trail else 0
 
     def identities(self) -> tuple[KnownTraining, ...]:
         """Describe the trainings for other nodes, whose ranks have their own trails and seeds."""

@@ -89,18 +89,13 @@ def with_replay_first(saves: list[Save], trainings: Trainings, max_lost_work: fl
 
     Only a replay shows what a snapshot has missed. On average, this costs a failure one step.
     """
-
-    def has_replay(save: Save) -> bool:
-        known = trainings.known.get(save.model)
-        trail = known.trail_at(save.step) if known else None
-        return trail is not None and any(trail.steps.values())
-
     if len(saves) < 2:
         return saves
     newest, earlier, *rest = saves
     is_timed = newest.rescue and newest.is_snapshot and not newest.rescue.is_at_end
     is_near = earlier.model == newest.model and newest.work - earlier.work <= max_lost_work
-    is_safer = earlier.is_snapshot and has_replay(earlier) and not has_replay(newest)
+    has_replay = earlier.is_snapshot and trainings.trail_length(earlier)
+    is_safer = has_replay and not trainings.trail_length(newest)
     return [earlier, newest, *rest] if is_timed and is_near and is_safer else saves
 
 

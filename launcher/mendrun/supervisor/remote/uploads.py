@@ -140,7 +140,8 @@ class RescueUploads:
                 return upload.request
             self._take_answer(upload, upload.request)
         if upload and upload.checksums is not None and not upload.problem:
-            trail = self._trail_length(upload.save)
+            # The steps that prove a resume are recorded after the save, so its manifest follows.
+            trail = self._checkpoints.trainings.trail_length(upload.save)
             if upload.described != (trail, is_resumable):
                 upload.described = (trail, is_resumable)
                 upload.request = self._commit(upload, is_resumable)
@@ -172,12 +173,6 @@ class RescueUploads:
         self._upload.failed_at = time.monotonic()
         if self._upload.save in self._checkpoints.saves.candidates:
             self._journal.warn(f"A rescue could not be copied to {self.store.name}: {problem}.")
-
-    def _trail_length(self, save: Save) -> int:
-        """The steps that prove a resume are recorded after the save, so its manifest follows."""
-        training = self._checkpoints.trainings.known.get(save.model)
-        trail = training.trail_at(save.step) if training else None
-        return sum(map(len, trail.steps.values())) if trail else 0
 
     def _put(self, upload: _Upload) -> Future[Any]:
         assert self.store
